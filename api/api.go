@@ -1,0 +1,36 @@
+// Package api declares what travels between llm-sandbox and its callers:
+// requests, replies and error kinds. openapi.yaml is the reference for them.
+//
+// In a request, a field left at its zero value takes the service's default.
+package api
+
+// Provider names the isolation behind every session.
+const Provider = "gvisor"
+
+// Workspace is where commands start, and where a relative path begins.
+const Workspace = "/workspace"
+
+// Defaults and floors of a request. Ceilings are the operator's to set.
+const (
+	DefaultSessionSeconds = 900
+	DefaultCallSeconds    = 60
+	DefaultMemoryMB       = 512
+	DefaultCPUs           = 1.0
+
+	MinMemoryMB = 64
+	MinCPUs     = 0.1
+
+	// MaxListEntries is the most entries that a listing holds.
+	MaxListEntries = 2000
+)
+
+// OK is the reply of a call that has nothing else to say.
+type OK struct {
+	OK bool `json:"ok"`
+}
+
+// Health is the reply of the probes.
+type Health struct {
+	OK       bool   `json:"ok"`
+	Provider string `json:"provider"`
+}

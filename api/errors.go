@@ -1,0 +1,78 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Code is the kind of an error. The server maps each to one HTTP status.
+type Code string
+
+// The kinds of error.
+const (
+	CodeImageNotAllowed  Code = "image_not_allowed"
+	CodeNetworkDisabled  Code = "network_disabled"
+	CodeIsDirectory      Code = "is_directory"
+	CodeNotADirectory    Code = "not_a_directory"
+	CodeNotARegularFile  Code = "not_a_regular_file"
+	CodeInvalidPath      Code = "invalid_path"
+	CodeUnauthorized     Code = "unauthorized"
+	CodeBrowserRefused   Code = "browser_refused"
+	CodePermissionDenied Code = "permission_denied"
+	CodeSessionNotFound  Code = "session_not_found"
+	CodeSessionEnded     Code = "session_ended"
+	CodePathNotFound     Code = "path_not_found"
+	CodeRouteNotFound    Code = "route_not_found"
+	CodeMethodNotAllowed Code = "method_not_allowed"
+	CodeRequestTooLarge  Code = "request_too_large"
+	CodeInvalidRequest   Code = "invalid_request"
+	CodeTooManySessions  Code = "too_many_sessions"
+	CodeInternal         Code = "internal"
+	CodeBackend          Code = "backend_error"
+	CodeNotReady         Code = "not_ready"
+	CodeDraining         Code = "draining"
+	CodeDiskFull         Code = "disk_full"
+)
+
+// Reason says why a session ended without its caller's DELETE.
+type Reason string
+
+// The reasons that come with CodeSessionEnded.
+const (
+	ReasonExpired     Reason = "expired"
+	ReasonOutOfMemory Reason = "out_of_memory"
+	ReasonCrashed     Reason = "crashed"
+	ReasonRemoved     Reason = "removed"
+)
+
+// Error is a refusal that a caller can act on.
+type Error struct {
+	Code   Code
+	Detail string
+	// Reason is set with CodeSessionEnded.
+	Reason Reason
+	// Fields is set with CodeInvalidRequest, and takes Detail's place on the wire.
+	Fields []FieldError
+}
+
+// FieldError names one invalid part of a request. It never echoes the input.
+type FieldError struct {
+	Loc  []string `json:"loc"`
+	Msg  string   `json:"msg"`
+	Type string   `json:"type"`
+}
+
+// Errorf makes an Error of the given kind.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Detail }
+
+// CodeOf gives the kind of err, or "" if it has none.
+func CodeOf(err error) Code {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Code
+	}
+	return ""
+}

@@ -1,0 +1,31 @@
+package api
+
+// CreateRequest asks for a session. Numbers above a ceiling are clamped.
+type CreateRequest struct {
+	Image          string  `json:"image,omitempty"`
+	TimeoutSeconds int     `json:"timeout_seconds,omitempty"`
+	Network        bool    `json:"network,omitempty"`
+	MemoryMB       int     `json:"memory_mb,omitempty"`
+	CPUs           float64 `json:"cpus,omitempty"`
+}
+
+// Created names a new session.
+type Created struct {
+	SessionID string `json:"session_id"`
+	Provider  string `json:"provider"`
+}
+
+// SessionIDLength is the number of hex digits in a session id.
+const SessionIDLength = 16
+
+// ValidSessionID reports whether id has the form of a session id.
+func ValidSessionID(id string) bool { return isHex(id, SessionIDLength) }
+
+func isHex(s string, length int) bool {
+	for _, c := range []byte(s) {
+		if (c < '0' || c > '9') && (c < 'a' || c > 'f') {
+			return false
+		}
+	}
+	return len(s) == length
+}
