@@ -1,0 +1,223 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	defaultStateDir = "/var/lib/llm-sandbox"
+	defaultRunDir   = "/run/llm-sandbox"
+	tokenSetting    = "LLM_SANDBOX_TOKEN" //nolint:gosec // The name of a setting, not a credential.
+	settingPrefix   = "SANDBOX_"
+)
+
+// Settings is the daemon's configuration. docs/settings.md describes each field under the name
+// that [Settings.table] gives it. After [LoadSettings] every default is filled in and every path
+// is absolute.
+type Settings struct {
+	Token      string
+	Listen     []string // "host:port" or "unix:PATH"
+	ExposeDocs bool
+
+	Image            string
+	AllowedImages    []string
+	RegistryAuthFile string // empty means Docker's usual place
+	Shell            string
+
+	MaxOutputBytes    int64
+	MaxReadBytes      int64
+	MaxRequestBytes   int64
+	MaxMemoryMB       int
+	MaxCPUs           float64
+	DiskMB            int
+	MaxPids           int
+	MaxConcurrency    int
+	MaxSessions       int // 0 is unlimited
+	MaxSessionSeconds int
+	MaxExecSeconds    int
+
+	StateDir          string
+	RunDir            string
+	LibDir            string
+	ContainerdAddress string // the private containerd's socket unless set
+
+	LogLevel    slog.Level
+	LogFormat   string // "auto", "json" or "text"
+	LogPayloads bool
+}
+
+// setting is one row of the table that drives loading.
+type setting struct {
+	name     string
+	fallback string // parsed like any value; empty leaves the field to [Settings.derive]
+	help     string
+	parse    parser
+	secret   bool // the value appears in no message
+}
+
+// table lists every setting, bound to its field of s.
+func (s *Settings) table() []setting {
+	// These bounds only keep later arithmetic (bytes, nanoseconds, base64) far from overflow.
+	const (
+		maxBytes   = 1 << 40
+		maxMB      = 1 << 30
+		maxCount   = 1 << 22
+		maxSeconds = 1 << 30
+	)
+	return []setting{
+		{name: tokenSetting, help: "bearer token; empty turns auth off", parse: token(&s.Token), secret: true},
+		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: listeners(&s.Listen)},
+		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: boolean(&s.ExposeDocs)},
+
+		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: text(&s.Image)},
+		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: list(&s.AllowedImages)},
+		{name: "SANDBOX_REGISTRY_AUTH_FILE", help: "Docker config.json with registry credentials", parse: absolutePath(&s.RegistryAuthFile)},
+		{name: "SANDBOX_SHELL", fallback: "sh", help: "shell that runs commands", parse: text(&s.Shell)},
+
+		{name: "SANDBOX_MAX_OUTPUT_BYTES", fallback: "1000000", help: "cap on each output stream", parse: whole(&s.MaxOutputBytes, 1, maxBytes)},
+		{name: "SANDBOX_MAX_READ_BYTES", help: "cap on a JSON file read", parse: whole(&s.MaxReadBytes, 1, maxBytes)},
+		{name: "SANDBOX_MAX_REQUEST_BYTES", fallback: "33554432", help: "cap on a JSON body", parse: whole(&s.MaxRequestBytes, 1, maxBytes)},
+		{name: "SANDBOX_MAX_MEMORY_MB", fallback: "4096", help: "ceiling on a session's memory", parse: whole(&s.MaxMemoryMB, 64, maxMB)},
+		{name: "SANDBOX_MAX_CPUS", fallback: "2", help: "ceiling on a session's CPUs", parse: decimal(&s.MaxCPUs, 0.1, 4096)},
+		{name: "SANDBOX_DISK_MB", fallback: "256", help: "writable disk of a session", parse: whole(&s.DiskMB, 1, maxMB)},
+		{name: "SANDBOX_MAX_PIDS", fallback: "256", help: "processes and threads in a session", parse: whole(&s.MaxPids, 1, maxCount)},
+		{name: "SANDBOX_MAX_CONCURRENCY", fallback: "32", help: "calls in flight", parse: whole(&s.MaxConcurrency, 1, maxCount)},
+		{name: "SANDBOX_MAX_SESSIONS", fallback: "24", help: "live sessions; 0 is unlimited", parse: whole(&s.MaxSessions, 0, maxCount)},
+		{name: "SANDBOX_MAX_SESSION_SECONDS", fallback: "3600", help: "ceiling on a session's lifetime", parse: whole(&s.MaxSessionSeconds, 1, maxSeconds)},
+		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds)},
+
+		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: absolutePath(&s.StateDir)},
+		{name: "SANDBOX_RUN_DIR", help: "folder for sockets", parse: absolutePath(&s.RunDir)},
+		{name: "SANDBOX_LIB_DIR", help: "folder of the guest, the runtime and the image", parse: absolutePath(&s.LibDir)},
+		{name: "SANDBOX_CONTAINERD_ADDRESS", help: "socket of an existing containerd", parse: socketPath(&s.ContainerdAddress)},
+
+		{name: "SANDBOX_LOG_LEVEL", fallback: "info", help: "least severe level that is logged", parse: logLevel(&s.LogLevel)},
+		{name: "SANDBOX_LOG_FORMAT", fallback: "auto", help: "format of the log", parse: oneOf(&s.LogFormat, "auto", "json", "text")},
+		{name: "SANDBOX_LOG_PAYLOADS", fallback: "1", help: "log the start of commands and code", parse: boolean(&s.LogPayloads)},
+
+		// The Python service had a choice here. Ignoring another choice would hide a change of isolation.
+		{name: "SANDBOX_PROVIDER", help: "retired", parse: only("gvisor")},
+		{name: "SANDBOX_DOCKER_RUNTIME", help: "retired", parse: only("runsc")},
+	}
+}
+
+// LoadSettings reads the settings from environ (as [os.Environ] gives it) and, for names that
+// environ lacks, from envFile, which need not exist. The error reports every bad value at once.
+func LoadSettings(environ []string, envFile string) (s *Settings, warnings []string, err error) {
+	values, err := readValues(environ, envFile)
+	errs := []error{err}
+	s = new(Settings)
+	for _, row := range s.table() {
+		errs = append(errs, row.load(values[row.name]))
+		delete(values, row.name)
+	}
+	if err := errors.Join(append(errs, s.derive())...); err != nil {
+		return nil, nil, err
+	}
+	return s, unusedWarnings(values), nil
+}
+
+func (row setting) load(value string) error {
+	if value = strings.TrimSpace(value); value == "" {
+		value = row.fallback
+	}
+	if value == "" {
+		return nil
+	}
+	err := row.parse(value)
+	switch {
+	case err == nil:
+		return nil
+	case row.secret:
+		return fmt.Errorf("%s (%s): %w", row.name, row.help, err)
+	default:
+		return fmt.Errorf("%s=%.80q (%s): %w", row.name, value, row.help, err)
+	}
+}
+
+// derive fills in the defaults that depend on other settings or on the host.
+func (s *Settings) derive() error {
+	if s.MaxReadBytes == 0 {
+		s.MaxReadBytes = s.MaxOutputBytes
+	}
+	if s.RunDir == "" {
+		s.RunDir = filepath.Join(s.StateDir, "run")
+		if s.StateDir == defaultStateDir {
+			s.RunDir = defaultRunDir
+		}
+	}
+	if s.ContainerdAddress == "" {
+		s.ContainerdAddress = s.PrivateContainerdAddress()
+	}
+	if s.LibDir == "" {
+		// On Linux this is /proc/self/exe, so a link in /usr/bin is resolved already.
+		self, err := os.Executable()
+		if err != nil {
+			return fmt.Errorf("find this executable: %w; set SANDBOX_LIB_DIR", err)
+		}
+		s.LibDir = filepath.Dir(self)
+	}
+	return nil
+}
+
+// PrivateContainerdAddress is the socket of the containerd that llm-sandbox brings along.
+// ContainerdAddress differs from it when the operator chose an existing containerd.
+func (s *Settings) PrivateContainerdAddress() string {
+	return filepath.Join(s.RunDir, "containerd.sock")
+}
+
+// CheckListeners refuses to serve beyond this host without a token. It is apart from
+// [LoadSettings] so that a caller can make up a token in between.
+func (s *Settings) CheckListeners() error {
+	if s.Token != "" {
+		return nil
+	}
+	for _, address := range s.Listen {
+		if !isLocal(address) {
+			return fmt.Errorf("SANDBOX_LISTEN has %q, where other hosts could run code without a token: "+
+				"set %s, or listen on 127.0.0.1 or a Unix socket", address, tokenSetting)
+		}
+	}
+	return nil
+}
+
+func isLocal(address string) bool {
+	if strings.HasPrefix(address, "unix:") {
+		return true
+	}
+	host, _, _ := net.SplitHostPort(address)
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
+}
+
+// isOurs tells a setting, or a misspelling of one, from the variables of other programs.
+func isOurs(name string) bool {
+	return strings.HasPrefix(name, settingPrefix) || strings.HasPrefix(name, "LLM_"+settingPrefix)
+}
+
+// unusedWarnings speaks of the values that no row took.
+func unusedWarnings(values map[string]string) []string {
+	var warnings, retired []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		switch {
+		case name == "SANDBOX_DOCKER_NETWORK" || strings.HasPrefix(name, "SANDBOX_K8S_"):
+			retired = append(retired, name)
+		case strings.HasPrefix(name, settingPrefix):
+			warnings = append(warnings, fmt.Sprintf("ignoring %s: no such setting; check its spelling", name))
+		}
+	}
+	if len(retired) > 0 {
+		warnings = append(warnings, fmt.Sprintf(
+			"ignoring %s: sandboxes run on containerd, without Docker or Kubernetes", strings.Join(retired, ", ")))
+	}
+	return warnings
+}
