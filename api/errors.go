@@ -1,8 +1,10 @@
 package api
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Code is the kind of an error. The server maps each to one HTTP status.
@@ -67,7 +69,50 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Detail: fmt.Sprintf(format, args...)}
 }
 
+// Invalid makes an Error of kind CodeInvalidRequest.
+func Invalid(fields ...FieldError) *Error {
+	faults := make([]string, len(fields))
+	for i, f := range fields {
+		faults[i] = strings.Join(f.Loc, ".") + ": " + f.Msg
+	}
+	return &Error{Code: CodeInvalidRequest, Detail: strings.Join(faults, "; "), Fields: fields}
+}
+
 func (e *Error) Error() string { return e.Detail }
+
+// wireError is an Error as JSON, where detail is a string or a list of fields.
+type wireError[Detail any] struct {
+	Detail Detail `json:"detail"`
+	Code   Code   `json:"code"`
+	Reason Reason `json:"reason,omitempty"`
+}
+
+// MarshalJSON writes detail as a list for CodeInvalidRequest, and as a string otherwise.
+func (e *Error) MarshalJSON() ([]byte, error) {
+	if e.Code != CodeInvalidRequest {
+		return json.Marshal(wireError[string]{e.Detail, e.Code, e.Reason})
+	}
+	fields := e.Fields
+	if len(fields) == 0 {
+		fields = []FieldError{{Loc: []string{"body"}, Msg: e.Detail, Type: "value_error"}}
+	}
+	return json.Marshal(wireError[[]FieldError]{fields, e.Code, e.Reason})
+}
+
+// UnmarshalJSON reads either form of detail.
+func (e *Error) UnmarshalJSON(data []byte) error {
+	var list wireError[[]FieldError]
+	if json.Unmarshal(data, &list) == nil && len(list.Detail) > 0 {
+		*e = *Invalid(list.Detail...)
+		return nil
+	}
+	var text wireError[string]
+	if err := json.Unmarshal(data, &text); err != nil {
+		return err
+	}
+	*e = Error{Code: text.Code, Detail: text.Detail, Reason: text.Reason}
+	return nil
+}
 
 // CodeOf gives the kind of err, or "" if it has none.
 func CodeOf(err error) Code {

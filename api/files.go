@@ -1,5 +1,14 @@
 package api
 
+import (
+	"encoding/base64"
+	"fmt"
+	"strings"
+)
+
+// MaxPathBytes is the longest path that Linux takes.
+const MaxPathBytes = 4095
+
 // Encoding says how a JSON string holds bytes.
 type Encoding string
 
@@ -8,6 +17,21 @@ const (
 	UTF8   Encoding = "utf-8"
 	Base64 Encoding = "base64"
 )
+
+// Decode gives the bytes that content holds. White space in base64 is ignored.
+func (e Encoding) Decode(content string) ([]byte, error) {
+	switch e {
+	case UTF8, "":
+		return []byte(content), nil
+	case Base64:
+		return base64.StdEncoding.DecodeString(withoutSpace.Replace(content))
+	default:
+		return nil, fmt.Errorf("unknown encoding %q", e)
+	}
+}
+
+// withoutSpace drops the white space that package base64 does not skip itself.
+var withoutSpace = strings.NewReplacer(" ", "", "\t", "", "\v", "", "\f", "")
 
 // WriteFileRequest stores a file.
 type WriteFileRequest struct {
@@ -28,6 +52,9 @@ type File struct {
 	// Size is that of the whole file, in bytes.
 	Size int64 `json:"size"`
 }
+
+// Bytes gives the content, decoded.
+func (f File) Bytes() ([]byte, error) { return f.Encoding.Decode(f.Content) }
 
 // Listing is the content of a folder, sorted by name.
 type Listing struct {

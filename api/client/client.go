@@ -1,0 +1,150 @@
+// Package client calls an llm-sandbox daemon.
+//
+// A call lasts as long as its context allows, and is never retried. Cancelling
+// the context of a command ends the command.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	// idleTimeout is below the daemon's, so that no call is sent on a
+	// connection that the daemon is just closing.
+	idleTimeout   = 90 * time.Second
+	maxIdleConns  = 64
+	maxReplyBytes = 1 << 30
+)
+
+// Client calls one daemon. It is safe for concurrent use.
+type Client struct {
+	base      string
+	token     string
+	http      *http.Client
+	transport *http.Transport
+}
+
+// Option changes a Client as it is made.
+type Option func(*Client)
+
+// WithTransport wraps the client's transport, say for tracing.
+func WithTransport(wrap func(http.RoundTripper) http.RoundTripper) Option {
+	return func(c *Client) { c.http.Transport = wrap(c.http.Transport) }
+}
+
+// New makes a client of the daemon at address, which is an http or https URL,
+// or unix:PATH. The token is empty for a daemon that has none.
+func New(address, token string, opts ...Option) (*Client, error) {
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	transport := &http.Transport{
+		ForceAttemptHTTP2:   true,
+		TLSHandshakeTimeout: connectTimeout,
+		IdleConnTimeout:     idleTimeout,
+		MaxIdleConnsPerHost: maxIdleConns,
+	}
+	c := &Client{token: token, transport: transport, http: &http.Client{
+		Transport: transport,
+		// Following a redirect could turn a POST into a GET that seems to succeed.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+	switch socket, unix := strings.CutPrefix(address, "unix:"); {
+	case unix && socket != "":
+		c.base = "http://localhost"
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", socket)
+		}
+	case isBaseURL(address):
+		c.base = strings.TrimRight(address, "/")
+		transport.DialContext = dialer.DialContext
+		transport.Proxy = http.ProxyFromEnvironment
+	default:
+		return nil, fmt.Errorf("address %q: write http://HOST:PORT, https://HOST:PORT or unix:PATH", address)
+	}
+	for _, opt := range opts {
+		opt(c)
+	}
+	return c, nil
+}
+
+func isBaseURL(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && !strings.ContainsAny(address, "?#")
+}
+
+// CloseIdleConnections closes the connections that are kept for later calls.
+func (c *Client) CloseIdleConnections() { c.transport.CloseIdleConnections() }
+
+// Health returns nil if the daemon is alive.
+func (c *Client) Health(ctx context.Context) error {
+	_, err := call[api.Health](ctx, c, http.MethodGet, "/healthz", nil)
+	return err
+}
+
+// Ready returns nil if the daemon can create sessions, and else the reason.
+func (c *Client) Ready(ctx context.Context) error {
+	_, err := call[api.Health](ctx, c, http.MethodGet, "/readyz", nil)
+	return err
+}
+
+// call sends body, unless it is nil, as JSON and decodes the reply.
+func call[Reply any](ctx context.Context, c *Client, method, target string, body any) (Reply, error) {
+	var reply Reply
+	req, err := c.newRequest(ctx, method, target, body)
+	if err != nil {
+		return reply, err
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return reply, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return reply, refusal(resp)
+	}
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
+	switch {
+	case len(data) > maxReplyBytes:
+		err = errors.New("it is over 1 GiB")
+	case err == nil:
+		err = json.Unmarshal(data, &reply)
+	}
+	if err != nil {
+		return reply, fmt.Errorf("read the reply to %s %s: %w", method, req.URL.EscapedPath(), err)
+	}
+	return reply, nil
+}
+
+func (c *Client) newRequest(ctx context.Context, method, target string, body any) (*http.Request, error) {
+	var content bytes.Buffer
+	if body != nil {
+		encoder := json.NewEncoder(&content)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(body); err != nil {
+			return nil, fmt.Errorf("encode the request: %w", err)
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.base+target, &content)
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	if c.token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	return req, nil
+}

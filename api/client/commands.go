@@ -1,0 +1,18 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// Exec runs a shell command. One that fails or times out is a result, not an error.
+func (s *Session) Exec(ctx context.Context, req api.ExecRequest) (api.Result, error) {
+	return call[api.Result](ctx, s.client, http.MethodPost, s.target("/exec", nil), req)
+}
+
+// Run runs a Python script. One that fails or times out is a result, not an error.
+func (s *Session) Run(ctx context.Context, req api.RunRequest) (api.Result, error) {
+	return call[api.Result](ctx, s.client, http.MethodPost, s.target("/run", nil), req)
+}

@@ -1,0 +1,71 @@
+package client
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// ErrTruncated means that a file is larger than the daemon gives in one read.
+var ErrTruncated = errors.New("the file is over the daemon's cap on reads: raise SANDBOX_MAX_READ_BYTES, or use ReadFileStart")
+
+// WriteOption changes how WriteFile stores a file.
+type WriteOption func(*api.WriteFileRequest)
+
+// WithMode sets the file's permission bits, such as 0o755.
+func WithMode(mode fs.FileMode) WriteOption {
+	return func(req *api.WriteFileRequest) { req.Mode = fmt.Sprintf("%03o", uint32(mode.Perm())) }
+}
+
+// WriteFile replaces the file at path in one step, and makes missing folders.
+func (s *Session) WriteFile(ctx context.Context, path string, content []byte, opts ...WriteOption) error {
+	req := api.WriteFileRequest{Path: path, Content: base64.StdEncoding.EncodeToString(content), Encoding: api.Base64}
+	for _, opt := range opts {
+		opt(&req)
+	}
+	_, err := call[api.OK](ctx, s.client, http.MethodPut, s.target("/files", nil), req)
+	return err
+}
+
+// ReadFile gives the whole file at path. For one that the daemon would cut,
+// the error wraps ErrTruncated.
+func (s *Session) ReadFile(ctx context.Context, path string) ([]byte, error) {
+	file, err := s.ReadFileStart(ctx, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	if file.Truncated {
+		return nil, fmt.Errorf("read %q of %d bytes: %w", path, file.Size, ErrTruncated)
+	}
+	content, err := file.Bytes()
+	if err != nil {
+		return nil, fmt.Errorf("decode %q: %w", path, err)
+	}
+	return content, nil
+}
+
+// ReadFileStart gives up to maxBytes of the file at path; with 0, as much as
+// the daemon allows.
+func (s *Session) ReadFileStart(ctx context.Context, path string, maxBytes int64) (api.File, error) {
+	query := url.Values{"path": {path}}
+	if maxBytes != 0 {
+		query.Set("max_bytes", strconv.FormatInt(maxBytes, 10))
+	}
+	return call[api.File](ctx, s.client, http.MethodGet, s.target("/files", query), nil)
+}
+
+// ListFiles lists the folder at path, or the workspace if path is empty.
+func (s *Session) ListFiles(ctx context.Context, path string) (api.Listing, error) {
+	query := url.Values{}
+	if path != "" {
+		query.Set("path", path)
+	}
+	return call[api.Listing](ctx, s.client, http.MethodGet, s.target("/files/list", query), nil)
+}

@@ -1,0 +1,42 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// Session is one sandbox. It is safe for concurrent use.
+type Session struct {
+	ID     string
+	client *Client
+}
+
+// Create starts a session, which lives until its Delete or its timeout.
+func (c *Client) Create(ctx context.Context, req api.CreateRequest) (*Session, error) {
+	created, err := call[api.Created](ctx, c, http.MethodPost, "/sessions", req)
+	if err != nil {
+		return nil, err
+	}
+	return c.Session(created.SessionID), nil
+}
+
+// Session gives the session with that id, without asking whether it exists.
+func (c *Client) Session(id string) *Session { return &Session{ID: id, client: c} }
+
+// Delete ends the session. It also succeeds if the session is gone already.
+func (s *Session) Delete(ctx context.Context) error {
+	_, err := call[api.OK](ctx, s.client, http.MethodDelete, s.target("", nil), nil)
+	return err
+}
+
+// target gives the path and query of a route below the session.
+func (s *Session) target(route string, query url.Values) string {
+	target := "/sessions/" + url.PathEscape(s.ID) + route
+	if len(query) > 0 {
+		target += "?" + query.Encode()
+	}
+	return target
+}
