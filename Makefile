@@ -1,0 +1,41 @@
+# Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache.
+
+.DEFAULT_GOAL := help
+.PHONY: help setup build run test lint unit e2e clean
+# Set-up steps share the system's package manager, and tests need the machine to themselves.
+.NOTPARALLEL:
+
+# git distrusts a checkout of another owner, as under sudo; whoever runs this Makefile trusts it already.
+VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --tags --always --dirty 2>/dev/null || echo dev)
+
+go = $(or $(shell GO='$(GO)' packaging/find-go.sh),$(error Go is needed))
+export GOTOOLCHAIN := auto
+export GOFLAGS += -buildvcs=false
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' Makefile
+
+setup: ## Build containerd, gVisor, the CNI plugins and the image, or find them in the cache (root)
+	@packaging/setup.sh
+
+build: ## Build the binaries into bin/
+	CGO_ENABLED=0 $(go) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/...
+
+run: setup build ## Serve on 127.0.0.1:8900, in the foreground (root)
+	exec bin/llm-sandbox serve --dev
+
+test: setup build lint unit e2e ## Run the linters and every test (root)
+
+lint: ## Run golangci-lint, shellcheck, ruff and mypy
+	@packaging/lint.sh
+
+unit: ## Run the unit tests with the race detector; RUN=pattern picks some
+	@packaging/test-tools.sh unit
+	CGO_ENABLED=1 $(go) test -race $(if $(RUN),-run '$(value RUN)') $$($(go) list -e ./... | grep -Ev '/e2e(/|$$)')
+
+e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
+	@packaging/test-tools.sh e2e
+	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/...
+
+clean: ## Remove what was built in the checkout; the cache stays
+	rm -rf bin dist .mypy_cache .ruff_cache

@@ -1,0 +1,114 @@
+#!/usr/bin/env bash
+# Builds the pinned containerd, gVisor and CNI plugins from their Go modules into a new folder.
+#
+#   build-runtime.sh amd64|arm64 stock|no-oom-adjust DEST
+#
+# gVisor's shim lowers its own OOM score and exits if that is refused. The no-oom-adjust variant
+# leaves the score at 0, for hosts where root lacks CAP_SYS_RESOURCE. Packages carry the stock one.
+
+# shellcheck source=packaging/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+[[ $# == 3 && $1 =~ ^(amd64|arm64)$ && $2 =~ ^(stock|no-oom-adjust)$ ]] ||
+	die "usage: $0 amd64|arm64 stock|no-oom-adjust DEST"
+arch=$1 variant=$2 dest=$(realpath -m "$3")
+[[ ! -e $dest ]] || die "$dest exists: name a new folder"
+
+case $arch in
+"$(host_arch)") cc=gcc apt_cc=gcc ;;
+amd64) cc=x86_64-linux-gnu-gcc apt_cc=gcc-x86-64-linux-gnu ;;
+arm64) cc=aarch64-linux-gnu-gcc apt_cc=gcc-aarch64-linux-gnu ;;
+esac
+need "$cc:$apt_cc:${apt_cc/x86-64/x86_64}"
+if [[ $cc != gcc && ! -d /usr/${cc%-gcc}/include/asm ]] && have apt-get; then
+	apt_install "linux-libc-dev-$arch-cross"
+elif [[ ! -d /usr/include/linux ]] && have apt-get; then
+	apt_install linux-libc-dev
+fi
+use_go
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+mkdir -p "$dest"/{gvisor-bin,cni,licenses}
+
+# go install refuses GOBIN when it cross-compiles, so its output is collected from a private GOPATH.
+GOMODCACHE=$(go env GOMODCACHE)
+export GOMODCACHE GOPATH=$work/gopath GOBIN='' GOWORK=off CGO_ENABLED=0 GOOS=linux GOARCH=$arch
+
+# install_go PACKAGE@VERSION NAME LDFLAGS [FLAG...] builds a stripped program as $dest/NAME.
+install_go() {
+	say "Building $2"
+	go install -trimpath -ldflags "-s -w $3" "${@:4}" "$1"
+	find "$GOPATH/bin" -type f -exec mv {} "$dest/$2" \;
+}
+
+# module_dir MODULE@VERSION prints the folder of a module's source.
+module_dir() {
+	go mod download "$1"
+	go list -m -f '{{.Dir}}' "$1"
+}
+
+# copy_licenses MODULE@VERSION NAME
+copy_licenses() {
+	local source
+	source=$(module_dir "$1")
+	find "$source" -maxdepth 1 \( -name LICENSE -o -name NOTICE \) -exec install -D -m 644 -t "$dest/licenses/$2" {} +
+}
+
+# build_patched_shim SOURCE builds the no-oom-adjust shim from a copy of gVisor's source.
+build_patched_shim() {
+	say "Building containerd-shim-runsc-v1 without its OOM score adjustment"
+	cp -R --no-preserve=mode "$1" gvisor
+	local file=gvisor/pkg/shim/v1/manager.go
+	grep -q 'oomScoreMax = -999$' "$file" || die "oomScoreMax is no longer in $file: update $0"
+	sed -i 's/oomScoreMax = -999$/oomScoreMax = 0/' "$file"
+	go build -C gvisor -mod=mod -buildvcs=false -trimpath -ldflags '-s -w' -o "$dest/containerd-shim-runsc-v1" ./shim
+}
+
+build_gvisor() {
+	local -x GOTOOLCHAIN=$GVISOR_TOOLCHAIN
+	local module=gvisor.dev/gvisor source program
+	# Unstamped, every runsc calls itself VERSION_MISSING, and its version checks always pass.
+	local stamp="-X $module/runsc/version.version=$GVISOR_VERSION"
+	install_go "$module/runsc@$GVISOR_VERSION" runsc "$stamp"
+	install_go "$module/runsc/cmd/sentry@$GVISOR_VERSION" gvisor-bin/gvisor_sentry "$stamp"
+
+	source=$(module_dir "$module@$GVISOR_VERSION")
+	for program in prewarmer:gvisor-sentry-prewarmer fdparking:runsc-fd-parking procumounter:gvisor-proc-umounter; do
+		"$cc" -O2 -s -static -nostdlib -ffreestanding -fno-stack-protector -no-pie \
+			-o "$dest/gvisor-bin/${program#*:}" "$source/runsc/${program%:*}/${program%:*}.c"
+	done
+
+	if [[ $variant == stock ]]; then
+		install_go "$module/shim@$GVISOR_VERSION" containerd-shim-runsc-v1 ''
+	else
+		build_patched_shim "$source"
+	fi
+	copy_licenses "$module@$GVISOR_VERSION" gvisor
+}
+
+build_containerd() {
+	local -x GOTOOLCHAIN=$GO_TOOLCHAIN
+	local module=github.com/containerd/containerd/v2 program
+	for program in containerd ctr; do
+		install_go "$module/cmd/$program@$CONTAINERD_VERSION" "$program" \
+			"-X $module/version.Version=$CONTAINERD_VERSION" -tags no_btrfs
+	done
+	copy_licenses "$module@$CONTAINERD_VERSION" containerd
+}
+
+build_cni() {
+	local -x GOTOOLCHAIN=$GO_TOOLCHAIN
+	local module=github.com/containernetworking/plugins plugin
+	for plugin in main/ptp ipam/host-local; do
+		install_go "$module/plugins/$plugin@$CNI_PLUGINS_VERSION" "cni/${plugin#*/}" \
+			"-X $module/pkg/utils/buildversion.BuildVersion=$CNI_PLUGINS_VERSION"
+	done
+	copy_licenses "$module@$CNI_PLUGINS_VERSION" cni-plugins
+}
+
+say "Building the runtime for $arch; the first time takes about 5 minutes on 2 cores"
+build_gvisor
+build_containerd
+build_cni

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Prints the path of the go command. sudo resets PATH, so the usual places are searched as well.
+set -euo pipefail
+shopt -s nullglob
+
+home=$(getent passwd "${SUDO_USER:-$EUID}" | cut -d: -f6) || home=${HOME:-/root}
+candidates=(
+	"$(command -v go || true)"
+	/usr/local/go/bin/go
+	/snap/bin/go
+	/usr/lib/go-*/bin/go
+	/home/linuxbrew/.linuxbrew/bin/go
+	"$home"/{.local/go,.go,go,sdk/go*,.local/share/mise/installs/go/*,.asdf/installs/golang/*/go}/bin/go
+)
+if [[ -n ${GO:-} ]]; then
+	candidates=("$(command -v "$GO" || true)")
+fi
+
+for go in "${candidates[@]}"; do
+	# From 1.21 on, Go fetches any newer toolchain that a build asks for.
+	if [[ -x $go && $(GOTOOLCHAIN=local "$go" env GOVERSION) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)); then
+		echo "$go"
+		exit
+	fi
+done
+
+echo "error: found no Go 1.21 or later: install it from https://go.dev/dl/, or name it, as in: sudo make run GO=\$(command -v go)" >&2
+exit 1

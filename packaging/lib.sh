@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# Progress, errors, system packages and the build cache, for the scripts in this folder.
+
+set -euo pipefail
+shopt -s inherit_errexit
+# What root builds must stay readable by the checkout's owner, and by code in a sandbox.
+umask 022
+
+REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=packaging/versions.sh
+source "$REPO/packaging/versions.sh"
+
+if [[ -n ${BUILD_CACHE:-} ]]; then
+	BUILD_CACHE=$(realpath -m "$BUILD_CACHE")
+elif ((EUID == 0)); then
+	BUILD_CACHE=/var/cache/llm-sandbox-build
+else
+	BUILD_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/llm-sandbox-build
+fi
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+	printf 'error: %s\n' "$*" >&2
+	exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# use_go puts Go on PATH.
+use_go() {
+	local go
+	go=$("$REPO/packaging/find-go.sh")
+	PATH=$(dirname "$go"):$PATH
+}
+
+# host_arch prints this machine's architecture as Go and Debian name it.
+host_arch() {
+	case $(uname -m) in
+	x86_64) echo amd64 ;;
+	aarch64) echo arm64 ;;
+	*) die "gVisor runs on x86_64 and aarch64, and this machine is $(uname -m)" ;;
+	esac
+}
+
+# need COMMAND:APT_PACKAGE:DNF_PACKAGE... installs the package of each command that is missing.
+need() {
+	local spec command apt dnf commands=() debs=() rpms=()
+	for spec; do
+		IFS=: read -r command apt dnf <<<"$spec"
+		have "$command" || commands+=("$command") debs+=("$apt") rpms+=("$dnf")
+	done
+	((${#commands[@]} > 0)) || return 0
+	((EUID == 0)) || die "missing ${commands[*]}: install it, or run this once with sudo"
+
+	if have apt-get; then
+		apt_install "${debs[@]}"
+	elif have dnf; then
+		say "Installing ${rpms[*]}"
+		dnf install -y "${rpms[@]}" >&2
+	else
+		die "missing ${commands[*]}, and there is no apt-get or dnf: install it by hand"
+	fi
+}
+
+apt_install() {
+	say "Installing $*"
+	# One broken third-party source fails the update although the distribution's lists arrived.
+	apt-get update -qq >&2 || say "apt-get update reported errors; going on with the lists at hand"
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+		-o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+# cached NAME INPUTS COMMAND... prints the path of the cache entry for INPUTS, a text that holds all
+# that the result depends on. If there is none yet, COMMAND makes it at the path given as its last
+# argument. An entry appears by rename, so one that exists is complete.
+cached() (
+	local name=$1 key entry
+	key=$(sha256sum <<<"$2")
+	entry=$BUILD_CACHE/$name-${key:0:16}
+	shift 2
+
+	if [[ ! -e $entry ]]; then
+		mkdir -p "$BUILD_CACHE"
+		exec 9>"$BUILD_CACHE/.$name.lock"
+		if ! flock --nonblock 9; then
+			say "Waiting for another build of $name"
+			flock --timeout 3600 9 || die "another build has held $BUILD_CACHE/.$name.lock for an hour: end it"
+		fi
+	fi
+	# Whoever held the lock may have made the entry.
+	if [[ ! -e $entry ]]; then
+		SECONDS=0
+		rm -rf "$entry.partial"
+		"$@" "$entry.partial" >&2 9>&-
+		mv -T "$entry.partial" "$entry"
+		say "Built $name in ${SECONDS}s"
+	fi
+	echo "$entry"
+)

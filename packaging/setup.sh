@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Links bin/runtime and bin/image.tar to the build cache, and builds whichever the cache lacks.
+
+# shellcheck source=packaging/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+[[ $(uname -s) == Linux ]] || die "gVisor needs Linux: use a Linux machine or VM"
+((EUID == 0)) || die "set-up needs root: run the same command with sudo"
+
+# shim_variant prints the variant of the runtime that can run here; see build-runtime.sh.
+shim_variant() {
+	local capabilities cap_sys_resource=24
+	capabilities=$(sed -n 's/^CapEff:\s*/0x/p' /proc/self/status)
+	if ((capabilities >> cap_sys_resource & 1)); then
+		echo stock
+	else
+		echo no-oom-adjust
+	fi
+}
+
+# link NAME TARGET replaces bin/NAME by rename, so a running daemon never finds it missing.
+link() {
+	ln -sfn "$2" "bin/.$1.$$"
+	mv -T "bin/.$1.$$" "bin/$1"
+	say "bin/$1 -> $2"
+}
+
+cd "$REPO"
+arch=$(host_arch)
+variant=$(shim_variant)
+if [[ ! -d bin ]]; then
+	# The checkout's owner can still run `make build` without sudo.
+	mkdir bin
+	chown --reference=. bin
+fi
+
+runtime=$(cached "runtime-$arch-$variant" \
+	"$GVISOR_VERSION $GVISOR_TOOLCHAIN $CONTAINERD_VERSION $CNI_PLUGINS_VERSION $GO_TOOLCHAIN $(<packaging/build-runtime.sh)" \
+	packaging/build-runtime.sh "$arch" "$variant")
+link runtime "$runtime"
+
+image=$(cached "image-$arch" \
+	"$DEBIAN_SUITE ${BASE_IMAGE:-} $(cat sandbox.Dockerfile packaging/build-image.sh)" \
+	packaging/build-image.sh)
+link image.tar "$image"

@@ -1,0 +1,95 @@
+# The default sandbox image. `make setup` builds it with buildah; docs/image.md says how to extend it.
+# It needs no build context:  docker build -t llm-sandbox-runtime:latest - < sandbox.Dockerfile
+ARG BASE=docker.io/library/debian:trixie-slim
+FROM ${BASE}
+
+ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+    LANG=C.UTF-8 \
+    MPLBACKEND=Agg \
+    DEBIAN_FRONTEND=noninteractive \
+    PIP_BREAK_SYSTEM_PACKAGES=1 \
+    PIP_ROOT_USER_ACTION=ignore \
+    PIP_DISABLE_PIP_VERSION_CHECK=1 \
+    PIP_NO_CACHE_DIR=1 \
+    TAR_OPTIONS=--no-same-owner
+
+# Root in a sandbox has no capabilities, so apt can neither switch to its own user nor hand files to
+# another. The excluded paths are never unpacked, now or later. numpy.testing imports _natype.
+RUN printf '%s\n' \
+        'APT::Sandbox::User "root";' \
+        'APT::Install-Recommends "false";' \
+        'Acquire::Languages "none";' \
+        'Acquire::GzipIndexes "true";' \
+        'Dir::Cache::pkgcache "";' \
+        'Dir::Cache::srcpkgcache "";' \
+        'Dir::Log::Terminal "";' \
+        'Dpkg::Use-Pty "false";' \
+        > /etc/apt/apt.conf.d/90sandbox \
+    && printf '%s\n' \
+        force-not-root \
+        force-unsafe-io \
+        'path-exclude=/usr/share/doc/*' \
+        'path-include=/usr/share/doc/*/copyright' \
+        'path-exclude=/usr/share/info/*' \
+        'path-exclude=/usr/share/lintian/*' \
+        'path-exclude=/usr/share/locale/*' \
+        'path-exclude=/usr/share/man/*' \
+        'path-include=/usr/share/man/man[1-9]' \
+        'path-exclude=/usr/lib/python3/dist-packages/matplotlib/tests/*' \
+        'path-exclude=/usr/lib/python3/dist-packages/mpl_toolkits/*/tests/*' \
+        'path-exclude=/usr/lib/python3/dist-packages/pandas/tests/*' \
+        'path-exclude=/usr/lib/python3/dist-packages/numpy/tests/*' \
+        'path-exclude=/usr/lib/python3/dist-packages/numpy/*/tests/*' \
+        'path-include=/usr/lib/python3/dist-packages/numpy/_core/tests/_natype.py' \
+        > /etc/dpkg/dpkg.cfg.d/sandbox
+
+# Debian's matplotlib depends on a GUI toolkit, web assets and font-authoring tools that headless
+# plotting never loads. An empty package stands in for them, which keeps apt consistent, and apt
+# still installs any of them by name.
+RUN mkdir -p /tmp/omitted/DEBIAN \
+    && printf '%s\n' \
+        'Package: llm-sandbox-omitted' \
+        'Version: 1' \
+        'Architecture: all' \
+        'Maintainer: llm-sandbox' \
+        'Description: stands in for dependencies that headless matplotlib does not use' \
+        'Provides: libjs-jquery, libjs-jquery-ui, python3-pil.imagetk, python3-sympy,' \
+        ' python3-fs (= 2.4.16), python3-ufolib2 (= 0.16.1), python3-zopfli, unicode-data (= 15.1.0)' \
+        > /tmp/omitted/DEBIAN/control \
+    && dpkg-deb --build /tmp/omitted /tmp/omitted.deb \
+    && dpkg --install /tmp/omitted.deb \
+    && rm -r /tmp/omitted /tmp/omitted.deb
+
+# munkres is the small alternative to scipy among the dependencies of fonttools.
+RUN apt-get update -qq \
+    && apt-get install -y -qq \
+        python3 python-is-python3 python3-pip python3-venv python3-pytest \
+        python3-numpy libopenblas0-pthread python3-pandas python3-matplotlib python3-munkres \
+        python3-openpyxl python3-tabulate python3-requests python3-yaml \
+        bash coreutils gawk sed grep ripgrep jq git curl make patch file procps sqlite3 \
+        zip unzip xz-utils ca-certificates tzdata \
+    && apt-get clean \
+    && find /usr/share/doc /usr/share/info /usr/share/lintian /usr/share/locale /usr/share/man \
+        -type f ! -name copyright -delete \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/partial /var/cache/debconf/*-old /var/lib/dpkg/*-old \
+    && find /var/log -type f -delete
+
+# pip refuses to replace a package that has no RECORD, and Debian ships none. With an empty one, pip
+# leaves Debian's files alone and installs under /usr/local, which comes first on sys.path.
+RUN for info in /usr/lib/python3/dist-packages/*.dist-info; do touch "$info/RECORD"; done
+
+# matplotlib reads its font cache only from a folder that it can write, so it is taught to fall back
+# on a shared one, whatever the user and HOME. The edit keeps the file's time: a layer stores whole
+# seconds, and bytecode is valid only for the time that it was compiled from.
+RUN fonts=/usr/lib/python3/dist-packages/matplotlib/font_manager.py \
+    && cp -p "$fonts" /tmp/original.py \
+    && sed -i 's|json_load(fm_path)$|json_load(fm_path if fm_path.exists() else Path("/var/cache/matplotlib", fm_path.name))|' "$fonts" \
+    && grep -q /var/cache/matplotlib "$fonts" \
+    && touch -r /tmp/original.py "$fonts" \
+    && rm /tmp/original.py \
+    && MPLCONFIGDIR=/var/cache/matplotlib python3 -c 'import matplotlib.font_manager' \
+    && chmod -R a+rX /var/cache/matplotlib \
+    && python3 -m compileall -q -j 0 /usr/lib/python3*
+
+WORKDIR /workspace
+CMD ["bash"]
