@@ -1,0 +1,200 @@
+package daemon
+
+import (
+	"encoding/binary"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf16"
+)
+
+func envFileOf(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), ".env")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func mustLoadSettings(t *testing.T, envFile string, environ ...string) *Settings {
+	t.Helper()
+	s, warnings, err := LoadSettings(environ, envFile)
+	if err != nil || len(warnings) > 0 {
+		t.Fatalf("LoadSettings(%q): warnings %q, error %v", environ, warnings, err)
+	}
+	return s
+}
+
+func TestSettingsDefaults(t *testing.T) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := &Settings{
+		Listen: []string{"127.0.0.1:8900"}, Image: "llm-sandbox-runtime:latest", Shell: "sh",
+		MaxOutputBytes: 1000000, MaxReadBytes: 1000000, MaxRequestBytes: 32 << 20,
+		MaxMemoryMB: 4096, MaxCPUs: 2, DiskMB: 256, MaxPids: 256, MaxConcurrency: 32,
+		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600,
+		StateDir: "/var/lib/llm-sandbox", RunDir: "/run/llm-sandbox", LibDir: filepath.Dir(self),
+		ContainerdAddress: "/run/llm-sandbox/containerd.sock",
+		LogLevel:          slog.LevelInfo, LogFormat: "auto", LogPayloads: true,
+	}
+	for _, envFile := range []string{"", filepath.Join(t.TempDir(), "missing"), t.TempDir()} {
+		if got := mustLoadSettings(t, envFile, "SANDBOX_MAX_PIDS="); !reflect.DeepEqual(got, want) {
+			t.Errorf("with file %q:\n got %+v\nwant %+v", envFile, got, want)
+		}
+	}
+}
+
+func TestSettingsFollowOthers(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	s := mustLoadSettings(t, "", "SANDBOX_STATE_DIR=state/", "SANDBOX_MAX_OUTPUT_BYTES=5")
+	got := []any{s.StateDir, s.RunDir, s.ContainerdAddress, s.MaxReadBytes}
+	want := []any{dir + "/state", dir + "/state/run", dir + "/state/run/containerd.sock", int64(5)}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestSettingsEnvironmentBeatsFile(t *testing.T) {
+	file := envFileOf(t, "SANDBOX_DISK_MB=1\nSANDBOX_MAX_PIDS=2\nSANDBOX_SHELL='unclosed\n")
+	s := mustLoadSettings(t, file, "SANDBOX_DISK_MB=3", "sandbox_disk_mb=4", "sandbox_shell=bash")
+	if s.DiskMB != 3 || s.MaxPids != 2 || s.Shell != "bash" {
+		t.Errorf("disk %d, pids %d, shell %q; want 3, 2, bash", s.DiskMB, s.MaxPids, s.Shell)
+	}
+}
+
+func TestSettingsReportEveryBadValue(t *testing.T) {
+	bad := []string{
+		"SANDBOX_MAX_SESSIONS=-1", "SANDBOX_MAX_CPUS=NaN", "SANDBOX_DISK_MB=1.5", "SANDBOX_MAX_MEMORY_MB=4G",
+		"SANDBOX_MAX_CONCURRENCY=0", "SANDBOX_MAX_EXEC_SECONDS=99999999999999999999", "SANDBOX_EXPOSE_DOCS=maybe",
+		"SANDBOX_LISTEN=8900", "SANDBOX_LOG_LEVEL=loud", "SANDBOX_LOG_FORMAT=xml", "SANDBOX_PROVIDER=k8s",
+		"SANDBOX_DOCKER_RUNTIME=runc", "SANDBOX_CONTAINERD_ADDRESS=/" + strings.Repeat("x", 107),
+		"LLM_SANDBOX_TOKEN=hunter2\nhunter2",
+	}
+	_, _, err := LoadSettings(bad, envFileOf(t, "\nSANDBOX_IMAGE=\"unclosed\n"))
+	if err == nil {
+		t.Fatal("no error")
+	}
+	for _, entry := range append(bad, ".env:2: SANDBOX_IMAGE") {
+		if name, _, _ := strings.Cut(entry, "="); !strings.Contains(err.Error(), name) {
+			t.Errorf("the error does not name %s:\n%v", name, err)
+		}
+	}
+	if strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("the error shows the token:\n%v", err)
+	}
+}
+
+func TestSettingsWarnings(t *testing.T) {
+	_, warnings, err := LoadSettings([]string{
+		"SANDBOX_PROVIDER=gvisor", "SANDBOX_DOCKER_RUNTIME=runsc", "SANDBOX_DOCKER_NETWORK=bridge",
+		"SANDBOX_K8S_NAMESPACE=a", "SANDBOX_K8S_RUNTIME_CLASS=b", "SANDBOX_MAX_SESIONS=3", "PATH=/bin",
+	}, "")
+	if err != nil || len(warnings) != 2 || !strings.Contains(warnings[0], "SANDBOX_MAX_SESIONS") ||
+		!strings.Contains(warnings[1], "SANDBOX_DOCKER_NETWORK, SANDBOX_K8S_NAMESPACE, SANDBOX_K8S_RUNTIME_CLASS") {
+		t.Errorf("warnings %q, error %v; want one for the misspelling and one for all retired names", warnings, err)
+	}
+}
+
+func TestSettingsWithoutTokenListenLocally(t *testing.T) {
+	for listen, local := range map[string]bool{
+		"127.0.0.1:0": true, "127.9.9.9:1, [::1]:1": true, "localhost:1,unix:/run/a.sock": true,
+		":1": false, "0.0.0.0:1": false, "[::]:1": false, "unix:a,203.0.113.1:1": false, "localhost.example:1": false,
+	} {
+		s := mustLoadSettings(t, "", "SANDBOX_LISTEN="+listen)
+		if err := s.CheckListeners(); (err == nil) != local {
+			t.Errorf("%s without a token: %v", listen, err)
+		}
+		s.Token = "t"
+		if err := s.CheckListeners(); err != nil {
+			t.Errorf("%s with a token: %v", listen, err)
+		}
+	}
+}
+
+func TestEnvFileEncodings(t *testing.T) {
+	content := "\ufeff" + strings.Join([]string{
+		`LLM_SANDBOX_TOKEN=pa$$w0rd$HOME#é`,
+		`# SANDBOX_DISK_MB=1`,
+		``,
+		`  export sandbox_max_sessions = 1_000  # plenty`,
+		`SANDBOX_ALLOWED_IMAGES="a:1, b:2," # two`,
+		`SANDBOX_EXPOSE_DOCS=True`,
+		`a line for some other program`,
+		`OTHER_KEY="two`, `SANDBOX_DISK_MB=2"`,
+		`SANDBOX_LOG_PAYLOADS='no'`,
+		`SANDBOX_MAX_CPUS=1.5`,
+	}, "\r\n")
+	utf16Of := func(order binary.AppendByteOrder) string {
+		var raw []byte
+		for _, unit := range utf16.Encode([]rune(content)) {
+			raw = order.AppendUint16(raw, unit)
+		}
+		return string(raw)
+	}
+	want := mustLoadSettings(t, "")
+	want.Token, want.MaxSessions, want.AllowedImages = "pa$$w0rd$HOME#é", 1000, []string{"a:1", "b:2"}
+	want.ExposeDocs, want.LogPayloads, want.MaxCPUs = true, false, 1.5
+	for name, raw := range map[string]string{
+		"UTF-8": content, "UTF-16LE": utf16Of(binary.LittleEndian), "UTF-16BE": utf16Of(binary.BigEndian),
+	} {
+		if got := mustLoadSettings(t, envFileOf(t, raw)); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s:\n got %+v\nwant %+v", name, got, want)
+		}
+	}
+	_, _, err := LoadSettings(nil, envFileOf(t, utf16Of(binary.LittleEndian)[2:]))
+	if err == nil || !strings.Contains(err.Error(), "UTF-16") {
+		t.Errorf("UTF-16 without a BOM: %v; want an error that names it", err)
+	}
+}
+
+func TestEnvFileValues(t *testing.T) {
+	for written, want := range map[string]string{
+		``: ``, ` # none`: ``, `#a`: `#a`, `a=b==`: `a=b==`, `a b # c`: `a b`, `a"b`: `a"b`, `a\n`: `a\n`,
+		`"a # b"`: `a # b`, `"a\"b\\"`: `a"b\`, `'a\'b\n'`: `a'b\n`, `"$KEY"`: `$KEY`,
+		`${KEY}-x`: `key-x`, `"${KEY}"`: `key`, `'${KEY}'`: `${KEY}`, `${UNSET:-d}`: `d`,
+	} {
+		if got := mustLoadSettings(t, envFileOf(t, "KEY=key\nLLM_SANDBOX_TOKEN="+written)).Token; got != want {
+			t.Errorf("%s reads as %q, want %q", written, got, want)
+		}
+	}
+	for _, yes := range []string{"True", "yes", "1", "ON"} {
+		if !mustLoadSettings(t, envFileOf(t, "SANDBOX_EXPOSE_DOCS="+yes)).ExposeDocs {
+			t.Errorf("%s reads as false", yes)
+		}
+	}
+}
+
+// Skipping any of these lines would turn auth off.
+func TestEnvFileRefusesBrokenToken(t *testing.T) {
+	for _, rest := range []string{`="hunter2`, `='hunter2' x`, `=${hunter2}`, `: hunter2`} {
+		_, _, err := LoadSettings(nil, envFileOf(t, "LLM_SANDBOX_TOKEN"+rest))
+		if err == nil || !strings.Contains(err.Error(), ":1: LLM_SANDBOX_TOKEN") || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: %v; want an error with the line and name, and not the value", rest, err)
+		}
+	}
+}
+
+func TestSettingsAreDocumented(t *testing.T) {
+	page, err := os.ReadFile("../docs/settings.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, row := range new(Settings).table() {
+		cells := regexp.MustCompile("(?m)^\\| `" + row.name + "` \\|([^|]*)\\|").FindSubmatch(page)
+		switch {
+		case cells == nil:
+			t.Errorf("docs/settings.md has no row for %s", row.name)
+		case row.fallback != "" && strings.Trim(string(cells[1]), " `") != row.fallback:
+			t.Errorf("docs/settings.md gives %s the default%s, not %s", row.name, cells[1], row.fallback)
+		}
+	}
+}
