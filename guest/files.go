@@ -1,0 +1,202 @@
+package guest
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// resolve makes name absolute. It does not clean it, because what ".." means
+// after a link is the kernel's to say.
+func resolve(name string) string {
+	switch {
+	case name == "":
+		return api.Workspace
+	case path.IsAbs(name):
+		return name
+	}
+	return api.Workspace + "/" + name
+}
+
+var errNotRegular = errors.New("not a regular file")
+
+// fileError gives err the kind that a caller can act on.
+func fileError(name string, err error) error {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch {
+	case errors.Is(err, errNotRegular):
+		return api.Errorf(api.CodeNotARegularFile, "not a regular file: %s", name)
+	case errno == syscall.ENOENT:
+		return api.Errorf(api.CodePathNotFound, "no such path: %s", name)
+	case errnoCodes[errno] != "":
+		return api.Errorf(errnoCodes[errno], "%v: %s", errno, name)
+	}
+	return err
+}
+
+var errnoCodes = map[syscall.Errno]api.Code{
+	syscall.EISDIR:       api.CodeIsDirectory,
+	syscall.ENOTDIR:      api.CodeNotADirectory,
+	syscall.ELOOP:        api.CodeInvalidPath,
+	syscall.ENAMETOOLONG: api.CodeInvalidPath,
+	syscall.EINVAL:       api.CodeInvalidPath,
+	syscall.EIO:          api.CodeNotARegularFile, // as from /proc/self/mem
+	syscall.EACCES:       api.CodePermissionDenied,
+	syscall.EPERM:        api.CodePermissionDenied,
+	syscall.EROFS:        api.CodePermissionDenied,
+	syscall.EBUSY:        api.CodePermissionDenied, // a mount point
+	syscall.ENOSPC:       api.CodeDiskFull,
+	syscall.EDQUOT:       api.CodeDiskFull,
+	syscall.EFBIG:        api.CodeDiskFull,
+}
+
+func checkRegular(info fs.FileInfo) error {
+	switch {
+	case info.IsDir():
+		return syscall.EISDIR
+	case !info.Mode().IsRegular():
+		return errNotRegular
+	}
+	return nil
+}
+
+// openRegular opens a file for reading. It looks first, since merely opening a
+// FIFO or a device has effects, and again, since the name may have moved.
+func openRegular(name string) (*os.File, fs.FileInfo, error) {
+	info, err := os.Stat(name)
+	if err == nil {
+		err = checkRegular(info)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	if info, err = f.Stat(); err == nil {
+		err = checkRegular(info)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, f.Close())
+	}
+	return f, info, nil
+}
+
+func readFile(file link.File, s *link.Stream) error {
+	f, info, err := openRegular(resolve(file.Path))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := s.Send(link.FileInfo{Size: info.Size()}); err != nil {
+		return err
+	}
+	return s.SendData(io.LimitReader(f, file.Limit))
+}
+
+func writeFile(file link.File, s *link.Stream) error {
+	if err := replaceFile(resolve(file.Path), file.Mode, s.Data()); err != nil {
+		return err
+	}
+	return s.Send(struct{}{})
+}
+
+// replaceFile puts content at name in one step, or changes nothing there.
+func replaceFile(name string, mode *uint32, content io.Reader) error {
+	target, old, err := followLinks(name)
+	if err != nil {
+		return err
+	}
+	dir, base := path.Split(target)
+	if base == "" || base == "." || base == ".." {
+		return syscall.EISDIR
+	}
+	permissions := uint32(0o644)
+	if old != nil {
+		if err := checkRegular(old); err != nil {
+			return err
+		}
+		permissions = uint32(old.Mode().Perm())
+	} else if err := os.MkdirAll(dir, 0o755); errors.Is(err, fs.ErrExist) {
+		return syscall.ENOTDIR // A dangling link stands where a folder should.
+	} else if err != nil {
+		return err
+	}
+	if mode != nil {
+		permissions = *mode
+	}
+
+	tmp, err := os.CreateTemp(dir, ".llm-sandbox-")
+	if err != nil {
+		return err
+	}
+	defer tmp.Close()
+	if _, err = io.Copy(tmp, content); err == nil {
+		err = syscall.Fchmod(int(tmp.Fd()), permissions)
+	}
+	// Closed before it has its name: a file open for writing cannot be run.
+	if err = errors.Join(err, tmp.Close()); err == nil {
+		err = syscall.Rename(tmp.Name(), target)
+	}
+	if err != nil {
+		_ = os.Remove(tmp.Name())
+	}
+	return err
+}
+
+// followLinks finds the file that a write to name would change, and describes
+// it if it exists.
+func followLinks(name string) (string, fs.FileInfo, error) {
+	const maxLinks = 40
+	for range maxLinks {
+		info, err := os.Lstat(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			return name, nil, nil
+		}
+		if err != nil || info.Mode()&fs.ModeSymlink == 0 {
+			return name, info, err
+		}
+		target, err := os.Readlink(name)
+		if err != nil {
+			return "", nil, err
+		}
+		if !path.IsAbs(target) {
+			target = name[:strings.LastIndexByte(name, '/')+1] + target
+		}
+		name = target
+	}
+	return "", nil, syscall.ELOOP
+}
+
+func listFiles(file link.File, s *link.Stream) error {
+	dir, err := os.OpenFile(resolve(file.Path), os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	list := link.Listing{Truncated: len(names) > api.MaxListEntries}
+	for _, name := range names[:min(len(names), api.MaxListEntries)] {
+		entry := api.Entry{Name: name}
+		if info, err := os.Stat(dir.Name() + "/" + name); err == nil {
+			if entry.IsDir = info.IsDir(); !entry.IsDir {
+				entry.Size = info.Size()
+			}
+		}
+		list.Entries = append(list.Entries, entry)
+	}
+	return s.Send(list)
+}

@@ -1,0 +1,167 @@
+package guest
+
+import (
+	"bytes"
+	"os"
+	"path"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Each call has a cgroup inside gVisor, so that all that it started can be
+// found and ended, setsid or not. Their parent bounds the number of processes,
+// and the guest stays outside it.
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	callsRoot  = cgroupRoot + "/calls"
+)
+
+// group is the cgroup of one call. It lasts as long as the call's processes.
+type group struct {
+	name string
+	// finished is guarded by groups.mu. What a finished call has left runs on
+	// in the background.
+	finished bool
+}
+
+type groups struct {
+	maxPids int
+
+	mu     sync.Mutex
+	serial int
+	all    map[*group]struct{}
+}
+
+func newGroups(maxPids int) (*groups, error) {
+	if err := writeControl(cgroupRoot, "cgroup.subtree_control", "+pids"); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(callsRoot, 0o755); err != nil {
+		return nil, err
+	}
+	if err := writeControl(callsRoot, "pids.max", strconv.Itoa(maxPids)); err != nil {
+		return nil, err
+	}
+	if err := writeControl(callsRoot, "cgroup.subtree_control", "+pids"); err != nil {
+		return nil, err
+	}
+	return &groups{maxPids: maxPids, all: map[*group]struct{}{}}, nil
+}
+
+// open makes the group of a new call.
+func (gs *groups) open() (*group, error) {
+	gs.makeRoom()
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	gs.serial++
+	g := &group{name: strconv.Itoa(gs.serial)}
+	if err := os.Mkdir(g.dir(), 0o755); err != nil {
+		return nil, err
+	}
+	gs.all[g] = struct{}{}
+	return g, nil
+}
+
+// finish marks the end of g's call, and removes the groups that have emptied.
+func (gs *groups) finish(g *group) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	g.finished = true
+	for g := range gs.all {
+		if g.finished && syscall.Rmdir(g.dir()) != syscall.EBUSY {
+			delete(gs.all, g)
+		}
+	}
+}
+
+// leftovers gives the groups of finished calls.
+func (gs *groups) leftovers() []*group {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	var left []*group
+	for g := range gs.all {
+		if g.finished {
+			left = append(left, g)
+		}
+	}
+	return left
+}
+
+// makeRoom ends the largest background job if the process table is as good as
+// full. Otherwise a fork bomb that outlived its call would block every later one.
+func (gs *groups) makeRoom() {
+	left := gs.leftovers()
+	if len(left) == 0 || countTasks(callsRoot) < gs.maxPids-gs.maxPids/16 {
+		return
+	}
+	largest, most := left[0], 0
+	for _, g := range left {
+		if n := countTasks(g.dir()); n > most {
+			largest, most = g, n
+		}
+	}
+	largest.kill()
+}
+
+func (g *group) dir() string { return path.Join(callsRoot, g.name) }
+
+func (g *group) pids() []int {
+	list, _ := os.ReadFile(path.Join(g.dir(), "cgroup.procs")) // A group that is gone has none.
+	var pids []int
+	for field := range bytes.FieldsSeq(list) {
+		if pid, err := strconv.Atoi(string(field)); err == nil && pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func (g *group) signal(signals ...syscall.Signal) {
+	for _, pid := range g.pids() {
+		for _, sig := range signals {
+			_ = syscall.Kill(pid, sig) // It may have ended by itself.
+		}
+	}
+}
+
+// killWait bounds the wait for killed processes to go.
+const killWait = 30 * time.Second
+
+// kill ends every process of the group, and waits until they are gone.
+func (g *group) kill() {
+	for deadline := time.Now().Add(killWait); time.Now().Before(deadline); {
+		if writeControl(g.dir(), "cgroup.kill", "1") != nil || g.awaitEmpty(200*time.Millisecond) {
+			return
+		}
+	}
+}
+
+func (g *group) awaitEmpty(limit time.Duration) bool {
+	deadline := time.Now().Add(limit)
+	for pause := time.Millisecond; countTasks(g.dir()) > 0; pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+// countTasks counts the processes and threads of a cgroup; 0 if it is gone.
+func countTasks(dir string) int {
+	text, _ := os.ReadFile(path.Join(dir, "pids.current"))
+	n, _ := strconv.Atoi(string(bytes.TrimSpace(text)))
+	return n
+}
+
+func writeControl(dir, name, value string) error {
+	f, err := os.OpenFile(path.Join(dir, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = f.WriteString(value)
+	return err
+}

@@ -1,0 +1,204 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// Client is the daemon's side of the link. An *api.Error from a call is the
+// guest's refusal; any other error means that the call did not get through.
+type Client struct {
+	mux *yamux.Session
+}
+
+// NewClient greets the guest at the other end of conn, which it takes over.
+func NewClient(ctx context.Context, conn net.Conn) (*Client, error) {
+	mux, err := yamux.Client(newGuard(conn), muxConfig())
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	c := &Client{mux: mux}
+	var hello Hello
+	err = c.ask(ctx, Request{Op: OpHello}, &hello)
+	if err == nil && (hello.Version < 1 || hello.Version > Version) {
+		err = fmt.Errorf("%w: the guest speaks version %d, and this daemon %d", ErrProtocol, hello.Version, Version)
+	}
+	if err != nil {
+		c.Close()
+		return nil, fmt.Errorf("greet the guest: %w", err)
+	}
+	return c, nil
+}
+
+// Close ends the link and every call on it.
+func (c *Client) Close() { _ = c.mux.Close() }
+
+// Closed is closed when the link has ended.
+func (c *Client) Closed() <-chan struct{} { return c.mux.CloseChan() }
+
+// call sends req and lets talk do the rest, for as long as ctx lasts.
+func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error) error {
+	// yamux takes no context, and waits up to a minute for a guest that has
+	// stopped reading. Only closing the link frees a call from that.
+	finished := make(chan struct{})
+	defer close(finished)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-finished:
+		case <-time.After(stallGrace):
+			c.Close()
+		}
+	})()
+
+	conn, err := c.mux.OpenStream()
+	if err != nil {
+		return causeOr(ctx, err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+	s := &Stream{conn: conn}
+	if err = s.Send(req); err == nil {
+		err = talk(s)
+	}
+	if errors.Is(err, ErrProtocol) {
+		c.Close()
+	}
+	return causeOr(ctx, err)
+}
+
+// stallGrace is how long a cancelled call may stay stuck in the link.
+const stallGrace = 2 * time.Second
+
+// causeOr replaces an error that the end of ctx brought about with its cause.
+func causeOr(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// ask makes a call whose whole answer is one message.
+func (c *Client) ask(ctx context.Context, req Request, answer any) error {
+	return c.call(ctx, req, func(s *Stream) error { return s.Receive(answer) })
+}
+
+// upload sends content and reads the answer at the same time, because the
+// guest may refuse before it has taken everything.
+func upload(s *Stream, content io.Reader, answer func() error) error {
+	sent := make(chan error, 1)
+	go func() {
+		err := s.SendData(content)
+		sent <- err
+		if err != nil {
+			_ = s.conn.Close() // The guest sees the data cut short, and answers.
+		}
+	}()
+	err := answer()
+	select {
+	case sendErr := <-sent:
+		if sendErr != nil && api.CodeOf(err) == api.CodeBackend {
+			return sendErr
+		}
+	default:
+		_ = s.conn.SetWriteDeadline(time.Unix(1, 0))
+		<-sent
+	}
+	return err
+}
+
+// Exec runs a command. Each writer gets at most cmd.MaxOutput bytes.
+func (c *Client) Exec(ctx context.Context, cmd Command, stdout, stderr io.Writer) (Exit, error) {
+	var exit Exit
+	err := c.call(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
+		return upload(s, strings.NewReader(cmd.Source), func() error {
+			return receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit)
+		})
+	})
+	return exit, err
+}
+
+func receiveOutput(s *Stream, limit int64, stdout, stderr io.Writer, exit *Exit) error {
+	writers := map[kind]io.Writer{kindStdout: stdout, kindStderr: stderr}
+	seen := map[kind]int64{}
+	for {
+		k, payload, err := s.read()
+		if err != nil {
+			return err
+		}
+		w, isOutput := writers[k]
+		if !isOutput {
+			if err := decode(k, payload, exit); err != nil {
+				return err
+			}
+			return exit.check()
+		}
+		if seen[k] += int64(len(payload)); seen[k] > limit || len(payload) == 0 {
+			return fmt.Errorf("%w: output beyond its cap", ErrProtocol)
+		}
+		if _, err := w.Write(payload); err != nil {
+			return err
+		}
+	}
+}
+
+func (e Exit) check() error {
+	switch e.Status {
+	case api.StatusExited, api.StatusSignaled, api.StatusTimedOut, api.StatusOutOfMemory:
+		if e.Code >= 0 && e.Code <= 255 && e.StdoutDropped >= 0 && e.StderrDropped >= 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: an exit that no command has", ErrProtocol)
+}
+
+// WriteFile replaces a file with content, or leaves it as it was.
+func (c *Client) WriteFile(ctx context.Context, file File, content io.Reader) error {
+	return c.call(ctx, Request{Op: OpWrite, File: file}, func(s *Stream) error {
+		return upload(s, content, func() error { return s.Receive(&struct{}{}) })
+	})
+}
+
+// ReadFile hands use the size of a file, and at most file.Limit bytes of it.
+func (c *Client) ReadFile(ctx context.Context, file File, use func(FileInfo, io.Reader) error) error {
+	return c.call(ctx, Request{Op: OpRead, File: file}, func(s *Stream) error {
+		var info FileInfo
+		if err := s.Receive(&info); err != nil {
+			return err
+		}
+		if info.Size < 0 {
+			return fmt.Errorf("%w: a negative size", ErrProtocol)
+		}
+		return use(info, io.LimitReader(s.Data(), file.Limit))
+	})
+}
+
+// ListFiles lists a folder.
+func (c *Client) ListFiles(ctx context.Context, path string) (Listing, error) {
+	var list Listing
+	if err := c.ask(ctx, Request{Op: OpList, File: File{Path: path}}, &list); err != nil {
+		return Listing{}, err
+	}
+	return list, list.check()
+}
+
+func (l Listing) check() error {
+	if len(l.Entries) > api.MaxListEntries {
+		return fmt.Errorf("%w: a listing of %d entries", ErrProtocol, len(l.Entries))
+	}
+	for _, e := range l.Entries {
+		// Callers join these names to paths of their own.
+		if e.Name == "" || e.Name == "." || e.Name == ".." || strings.ContainsAny(e.Name, "/\x00") || e.Size < 0 {
+			return fmt.Errorf("%w: an entry that no folder has", ErrProtocol)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+// Package link is the protocol between the daemon and the guest of a sandbox.
+//
+// The guest dials one Unix socket, and yamux carries a stream for each call
+// over it. Only the daemon opens streams. A call begins with a Request, and
+// the daemon cancels it by closing its side of the stream.
+//
+// Any code in the sandbox can dial that socket and pose as the guest, so
+// Client believes nothing that it reads: see the bounds in stream.go and
+// guard.go.
+package link
+
+import (
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// Version is the version of the protocol. Sandboxes outlive an upgrade of the
+// daemon, so a daemon must speak every version that a release has used.
+const Version = 1
+
+// Where the daemon mounts the guest's things in a sandbox.
+const (
+	// GuestPath is the guest's binary.
+	GuestPath = "/.llm-sandbox/guest"
+	// SocketDir holds the socket, SocketName.
+	SocketDir  = "/.llm-sandbox/link"
+	SocketName = "sock"
+	// ScratchDir holds the scripts of running calls. It is a file system of
+	// its own, so that code runs when the disk is full.
+	ScratchDir = "/.llm-sandbox/run"
+)
+
+// KillGrace is how long a command has between TERM and KILL.
+const KillGrace = time.Second
+
+// Boot is what the guest is told at its start, as JSON in its one argument.
+type Boot struct {
+	// MaxPids bounds the processes and threads of all calls together.
+	MaxPids int `json:"max_pids"`
+}
+
+// Op names a kind of call.
+type Op string
+
+// The calls, and what follows the Request on each one's stream.
+const (
+	// OpHello is answered with a Hello.
+	OpHello Op = "hello"
+	// OpExec takes the source as data, and is answered with output and an Exit.
+	OpExec Op = "exec"
+	// OpWrite takes the content as data, and is answered with an empty message.
+	OpWrite Op = "write"
+	// OpRead is answered with a FileInfo, and then the content as data.
+	OpRead Op = "read"
+	// OpList is answered with a Listing.
+	OpList Op = "list"
+)
+
+// Request begins a call.
+type Request struct {
+	Op      Op      `json:"op"`
+	Command Command `json:"command,omitzero"`
+	File    File    `json:"file,omitzero"`
+}
+
+// Hello is the guest's first answer.
+type Hello struct {
+	Version int `json:"version"`
+}
+
+// Command says what to run.
+type Command struct {
+	// Shell runs the source. If it is empty, Python does.
+	Shell string `json:"shell,omitempty"`
+	// Source is the command line or script. It travels as data.
+	Source  string        `json:"-"`
+	Workdir string        `json:"workdir,omitempty"`
+	Timeout time.Duration `json:"timeout"`
+	// MaxOutput caps each of stdout and stderr, in bytes.
+	MaxOutput int64 `json:"max_output"`
+}
+
+// Exit says how a command ended.
+type Exit struct {
+	Code   int        `json:"code"`
+	Status api.Status `json:"status"`
+	// StdoutDropped and StderrDropped count the bytes beyond the cap.
+	StdoutDropped int64 `json:"stdout_dropped,omitempty"`
+	StderrDropped int64 `json:"stderr_dropped,omitempty"`
+}
+
+// File names a path in the sandbox, and how to read or write it.
+type File struct {
+	Path string `json:"path"`
+	// Mode gives a written file its permissions.
+	Mode *uint32 `json:"mode,omitempty"`
+	// Limit is the most bytes to read.
+	Limit int64 `json:"limit,omitempty"`
+}
+
+// FileInfo describes a file that is being read.
+type FileInfo struct {
+	// Size is 0 for files that are made as they are read, as in /proc.
+	Size int64 `json:"size"`
+}
+
+// Listing is the content of a folder. Its entries have no Path.
+type Listing struct {
+	Entries   []api.Entry `json:"entries"`
+	Truncated bool        `json:"truncated,omitempty"`
+}

@@ -1,0 +1,201 @@
+package link
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// A frame is one byte of kind, four of length, and a payload.
+type kind byte
+
+const (
+	kindMessage kind = iota + 1 // JSON
+	kindError                   // a failure, as JSON; it ends the call
+	kindData
+	kindEnd // no more data
+	kindStdout
+	kindStderr
+)
+
+const (
+	headerSize = 5
+	// maxChunk bounds every frame but a message.
+	maxChunk = 64 << 10
+	// maxMessage has room for a full listing of names that need escaping.
+	maxMessage = 4 << 20
+)
+
+// ErrProtocol marks an answer that no honest peer would give.
+var ErrProtocol = errors.New("link protocol violated")
+
+// guestCodes are the kinds of error that a guest may report.
+var guestCodes = []api.Code{
+	api.CodePathNotFound, api.CodeIsDirectory, api.CodeNotADirectory, api.CodeNotARegularFile,
+	api.CodeInvalidPath, api.CodePermissionDenied, api.CodeDiskFull, api.CodeBackend,
+}
+
+type failure struct {
+	Code   api.Code `json:"code"`
+	Detail string   `json:"detail"`
+}
+
+// Stream is one call. Any number of goroutines may write to it, and one may read.
+type Stream struct {
+	conn net.Conn
+	in   []byte // backs the frame that was read last
+
+	mu  sync.Mutex
+	out []byte
+}
+
+func (s *Stream) write(k kind, payload []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.out = append(s.out[:0], byte(k))
+	s.out = binary.BigEndian.AppendUint32(s.out, uint32(len(payload)))
+	s.out = append(s.out, payload...)
+	_, err := s.conn.Write(s.out)
+	return err
+}
+
+// read gives the next frame, whose payload is valid until the next read. An
+// error frame comes back as an *api.Error.
+func (s *Stream) read() (kind, []byte, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(s.conn, header[:]); err != nil {
+		return 0, nil, cutShort(err)
+	}
+	k, size := kind(header[0]), int(binary.BigEndian.Uint32(header[1:]))
+	if size > maxMessage || (k != kindMessage && size > maxChunk) {
+		return 0, nil, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
+	}
+	s.in = slices.Grow(s.in[:0], size)[:size]
+	if _, err := io.ReadFull(s.conn, s.in); err != nil {
+		return 0, nil, cutShort(err)
+	}
+	if k != kindError {
+		return k, s.in, nil
+	}
+	var f failure
+	if json.Unmarshal(s.in, &f) != nil || !slices.Contains(guestCodes, f.Code) {
+		return 0, nil, fmt.Errorf("%w: an error of no known kind", ErrProtocol)
+	}
+	return 0, nil, &api.Error{Code: f.Code, Detail: f.Detail}
+}
+
+// cutShort keeps a closed stream from passing for the end of the data.
+func cutShort(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func (s *Stream) sendJSON(k kind, v any) error {
+	payload, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return s.write(k, payload)
+}
+
+// Send writes a message.
+func (s *Stream) Send(v any) error { return s.sendJSON(kindMessage, v) }
+
+// Receive reads a message into v.
+func (s *Stream) Receive(v any) error {
+	k, payload, err := s.read()
+	if err != nil {
+		return err
+	}
+	return decode(k, payload, v)
+}
+
+func decode(k kind, payload []byte, v any) error {
+	if k != kindMessage || json.Unmarshal(payload, v) != nil {
+		return fmt.Errorf("%w: not the message that was due", ErrProtocol)
+	}
+	return nil
+}
+
+// fail reports err to the peer.
+func (s *Stream) fail(err error) error {
+	code := api.CodeOf(err)
+	if code == "" {
+		code = api.CodeBackend
+	}
+	return s.sendJSON(kindError, failure{Code: code, Detail: err.Error()})
+}
+
+// SendData writes all of r, and then the end of the data.
+func (s *Stream) SendData(r io.Reader) error {
+	if _, err := io.Copy(frameWriter{s, kindData}, r); err != nil {
+		return err
+	}
+	return s.write(kindEnd, nil)
+}
+
+// Data reads what the peer wrote with SendData. It gives io.EOF only when all
+// of it has come.
+func (s *Stream) Data() io.Reader { return &dataReader{s: s} }
+
+// Stdout carries a command's standard output.
+func (s *Stream) Stdout() io.Writer { return frameWriter{s, kindStdout} }
+
+// Stderr carries a command's standard error.
+func (s *Stream) Stderr() io.Writer { return frameWriter{s, kindStderr} }
+
+// AwaitClose returns when the peer, which has nothing more to send, hangs up.
+func (s *Stream) AwaitClose() { _, _, _ = s.read() }
+
+type frameWriter struct {
+	s    *Stream
+	kind kind
+}
+
+func (w frameWriter) Write(p []byte) (int, error) {
+	written := 0
+	for chunk := range slices.Chunk(p, maxChunk) {
+		if err := w.s.write(w.kind, chunk); err != nil {
+			return written, err
+		}
+		written += len(chunk)
+	}
+	return written, nil
+}
+
+type dataReader struct {
+	s    *Stream
+	rest []byte
+	done bool
+}
+
+func (r *dataReader) Read(p []byte) (int, error) {
+	if len(r.rest) == 0 && !r.done {
+		k, payload, err := r.s.read()
+		switch {
+		case err != nil:
+			return 0, err
+		case k == kindEnd:
+			r.done = true
+		case k == kindData && len(payload) > 0:
+			r.rest = payload
+		default:
+			return 0, fmt.Errorf("%w: not the data that was due", ErrProtocol)
+		}
+	}
+	if r.done {
+		return 0, io.EOF
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}

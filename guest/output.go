@@ -1,0 +1,97 @@
+package guest
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// output carries what a command writes to one descriptor, up to a cap.
+type output struct {
+	// child is the command's end of the pipe.
+	child int
+	pipe  *os.File
+	to    io.Writer
+	room  int64
+
+	dropped int64
+	flushed chan struct{}
+}
+
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+func newOutput(to io.Writer, limit int64) (*output, error) {
+	var ends [2]int
+	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	// Only this end: programs expect their output to block.
+	_ = syscall.SetNonblock(ends[0], true)
+	o := &output{child: ends[1], pipe: os.NewFile(uintptr(ends[0]), "pipe"), to: to, room: limit, flushed: make(chan struct{})}
+	go o.pump()
+	return o, nil
+}
+
+func (o *output) pump() {
+	defer o.pipe.Close()
+	buf := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buf)
+
+	var err error
+	for err == nil {
+		var n int
+		n, err = o.pipe.Read(buf[:])
+		o.keep(buf[:n])
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		close(o.flushed)
+		return
+	}
+	// The command has ended, and a background job may hold the pipe. Take just
+	// what is in it now; discard the rest, so the job neither blocks nor dies.
+	_ = o.pipe.SetReadDeadline(time.Time{})
+	for left := o.pending(); left > 0; {
+		n, err := o.pipe.Read(buf[:min(left, len(buf))])
+		if err != nil {
+			break
+		}
+		o.keep(buf[:n])
+		left -= n
+	}
+	close(o.flushed)
+	for err = nil; err == nil; {
+		_, err = o.pipe.Read(buf[:])
+	}
+}
+
+func (o *output) pending() int {
+	n := 0
+	if raw, err := o.pipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+	}
+	return n
+}
+
+func (o *output) keep(p []byte) {
+	n := min(int64(len(p)), o.room)
+	o.room -= n
+	o.dropped += int64(len(p)) - n
+	if _, err := o.to.Write(p[:n]); err != nil {
+		o.room = 0 // The daemon has hung up.
+	}
+}
+
+// release gives up the guest's copy of the command's end.
+func (o *output) release() { _ = syscall.Close(o.child) }
+
+// finish passes on what has been written so far, and counts the bytes beyond the cap.
+func (o *output) finish() (dropped int64) {
+	_ = o.pipe.SetReadDeadline(time.Unix(1, 0))
+	<-o.flushed
+	return o.dropped
+}

@@ -1,0 +1,69 @@
+package guest
+
+import (
+	"bytes"
+	_ "embed"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"syscall"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+//go:embed python/run.py
+var pythonRunner []byte
+
+// maxArgument is a little under the kernel's bound on one argument.
+const maxArgument = 120 << 10
+
+// script is the folder that holds a call's source while it runs. It lies
+// outside the workspace, where a caller should find only its own files.
+type script struct {
+	dir  string
+	made bool
+}
+
+// prepare takes in the source of cmd, and gives the arguments that run it.
+func (s *script) prepare(cmd link.Command, source io.Reader) ([]string, error) {
+	if cmd.Shell == "" {
+		runner, err := s.store("run.py", bytes.NewReader(pythonRunner))
+		if err != nil {
+			return nil, err
+		}
+		file, err := s.store("script.py", source)
+		return []string{"python3", runner, file}, err
+	}
+	start, err := io.ReadAll(io.LimitReader(source, maxArgument))
+	if err != nil || len(start) < maxArgument {
+		return []string{cmd.Shell, "-c", string(start)}, err
+	}
+	file, err := s.store("command", io.MultiReader(bytes.NewReader(start), source))
+	return []string{cmd.Shell, "-c", ". " + file}, err
+}
+
+func (s *script) store(name string, content io.Reader) (string, error) {
+	if !s.made {
+		if err := os.Mkdir(s.dir, 0o755); err != nil {
+			return "", err
+		}
+		s.made = true
+	}
+	f, err := os.Create(path.Join(s.dir, name))
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	if _, err = io.Copy(f, content); errors.Is(err, syscall.ENOSPC) {
+		err = api.Errorf(api.CodeDiskFull, "no room for the script in %s, which all running calls share", link.ScratchDir)
+	}
+	return f.Name(), err
+}
+
+func (s *script) remove() {
+	if s.made {
+		_ = os.RemoveAll(s.dir) // What stays is bounded by the file system's size.
+	}
+}
