@@ -14,7 +14,7 @@ ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     TAR_OPTIONS=--no-same-owner
 
 # Root in a sandbox has no capabilities, so apt can neither switch to its own user nor hand files to
-# another. The excluded paths are never unpacked, now or later. numpy.testing imports _natype.
+# another. The excluded paths are never unpacked, now or later.
 RUN printf '%s\n' \
         'APT::Sandbox::User "root";' \
         'APT::Install-Recommends "false";' \
@@ -35,12 +35,6 @@ RUN printf '%s\n' \
         'path-exclude=/usr/share/locale/*' \
         'path-exclude=/usr/share/man/*' \
         'path-include=/usr/share/man/man[1-9]' \
-        'path-exclude=/usr/lib/python3/dist-packages/matplotlib/tests/*' \
-        'path-exclude=/usr/lib/python3/dist-packages/mpl_toolkits/*/tests/*' \
-        'path-exclude=/usr/lib/python3/dist-packages/pandas/tests/*' \
-        'path-exclude=/usr/lib/python3/dist-packages/numpy/tests/*' \
-        'path-exclude=/usr/lib/python3/dist-packages/numpy/*/tests/*' \
-        'path-include=/usr/lib/python3/dist-packages/numpy/_core/tests/_natype.py' \
         > /etc/dpkg/dpkg.cfg.d/sandbox
 
 # Debian's matplotlib depends on a GUI toolkit, web assets and font-authoring tools that headless
@@ -60,7 +54,8 @@ RUN mkdir -p /tmp/omitted/DEBIAN \
     && dpkg --install /tmp/omitted.deb \
     && rm -r /tmp/omitted /tmp/omitted.deb
 
-# munkres is the small alternative to scipy among the dependencies of fonttools.
+# munkres is the small alternative to scipy among the dependencies of fonttools. The libraries' own
+# test suites go, except the one file of them that numpy.testing imports.
 RUN apt-get update -qq \
     && apt-get install -y -qq \
         python3 python-is-python3 python3-pip python3-venv python3-pytest \
@@ -69,6 +64,9 @@ RUN apt-get update -qq \
         bash coreutils gawk sed grep ripgrep jq git curl make patch file procps sqlite3 \
         zip unzip xz-utils ca-certificates tzdata \
     && apt-get clean \
+    && lib=/usr/lib/python3/dist-packages \
+    && find "$lib/numpy" "$lib/pandas" "$lib/matplotlib" "$lib/mpl_toolkits" \
+        -path '*/tests/*' \( ! -type d -o -empty \) ! -name _natype.py -delete \
     && find /usr/share/doc /usr/share/info /usr/share/lintian /usr/share/locale /usr/share/man \
         -type f ! -name copyright -delete \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/partial /var/cache/debconf/*-old /var/lib/dpkg/*-old \
