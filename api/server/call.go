@@ -1,0 +1,125 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+// call is one request on its way through the server.
+type call struct {
+	w        http.ResponseWriter
+	r        *http.Request
+	route    route
+	service  Service
+	settings *daemon.Settings
+
+	faults []api.FieldError // what is wrong with the request so far
+
+	// For the log.
+	session string
+	status  int // 0 until the reply has begun
+}
+
+func (c *call) ctx() context.Context { return c.r.Context() }
+
+// serve answers the request and logs one line about it.
+func (c *call) serve(log *slog.Logger) {
+	start := time.Now()
+	err := c.handle()
+	if err != nil && c.status == 0 {
+		c.refuse(err)
+	}
+
+	attrs := []slog.Attr{
+		slog.String("method", c.r.Method),
+		slog.String("route", c.route.pattern),
+		slog.Int("status", c.status),
+		slog.Duration("duration", time.Since(start)),
+	}
+	if c.session != "" {
+		attrs = append(attrs, slog.String("session", c.session))
+	}
+	code := api.CodeOf(err)
+	if code != "" {
+		attrs = append(attrs, slog.String("code", string(code)))
+	}
+	// The text of a plain refusal may quote the caller, and its code says enough.
+	if err != nil && (code == "" || c.status >= http.StatusInternalServerError) {
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	log.LogAttrs(c.ctx(), c.logLevel(), "request", attrs...)
+}
+
+func (c *call) handle() (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	if err := c.route.access.check(c); err != nil {
+		return err
+	}
+	return c.route.handle(c)
+}
+
+func (c *call) logLevel() slog.Level {
+	switch {
+	case c.status == http.StatusInternalServerError:
+		return slog.LevelError
+	case c.route.access == probe:
+		return slog.LevelDebug
+	case c.status > http.StatusInternalServerError:
+		return slog.LevelWarn
+	default:
+		return slog.LevelInfo
+	}
+}
+
+// reply ends a handler with the outcome of a call to the service.
+func (c *call) reply(value any, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.sendJSON(http.StatusOK, value)
+}
+
+// replyOK is reply for a call that gives nothing back.
+func (c *call) replyOK(err error) error { return c.reply(api.OK{OK: true}, err) }
+
+func (c *call) sendJSON(status int, value any) error {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return fmt.Errorf("encode the reply: %w", err)
+	}
+	return c.send(status, "application/json", body.Bytes())
+}
+
+func (c *call) send(status int, contentType string, body []byte) error {
+	// The clock starts here, since a command may run for long before its reply.
+	// This fails only for a writer with no connection behind it.
+	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(transferTimeout))
+
+	header := c.w.Header()
+	header.Set("Content-Type", contentType)
+	header.Set("Content-Length", strconv.Itoa(len(body)))
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	c.status = status
+	c.w.WriteHeader(status)
+	if _, err := c.w.Write(body); err != nil {
+		return fmt.Errorf("send the reply: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// statusHungUp is nginx's status for a caller that left before its reply.
+const statusHungUp = 499
+
+// statuses maps each kind of error to its status. A test holds it equal to openapi.yaml.
+var statuses = map[api.Code]int{
+	api.CodeImageNotAllowed:  http.StatusBadRequest,
+	api.CodeNetworkDisabled:  http.StatusBadRequest,
+	api.CodeIsDirectory:      http.StatusBadRequest,
+	api.CodeNotADirectory:    http.StatusBadRequest,
+	api.CodeNotARegularFile:  http.StatusBadRequest,
+	api.CodeInvalidPath:      http.StatusBadRequest,
+	api.CodeUnauthorized:     http.StatusUnauthorized,
+	api.CodeBrowserRefused:   http.StatusForbidden,
+	api.CodePermissionDenied: http.StatusForbidden,
+	api.CodeSessionNotFound:  http.StatusNotFound,
+	api.CodeSessionEnded:     http.StatusNotFound,
+	api.CodePathNotFound:     http.StatusNotFound,
+	api.CodeRouteNotFound:    http.StatusNotFound,
+	api.CodeMethodNotAllowed: http.StatusMethodNotAllowed,
+	api.CodeRequestTooLarge:  http.StatusRequestEntityTooLarge,
+	api.CodeInvalidRequest:   http.StatusUnprocessableEntity,
+	api.CodeTooManySessions:  http.StatusTooManyRequests,
+	api.CodeInternal:         http.StatusInternalServerError,
+	api.CodeBackend:          http.StatusBadGateway,
+	api.CodeNotReady:         http.StatusServiceUnavailable,
+	api.CodeDraining:         http.StatusServiceUnavailable,
+	api.CodeDiskFull:         http.StatusInsufficientStorage,
+}
+
+// refuse answers with err if it is meant for the caller, and else with a bare 500.
+func (c *call) refuse(err error) {
+	if c.ctx().Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
+		// A caller that closed only its own half still reads, and silence would be a 200.
+		c.status = statusHungUp
+		c.w.WriteHeader(statusHungUp)
+		return
+	}
+	refusal, ok := errors.AsType[*api.Error](err)
+	if !ok || statuses[refusal.Code] == 0 {
+		refusal = api.Errorf(api.CodeInternal, "internal error: the daemon's log has the cause")
+	}
+	status := statuses[refusal.Code]
+	switch status {
+	case http.StatusUnauthorized:
+		c.w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests:
+		c.w.Header().Set("Retry-After", "5")
+	}
+	_ = c.sendJSON(status, refusal) // Nobody is left to tell if this fails.
+}

@@ -1,0 +1,202 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// maxNumber stands in for any larger number. It is above every useful ceiling,
+// and does not overflow as seconds in a Duration or megabytes in an int64.
+const maxNumber = math.MaxInt32
+
+type kind int
+
+const (
+	kindAbsent kind = iota
+	kindNull
+	kindString
+	kindScalar // a number, true or false
+	kindNested // an object or a list
+)
+
+// value is a JSON value or a query parameter, not yet given a type.
+type value struct {
+	kind kind
+	text string // a string's content, or else the JSON as it came
+}
+
+// UnmarshalJSON turns half a surrogate pair into U+FFFD, and leaves what is
+// nested unparsed, so that an ignored field costs no more than its bytes.
+func (v *value) UnmarshalJSON(data []byte) error {
+	switch data[0] {
+	case '"':
+		v.kind = kindString
+		return json.Unmarshal(data, &v.text)
+	case 'n':
+		*v = value{kind: kindNull}
+	case '{', '[':
+		*v = value{kindNested, string(data)}
+	default:
+		*v = value{kindScalar, string(data)}
+	}
+	return nil
+}
+
+// object is the named values of a body or a query. Names are case-sensitive.
+type object struct {
+	call   *call
+	loc    []string
+	values map[string]value
+}
+
+// optional gives a field that may be left out.
+func (o object) optional(name string) field { return field{o.values[name], o, name} }
+
+// nullable gives a field that may be left out, or be null to the same effect.
+func (o object) nullable(name string) field {
+	f := o.optional(name)
+	if f.kind == kindNull {
+		f.kind = kindAbsent
+	}
+	return f
+}
+
+// required gives a field whose absence is a fault.
+func (o object) required(name string) field {
+	f := o.optional(name)
+	if f.kind == kindAbsent {
+		f.fault("missing", "Field required")
+	}
+	return f
+}
+
+// field converts one value, as leniently as pydantic does. Each conversion
+// gives the zero value if the field is absent, and notes a fault in the call
+// if it is wrong, so that a handler reads all its fields and then checks once.
+type field struct {
+	value
+	parent object
+	name   string
+}
+
+func (f field) fault(kind, msg string) {
+	f.parent.call.fault(kind, msg, append(slices.Clone(f.parent.loc), f.name)...)
+}
+
+func (f field) string() string {
+	if f.kind != kindString && f.kind != kindAbsent {
+		f.fault("string_type", "Input should be a valid string")
+		return ""
+	}
+	return f.text
+}
+
+// cString is a string that is bound for a system call, where a NUL would end it.
+func (f field) cString(maxBytes int) string {
+	s := f.string()
+	switch {
+	case len(s) > maxBytes:
+		f.fault("string_too_long", fmt.Sprintf("String should have at most %d bytes", maxBytes))
+	case strings.ContainsRune(s, 0):
+		f.fault("value_error", "String should not hold a NUL character")
+	}
+	return s
+}
+
+func (f field) path() string {
+	if f.kind == kindString && f.text == "" {
+		f.fault("string_too_short", "String should have at least 1 character")
+	}
+	return f.cString(api.MaxPathBytes)
+}
+
+func oneOf[T ~string](f field, choices ...T) T {
+	if f.kind == kindAbsent || f.kind == kindString && slices.Contains(choices, T(f.text)) {
+		return T(f.text)
+	}
+	quoted := make([]string, len(choices))
+	for i, choice := range choices {
+		quoted[i] = "'" + string(choice) + "'"
+	}
+	f.fault("literal_error", "Input should be "+strings.Join(quoted, " or "))
+	return ""
+}
+
+func (f field) boolean() bool {
+	if f.kind == kindAbsent {
+		return false
+	}
+	switch strings.ToLower(f.text) {
+	case "true", "t", "yes", "y", "on", "1", "1.0":
+		return true
+	case "false", "f", "no", "n", "off", "0", "0.0":
+	default:
+		f.fault("bool_parsing", "Input should be a valid boolean")
+	}
+	return false
+}
+
+// positive is a whole number, and a fault if it is below 1.
+func (f field) positive() int {
+	n, ok := f.whole()
+	if ok && n < 1 {
+		f.fault("greater_than_equal", "Input should be greater than or equal to 1")
+	}
+	return n
+}
+
+// wholeRaisedTo is a whole number, raised to floor. To the daemon, a 0 that
+// was left as it came would mean the default.
+func (f field) wholeRaisedTo(floor int) int {
+	if n, ok := f.whole(); ok {
+		return max(n, floor)
+	}
+	return 0
+}
+
+// numberRaisedTo is wholeRaisedTo for a number that may have a fraction.
+func (f field) numberRaisedTo(floor float64) float64 {
+	if n, ok := f.number("float_parsing", "Input should be a valid number"); ok {
+		return max(n, floor)
+	}
+	return 0
+}
+
+func (f field) whole() (int, bool) {
+	n, ok := f.number("int_parsing", "Input should be a valid integer")
+	if n != math.Trunc(n) {
+		f.fault("int_from_float", "Input should be a valid integer, got a number with a fractional part")
+		return 0, false
+	}
+	return int(n), ok
+}
+
+// number gives a value within ±maxNumber, or notes the given fault.
+func (f field) number(kind, msg string) (float64, bool) {
+	switch f.value {
+	case value{}:
+		return 0, false
+	case value{kindScalar, "true"}:
+		return 1, true
+	case value{kindScalar, "false"}:
+		return 0, true
+	}
+	n, err := strconv.ParseFloat(strings.TrimSpace(f.text), 64)
+	switch {
+	case errors.Is(err, strconv.ErrRange): // finite as written, so it is clamped like any other
+	case err != nil, strings.ContainsAny(f.text, "xX"): // Go alone reads hex
+		f.fault(kind, msg)
+		return 0, false
+	case math.IsNaN(n), math.IsInf(n, 0):
+		f.fault("finite_number", "Input should be a finite number")
+		return 0, false
+	}
+	return max(-maxNumber, min(n, maxNumber)), true
+}

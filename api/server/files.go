@@ -1,0 +1,79 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"regexp"
+	"strconv"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+func writeFile(c *call) error {
+	id := c.sessionID()
+	body, err := c.body()
+	if err != nil {
+		return err
+	}
+	path := body.required("path").path()
+	content := body.required("content").bytes(oneOf(body.optional("encoding"), api.UTF8, api.Base64))
+	mode := body.nullable("mode").mode()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.replyOK(c.service.WriteFile(c.ctx(), id, path, bytes.NewReader(content), mode))
+}
+
+func readFile(c *call) error {
+	id := c.sessionID()
+	query, err := c.query()
+	if err != nil {
+		return err
+	}
+	path := query.required("path").path()
+	maxBytes := query.optional("max_bytes").positive()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(c.service.ReadFile(c.ctx(), id, path, int64(maxBytes)))
+}
+
+func listFiles(c *call) error {
+	id := c.sessionID()
+	query, err := c.query()
+	if err != nil {
+		return err
+	}
+	path := cmp.Or(query.optional("path").path(), api.Workspace)
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	listing, err := c.service.ListFiles(c.ctx(), id, path)
+	if listing.Entries == nil {
+		listing.Entries = []api.Entry{} // [] on the wire, not null
+	}
+	return c.reply(listing, err)
+}
+
+func (f field) bytes(encoding api.Encoding) []byte {
+	content, err := encoding.Decode(f.string())
+	if err != nil {
+		f.fault("base64_decode", "Input should be valid base64, with its padding")
+	}
+	return content
+}
+
+var octalMode = regexp.MustCompile(`^0?[0-7]{3}$`)
+
+// mode takes only a string: the number 644 could be meant as octal or as decimal.
+func (f field) mode() *uint32 {
+	if f.kind == kindAbsent {
+		return nil
+	}
+	bits, err := strconv.ParseUint(f.text, 8, 32)
+	if err != nil || f.kind != kindString || !octalMode.MatchString(f.text) {
+		f.fault("string_pattern_mismatch", "Input should be a string of three octal digits, such as '755'")
+		return nil
+	}
+	return new(uint32(bits))
+}

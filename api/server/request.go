@@ -1,0 +1,107 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/julienschmidt/httprouter"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// fault notes one thing that is wrong with the request. kind follows pydantic's
+// names, and msg must not quote the input.
+func (c *call) fault(kind, msg string, loc ...string) {
+	c.faults = append(c.faults, api.FieldError{Loc: loc, Msg: msg, Type: kind})
+}
+
+// invalid gives all the faults noted so far as one error, or nil.
+func (c *call) invalid() error {
+	if len(c.faults) == 0 {
+		return nil
+	}
+	return api.Invalid(c.faults...)
+}
+
+// reject notes a fault that leaves nothing more to check.
+func (c *call) reject(kind, msg string, loc ...string) error {
+	c.fault(kind, msg, loc...)
+	return c.invalid()
+}
+
+// sessionID gives the id in the request's path.
+func (c *call) sessionID() string {
+	id := httprouter.ParamsFromContext(c.ctx()).ByName("id")
+	if !api.ValidSessionID(id) {
+		c.fault("string_pattern_mismatch", "Session id should be 16 lower-case hex digits", "path", "session_id")
+		return ""
+	}
+	c.session = id
+	return id
+}
+
+// query gives the parameters of the URL. Of a repeated one, the last counts.
+func (c *call) query() (object, error) {
+	// net/url refuses a bare semicolon, which is fine in a file's name.
+	params, err := url.ParseQuery(strings.ReplaceAll(c.r.URL.RawQuery, ";", "%3B"))
+	if err != nil {
+		return object{}, c.reject("value_error", "Query should be percent-encoded", "query")
+	}
+	query := object{call: c, loc: []string{"query"}, values: map[string]value{}}
+	for name, texts := range params {
+		query.values[name] = value{kindString, texts[len(texts)-1]}
+	}
+	return query, nil
+}
+
+// body reads a JSON object, whatever the Content-Type says. No body at all is
+// an object with no fields.
+func (c *call) body() (object, error) {
+	data, err := c.readBody()
+	if err != nil {
+		return object{}, err
+	}
+	body := object{call: c, loc: []string{"body"}}
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	if len(data) == 0 {
+		return body, nil
+	}
+	// encoding/json would replace such bytes, and so damage a file in silence.
+	if !utf8.Valid(data) {
+		return object{}, c.reject("json_invalid", "Body should be UTF-8: send other bytes as base64", "body")
+	}
+	err = json.Unmarshal(data, &body.values)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return object{}, c.reject("json_invalid", fmt.Sprintf("JSON decode error at byte %d", syntax.Offset), "body")
+	}
+	if err != nil {
+		return object{}, c.reject("model_attributes_type", "Input should be a JSON object", "body")
+	}
+	return body, nil
+}
+
+func (c *call) readBody() ([]byte, error) {
+	limit := c.settings.MaxRequestBytes
+	if c.r.ContentLength > limit {
+		return nil, tooLarge(limit)
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge(limit)
+	}
+	if err != nil {
+		return nil, c.reject("json_invalid", "Body broke off, or took too long to arrive", "body")
+	}
+	return data, nil
+}
+
+func tooLarge(limit int64) error {
+	return api.Errorf(api.CodeRequestTooLarge, "request body is over %d bytes: send less, or raise SANDBOX_MAX_REQUEST_BYTES", limit)
+}

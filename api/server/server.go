@@ -1,0 +1,85 @@
+// Package server serves the public HTTP API: it authenticates and validates a
+// request, hands it to the daemon, and turns the outcome into a reply.
+package server
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/julienschmidt/httprouter"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+// Service is what the server needs from the daemon. An *api.Error reaches the
+// caller; any other error is logged and answered with a 500.
+type Service interface {
+	Settings() *daemon.Settings
+	Ready(ctx context.Context) error
+
+	Create(ctx context.Context, req api.CreateRequest) (api.Created, error)
+	Delete(ctx context.Context, id string) error
+
+	Exec(ctx context.Context, id string, req api.ExecRequest) (api.Result, error)
+	Run(ctx context.Context, id string, req api.RunRequest) (api.Result, error)
+
+	WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error
+	ReadFile(ctx context.Context, id, path string, maxBytes int64) (api.File, error)
+	ListFiles(ctx context.Context, id, path string) (api.Listing, error)
+}
+
+type route struct {
+	method  string
+	pattern string // as in openapi.yaml
+	access  access
+	handle  func(*call) error
+}
+
+// routes is the whole API. A test holds it equal to openapi.yaml.
+var routes = []route{
+	{http.MethodPost, "/sessions", private, createSession},
+	{http.MethodDelete, "/sessions/{id}", private, deleteSession},
+	{http.MethodPost, "/sessions/{id}/exec", private, execCommand},
+	{http.MethodPost, "/sessions/{id}/run", private, runScript},
+	{http.MethodPut, "/sessions/{id}/files", private, writeFile},
+	{http.MethodGet, "/sessions/{id}/files", private, readFile},
+	{http.MethodGet, "/sessions/{id}/files/list", private, listFiles},
+	{http.MethodGet, "/healthz", probe, health},
+	{http.MethodGet, "/readyz", probe, ready},
+	{http.MethodGet, "/docs", documentation, docsPage},
+	{http.MethodGet, "/openapi.json", documentation, docsJSON},
+}
+
+// New gives the handler of the public API.
+func New(service Service, log *slog.Logger) http.Handler {
+	handler := func(rt route) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings()}
+			c.serve(log)
+		}
+	}
+	router := &httprouter.Router{
+		RedirectTrailingSlash:  true,
+		HandleMethodNotAllowed: true,
+		NotFound:               handler(route{access: anyone, handle: noRoute}),
+		MethodNotAllowed:       handler(route{access: anyone, handle: wrongMethod}),
+	}
+	toRouter := strings.NewReplacer("{", ":", "}", "")
+	for _, rt := range routes {
+		router.Handler(rt.method, toRouter.Replace(rt.pattern), handler(rt))
+	}
+	return router
+}
+
+func noRoute(*call) error { return api.Errorf(api.CodeRouteNotFound, "Not Found") }
+
+func wrongMethod(c *call) error {
+	// The router always lists OPTIONS, which no route takes.
+	header := c.w.Header()
+	header.Set("Allow", strings.NewReplacer("OPTIONS, ", "", ", OPTIONS", "").Replace(header.Get("Allow")))
+	return api.Errorf(api.CodeMethodNotAllowed, "Method Not Allowed")
+}
