@@ -228,6 +228,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Health"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "500": {$ref: "#/components/responses/Internal"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /docs:

@@ -1,0 +1,116 @@
+package server
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+const (
+	create = "POST /sessions"
+	exec   = "POST " + session + "/exec"
+	run    = "POST " + session + "/run"
+	put    = "PUT " + session + "/files"
+	get    = "GET " + session + "/files"
+)
+
+func TestWhatTheDaemonIsAsked(t *testing.T) {
+	for _, tt := range []struct {
+		line, body string
+		want       any
+	}{
+		{create, ``, api.CreateRequest{}},
+		{create, `null`, api.CreateRequest{}},
+		{create, "\uFEFF{}\n", api.CreateRequest{}},
+		{create, `{"image":null,"unknown":[{}],"CPUS":2}`, api.CreateRequest{}},
+		{
+			create, `{"image":"a","timeout_seconds":"30","network":"True","memory_mb":128.0,"cpus":" 0.5"}`,
+			api.CreateRequest{Image: "a", TimeoutSeconds: 30, Network: true, MemoryMB: 128, CPUs: 0.5},
+		},
+		{create, `{"network":0,"memory_mb":0,"cpus":0}`, api.CreateRequest{MemoryMB: 64, CPUs: 0.1}},
+		{create, `{"memory_mb":-1e30,"cpus":-1}`, api.CreateRequest{MemoryMB: 64, CPUs: 0.1}},
+		{
+			create, `{"timeout_seconds":99999999999999999999999,"memory_mb":"1e30","cpus":1e999}`,
+			api.CreateRequest{TimeoutSeconds: maxNumber, MemoryMB: maxNumber, CPUs: maxNumber},
+		},
+		{"DELETE " + session, ``, testID},
+		{exec, `{"command":"","workdir":null}`, api.ExecRequest{}},
+		{exec, `{"command":"a\ud83d","workdir":"/tmp","timeout_seconds":1}`, api.ExecRequest{Command: "a\uFFFD", Workdir: "/tmp", TimeoutSeconds: 1}},
+		{run, `{"code":"1"}`, api.RunRequest{Code: "1"}},
+		{run, `{"code":"1","language":"python"}`, api.RunRequest{Code: "1", Language: "python"}},
+		{put, `{"path":"a ","content":"\ufeff\u0000\r\n","mode":null}`, written{"a ", "\uFEFF\x00\r\n", ""}},
+		{put, `{"path":"a","content":" /w\r\nA\t= ","encoding":"base64","mode":"0755"}`, written{"a", "\xff\x00", "755"}},
+		{put, `{"path":"a","content":"","mode":"000"}`, written{"a", "", "0"}},
+		{get + "?path=p%2Bq+;%ff", ``, read{"p+q ;\xff", 0}},
+		{get + "?path=a&path=b&max_bytes=7", ``, read{"b", 7}},
+		{get + "/list", ``, "/workspace"},
+		{get + "/list?path=sub", ``, "sub"},
+	} {
+		s := newRecorder()
+		r := request(t, tt.line, tt.body)
+		r.Header.Set("Content-Type", "application/x-www-form-urlencoded") // what curl -d sends
+		w := s.serve(r)
+		if w.Code != 200 || s.got != tt.want {
+			t.Errorf("%s %s: got %d %#v, want %#v", tt.line, tt.body, w.Code, s.got, tt.want)
+		}
+		checkAgainstSpec(t, r, w)
+	}
+}
+
+func TestInvalidRequestsNameEachFault(t *testing.T) {
+	long := strings.Repeat("é", 2048)
+	for _, tt := range []struct{ line, body, want string }{
+		{create, `{"image":ECHO}`, "body json_invalid"},
+		{create, `{} {}`, "body json_invalid"},
+		{create, "{\"image\":\"\xff\"}", "body json_invalid"},
+		{create, `{"cpus":NaN}`, "body json_invalid"},
+		{create, `["ECHO"]`, "body model_attributes_type"},
+		{create, `{"cpus":"NaN"}`, "body.cpus finite_number"},
+		{create, `{"cpus":"0x1p0"}`, "body.cpus float_parsing"},
+		{create, `{"timeout_seconds":0}`, "body.timeout_seconds greater_than_equal"},
+		{create, `{"timeout_seconds":1.5}`, "body.timeout_seconds int_from_float"},
+		{create, `{"timeout_seconds":null}`, "body.timeout_seconds int_parsing"},
+		{create, `{"image":1,"network":"ECHO","memory_mb":"ECHO"}`, "body.image string_type, body.network bool_parsing, body.memory_mb int_parsing"},
+		{"DELETE /sessions/ECHO", ``, "path.session_id string_pattern_mismatch"},
+		{"POST /sessions/0123456789ABCDEF/exec", ``, "path.session_id string_pattern_mismatch, body.command missing"},
+		{exec, `{"Command":"ECHO"}`, "body.command missing"},
+		{exec, `{"command":null}`, "body.command string_type"},
+		{exec, `{"command":"ECHO\u0000","workdir":"\u0000"}`, "body.command value_error, body.workdir value_error"},
+		{run, `{"language":"ECHO"}`, "body.language literal_error, body.code missing"},
+		{put, `{"path":"","content":"","encoding":"ECHO"}`, "body.path string_too_short, body.encoding literal_error"},
+		{put, `{"path":"` + long + `","content":"ECHO!","encoding":"base64"}`, "body.path string_too_long, body.content base64_decode"},
+		{put, `{"path":"a","content":"","mode":644}`, "body.mode string_pattern_mismatch"},
+		{put, `{"path":"a","content":"","mode":"4755"}`, "body.mode string_pattern_mismatch"},
+		{get, ``, "query.path missing"},
+		{get + "?path=%00&max_bytes=0", ``, "query.path value_error, query.max_bytes greater_than_equal"},
+		{get + "/list?path=", ``, "query.path string_too_short"},
+		{get + "/list?path=%ECHO%", ``, "query value_error"},
+	} {
+		s := newRecorder()
+		r := request(t, tt.line, tt.body)
+		w := s.serve(r)
+		var faults []string
+		for _, f := range wantRefusal(t, w, 422, api.CodeInvalidRequest).Fields {
+			faults = append(faults, strings.Join(f.Loc, ".")+" "+f.Type)
+		}
+		if strings.Join(faults, ", ") != tt.want || strings.Contains(w.Body.String(), "ECHO") || s.got != nil {
+			t.Errorf("%s %.80s: got %s, want %s; the daemon got %v", tt.line, tt.body, w.Body, tt.want, s.got)
+		}
+		checkAgainstSpec(t, r, w)
+	}
+}
+
+func TestBodyLimit(t *testing.T) {
+	s := newRecorder()
+	full := strings.Repeat(" ", int(s.settings.MaxRequestBytes))
+	if w := s.serve(request(t, create, full)); w.Code != 200 {
+		t.Errorf("at the limit: got %d %s", w.Code, w.Body)
+	}
+	declared, streamed := request(t, create, ""), request(t, create, full+" ")
+	declared.ContentLength, streamed.ContentLength = 1<<40, -1
+	wantRefusal(t, s.serve(declared), 413, api.CodeRequestTooLarge)
+	if got := wantRefusal(t, s.serve(streamed), 413, api.CodeRequestTooLarge); !strings.Contains(got.Detail, "SANDBOX_MAX_REQUEST_BYTES") {
+		t.Errorf("%q does not name the setting", got)
+	}
+}
