@@ -1,0 +1,129 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/containerd/v2/defaults"
+)
+
+// Containerd is the containerd that all daemons of a run share. A test that stops it must not
+// call t.Parallel. It is started again when that test ends.
+type Containerd struct {
+	*process
+	dir string
+}
+
+var shared = &Containerd{dir: filepath.Join(root, "c")}
+
+// prepare starts containerd, and has one daemon import the image so that tests do not race to.
+var prepare = sync.OnceValue(func() error {
+	if err := os.Mkdir(shared.dir, 0o700); err != nil {
+		return err
+	}
+	if err := shared.start(); err != nil {
+		return err
+	}
+	first, err := newDaemon(nil)
+	if err != nil {
+		return err
+	}
+	if err := first.TryStart(); err != nil {
+		return fmt.Errorf("%w\n%s", err, tail(first.Log()))
+	}
+	return first.end(syscall.SIGTERM)
+})
+
+// Address gives the path of the socket.
+func (c *Containerd) Address() string { return filepath.Join(c.dir, "run", "containerd.sock") }
+
+// Log gives all that containerd has logged in this run.
+func (c *Containerd) Log() string { return readText(c.dir, "stderr") }
+
+// Stop ends containerd with sig and waits for it to go. Sandboxes stay.
+func (c *Containerd) Stop(t testing.TB, sig syscall.Signal) {
+	t.Helper()
+	check(t, c.end(sig))
+	t.Cleanup(func() {
+		if !c.Running() {
+			c.Start(t)
+		}
+	})
+}
+
+// Start brings containerd back after Stop.
+func (c *Containerd) Start(t testing.TB) {
+	t.Helper()
+	check(t, c.start())
+}
+
+func (c *Containerd) start() (err error) {
+	if c.process, err = spawn(c.dir, []string{"SANDBOX_STATE_DIR=" + c.dir}, "containerd"); err != nil {
+		return err
+	}
+	if err := c.await(func() error { return dial("unix", c.Address()) }); err != nil {
+		return fmt.Errorf("%w\n%s", err, tail(c.Log()))
+	}
+	return nil
+}
+
+func dial(network, address string) error {
+	conn, err := (&net.Dialer{Timeout: Patience}).Dial(network, address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// checkEmpty ends a run. It catches what a test's own check cannot: the snapshot of a failed
+// create, whose id no caller learned.
+func (c *Containerd) checkEmpty() error {
+	if !c.Running() {
+		return nil
+	}
+	held, err := inspect(c.Address())
+	if err == nil && len(held.owners)+len(held.snapshots) > 0 {
+		err = fmt.Errorf("containerd still has containers %v and snapshots %v", held.owners, held.snapshots)
+	}
+	return err
+}
+
+// inventory is what a containerd holds for sandboxes.
+type inventory struct {
+	owners    map[string]string // state folder by container id
+	snapshots []string          // the writable ones; an image's are committed
+}
+
+func inspect(address string) (held inventory, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	c, err := containerd.New(address, containerd.WithDefaultNamespace("llm-sandbox"))
+	if err != nil {
+		return held, err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+	containers, err := c.ContainerService().List(ctx)
+	if err != nil {
+		return held, err
+	}
+	held.owners = map[string]string{}
+	for _, container := range containers {
+		held.owners[container.ID] = container.Labels["llm-sandbox.state-dir"]
+	}
+	err = c.SnapshotService(defaults.DefaultSnapshotter).Walk(ctx, func(_ context.Context, info snapshots.Info) error {
+		if info.Kind == snapshots.KindActive {
+			held.snapshots = append(held.snapshots, info.Name)
+		}
+		return nil
+	})
+	return held, err
+}

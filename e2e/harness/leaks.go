@@ -1,0 +1,84 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// CheckNoLeaks waits until nothing of any sandbox of this daemon is left on the host. It waits
+// because cleaning may run on after a DELETE has been answered.
+func (d *Daemon) CheckNoLeaks() {
+	d.t.Helper()
+	var traces []string
+	var err error
+	if !poll(Patience, func() bool {
+		traces, err = d.Traces()
+		return err != nil || len(traces) == 0
+	}) {
+		d.t.Fatalf("leaked:\n%s", strings.Join(traces, "\n"))
+	}
+	check(d.t, err)
+}
+
+// Traces lists what this daemon's sandboxes hold, as the host sees it and without asking the
+// daemon. Each line starts with its kind: container, snapshot, cgroup, folder, process or mount.
+func (d *Daemon) Traces() ([]string, error) {
+	var traces []string
+	add := func(kind string, names ...string) {
+		for _, name := range names {
+			traces = append(traces, fmt.Sprintf("%s %.300s", kind, name))
+		}
+	}
+	ids := d.sessionIDs()
+	mentionsSession := func(text string) bool {
+		return slices.ContainsFunc(ids, func(id string) bool { return strings.Contains(text, id) })
+	}
+
+	held, err := d.inventory()
+	if err != nil {
+		return nil, fmt.Errorf("ask containerd: %w", err)
+	}
+	for id, owner := range held.owners {
+		if owner == d.StateDir {
+			ids = append(ids, id)
+			add("container", id)
+		}
+	}
+	for _, key := range held.snapshots {
+		if mentionsSession(key) {
+			add("snapshot", key)
+		}
+	}
+	add("cgroup", cgroupsOf(d.StateDir, "*")...)
+	add("folder", glob(d.RunDir, "sandboxes", "*")...)
+	for _, process := range glob("/proc", "[0-9]*") {
+		command := strings.ReplaceAll(readText(process, "cmdline"), "\x00", " ")
+		program, _ := os.Readlink(process + "/exe") // it may have ended since
+		if mentionsSession(command) || strings.HasPrefix(program, d.StateDir+"/runtimes/") {
+			add("process", filepath.Base(process)+" "+command)
+		}
+	}
+	for mount := range strings.Lines(readText("/proc/self/mountinfo")) {
+		if mentionsSession(mount) || strings.Contains(mount, d.StateDir+"/") {
+			add("mount", strings.TrimSpace(mount))
+		}
+	}
+	return traces, nil
+}
+
+func (d *Daemon) inventory() (inventory, error) {
+	address := d.containerdAddress()
+	if _, err := os.Stat(address); errors.Is(err, os.ErrNotExist) && len(d.sessionIDs()) == 0 {
+		return inventory{}, nil // a test of a start that fails
+	}
+	return inspect(address)
+}
+
+func glob(pattern ...string) []string {
+	matches, _ := filepath.Glob(filepath.Join(pattern...)) // only a malformed pattern fails
+	return matches
+}

@@ -1,0 +1,85 @@
+package harness
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/getkin/kin-openapi/openapi3filter"
+	"github.com/getkin/kin-openapi/routers"
+	"github.com/getkin/kin-openapi/routers/legacy"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+type reference struct {
+	spec   *openapi3.T
+	router routers.Router
+}
+
+var loadReference = sync.OnceValues(func() (ref reference, err error) {
+	if ref.spec, err = openapi3.NewLoader().LoadFromData([]byte(api.OpenAPI)); err == nil {
+		ref.router, err = legacy.NewRouter(ref.spec)
+	}
+	return ref, err
+})
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// validating bounds each call, fails the test on a reply that openapi.yaml does not describe, and
+// notes the sessions that the end of the test must delete.
+func (d *Daemon) validating(next http.RoundTripper) http.RoundTripper {
+	return roundTripper(func(req *http.Request) (*http.Response, error) {
+		ctx, cancel := context.WithTimeout(req.Context(), Patience)
+		defer cancel()
+		resp, err := next.RoundTrip(req.WithContext(ctx))
+		if err != nil {
+			return nil, err
+		}
+		body, err := io.ReadAll(resp.Body)
+		if err := errors.Join(err, resp.Body.Close()); err != nil {
+			return nil, err
+		}
+		resp.Body = io.NopCloser(bytes.NewReader(body))
+
+		var created api.Created
+		if req.URL.Path == "/sessions" && json.Unmarshal(body, &created) == nil && created.SessionID != "" {
+			d.Adopt(created.SessionID)
+		}
+		if err := validate(req, resp, body); err != nil {
+			d.t.Errorf("%s %.200s: the reply %d %.300s breaks openapi.yaml: %.600v", req.Method, req.URL, resp.StatusCode, body, err)
+		}
+		return resp, nil
+	})
+}
+
+func validate(req *http.Request, resp *http.Response, body []byte) error {
+	ref, err := loadReference()
+	if err != nil {
+		return err
+	}
+	route, params, err := ref.router.FindRoute(req)
+	if err != nil {
+		// What the reference does not list can only be refused.
+		var refusal any
+		if resp.StatusCode < http.StatusBadRequest || json.Unmarshal(body, &refusal) != nil {
+			return fmt.Errorf("find the route: %w", err)
+		}
+		return ref.spec.Components.Schemas["Error"].Value.VisitJSON(refusal)
+	}
+	return openapi3filter.ValidateResponse(req.Context(), &openapi3filter.ResponseValidationInput{
+		RequestValidationInput: &openapi3filter.RequestValidationInput{Request: req, PathParams: params, Route: route},
+		Status:                 resp.StatusCode,
+		Header:                 resp.Header,
+		Body:                   io.NopCloser(bytes.NewReader(body)),
+		Options:                &openapi3filter.Options{IncludeResponseStatus: true},
+	})
+}

@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
+)
+
+func TestEveryListenerServes(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t)
+	socket := "unix:" + filepath.Join(d.Dir, "api.sock")
+	d.Set("SANDBOX_LISTEN=" + socket + ", 127.0.0.1:0," + d.Address)
+	d.Start()
+	eventually(t, "three listeners in the log", func() bool { return len(d.Records("listening")) == 3 })
+	s := d.Session()
+	s.Write("f", "shared")
+	for _, record := range d.Records("listening") {
+		address := fmt.Sprint(record["address"])
+		if address != socket {
+			address = "http://" + address
+		}
+		content, err := d.ClientAt(address).Session(s.ID).ReadFile(t.Context(), "f")
+		check(t, err)
+		equal(t, "read over "+address, string(content), "shared")
+	}
+
+	d.Kill() // which leaves the socket's file behind
+	d.Restart()
+	check(t, d.ClientAt(socket).Health(t.Context()))
+}
+
+func TestOldEnvFile(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, "LLM_SANDBOX_TOKEN", "SANDBOX_EXPOSE_DOCS=yes")
+	check(t, os.WriteFile(filepath.Join(d.Dir, ".env"), []byte("\ufeff"+strings.Join([]string{
+		`export LLM_SANDBOX_TOKEN = "pa$$word" # shared`, "SANDBOX_EXPOSE_DOCS=False",
+		"SANDBOX_PROVIDER=gvisor", "SANDBOX_DOCKER_RUNTIME=runsc", "SANDBOX_K8S_NAMESPACE=old",
+	}, "\r\n")), 0o600))
+	d.Start()
+	d.Do("POST /sessions", "{}").Refused(401, api.CodeUnauthorized)
+	d.Token = "pa$$word"
+	d.Session()
+	d.Do("GET /docs", "").OK()
+	equal(t, "warnings about the retired setting", strings.Count(d.Log(), "SANDBOX_K8S_NAMESPACE"), 1)
+}
+
+func TestBadSettingsStopTheStart(t *testing.T) {
+	t.Parallel()
+	for _, settings := range [][]string{
+		{"SANDBOX_MAX_CPUS=many", "SANDBOX_PROVIDER=k8s", "SANDBOX_DOCKER_RUNTIME=runc"},
+		{"LLM_SANDBOX_TOKEN=", "SANDBOX_LISTEN=0.0.0.0:8900"},
+	} {
+		d := harness.New(t, settings...)
+		if d.TryStart() == nil {
+			t.Errorf("the daemon started with %v", settings)
+		}
+		for _, setting := range settings {
+			name, _, _ := strings.Cut(setting, "=")
+			contains(t, "stderr", d.Log(), name)
+		}
+	}
+}
+
+func TestLogs(t *testing.T) {
+	t.Parallel()
+	for _, payloads := range []bool{true, false} {
+		d := start(t, fmt.Sprint("SANDBOX_LOG_PAYLOADS=", payloads))
+		s := d.Session()
+		s.Exec(": shell-payload\n: \x1b[2J " + strings.Repeat("x", 10000) + " far-end").OK()
+		s.Run("'python-payload'").OK()
+		s.Delete()
+		d.Stop()
+
+		log := d.Log()
+		for line := range strings.Lines(log) {
+			var record struct{ Time, Level, Msg string }
+			if json.Unmarshal([]byte(line), &record) != nil || record.Time == "" || record.Level == "" || record.Msg == "" {
+				t.Errorf("not a JSON record: %q", line)
+			}
+		}
+		lacks(t, "the log", log, d.Token, "\x1b", "far-end")
+		equal(t, "the command is logged", strings.Contains(log, "shell-payload"), payloads)
+		equal(t, "the script is logged", strings.Contains(log, "python-payload"), payloads)
+	}
+}
+
+func TestLogSettings(t *testing.T) {
+	t.Parallel()
+	for level, logged := range map[string]bool{"info": true, "error": false} {
+		d := start(t, "SANDBOX_LOG_FORMAT=text", "SANDBOX_LOG_LEVEL="+level)
+		d.Do("GET /healthz", "").OK()
+		d.Stop()
+		equal(t, "a text line at level "+level, strings.Contains(d.Log(), "address="+d.Address), logged)
+	}
+}
+
+func TestServeDev(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, "LLM_SANDBOX_TOKEN", "SANDBOX_CONTAINERD_ADDRESS")
+	// tryCurlLine does as a new user would: it pastes the line into a shell.
+	tryCurlLine := func() {
+		t.Helper()
+		var match []string
+		eventually(t, "a curl line", func() bool {
+			match = regexp.MustCompile(`curl .*Bearer ([\w-]+)(?:.*\\\n)*.*\n`).FindStringSubmatch(d.Stdout())
+			return match != nil
+		})
+		d.Token = match[1]
+		shell := exec.CommandContext(t.Context(), "sh", "-c", match[0])
+		shell.Env = []string{"PATH=" + os.Getenv("PATH")}
+		out, err := shell.Output()
+		check(t, err)
+		var created api.Created
+		if json.Unmarshal(out, &created) != nil || created.SessionID == "" {
+			t.Fatalf("%s gave %s", match[0], out)
+		}
+		d.Adopt(created.SessionID)
+		s := d.Attach(created.SessionID)
+		s.Exec("echo hi").Prints("hi\n")
+		s.Delete()
+	}
+
+	d.Start("--dev")
+	tryCurlLine()
+	d.Do("POST /sessions", "{}", "Authorization:").Refused(401, api.CodeUnauthorized)
+	containerd := d.PrivateContainerd()
+	if containerd == 0 {
+		t.Fatal("no containerd.pid")
+	}
+	d.Restart()
+	tryCurlLine()
+	equal(t, "containerd's pid after a restart", d.PrivateContainerd(), containerd)
+}
