@@ -1,0 +1,33 @@
+package main
+
+import (
+	"log/slog"
+	"os"
+
+	"golang.org/x/term"
+
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+func loadSettings() (settings *daemon.Settings, warnings []string, err error) {
+	return daemon.LoadSettings(os.Environ(), ".env")
+}
+
+func runtimeConfig(s *daemon.Settings) runtime.Config {
+	return runtime.Config{
+		Address:          s.ContainerdAddress,
+		StateDir:         s.StateDir,
+		RunDir:           s.RunDir,
+		LibDir:           s.LibDir,
+		RegistryAuthFile: s.RegistryAuthFile,
+	}
+}
+
+func newLogger(s *daemon.Settings) *slog.Logger {
+	options := &slog.HandlerOptions{Level: s.LogLevel}
+	if s.LogFormat == "text" || (s.LogFormat == "auto" && term.IsTerminal(int(os.Stderr.Fd()))) {
+		return slog.New(slog.NewTextHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewJSONHandler(os.Stderr, options))
+}

@@ -1,0 +1,71 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// verdictWait bounds the wait to learn why a link ended under a call.
+const verdictWait = 5 * time.Second
+
+// call gives f the link of a session when its turn has come. The guest has
+// limit to answer, and some slack.
+func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f func(context.Context, *link.Client) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })()
+
+	if s.calls.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer s.calls.Release(1)
+	if d.calls.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
+	}
+	defer d.calls.Release(1)
+
+	limit += s.slack()
+	ctx, stop := context.WithTimeoutCause(ctx, limit, api.Errorf(api.CodeBackend,
+		"session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second)))
+	defer stop()
+	client, err := s.awaitLink(ctx)
+	if err != nil {
+		return err
+	}
+	if err = f(ctx, client); err == nil || api.CodeOf(err) != "" {
+		return err
+	}
+	return s.explainBreak(ctx, err)
+}
+
+// slack is the time that a guest may need beyond a call's own limit. It shares
+// the session's CPU with the code that it has to end.
+func (sb *sandbox) slack() time.Duration {
+	return time.Second + time.Duration(float64(2*time.Second)/min(sb.Shape.CPUs, 1))
+}
+
+// explainBreak names the cause of a call that broke off. Most often the sandbox
+// is dying, and its end will say why.
+func (s *session) explainBreak(ctx context.Context, err error) error {
+	wait, cancel := context.WithTimeout(ctx, verdictWait)
+	defer cancel()
+	if client, waitErr := s.awaitLink(wait); waitErr == nil {
+		// A link that has broken takes a moment to be seen as closed.
+		select {
+		case <-client.Closed():
+			_, _ = s.awaitLink(wait)
+		case <-wait.Done():
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	if s.life.Err() != nil {
+		return context.Cause(s.life)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return api.Errorf(api.CodeBackend, "the call to session %s broke off (%v): try again, or make a new session", s.ID, err)
+}

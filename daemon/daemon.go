@@ -1,0 +1,124 @@
+// Package daemon keeps sessions: it admits them, carries their calls, and ends
+// them. It knows nothing of HTTP.
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// Runtime is what the daemon needs from an isolation backend. See package
+// runtime for what each method promises.
+type Runtime interface {
+	Ready(ctx context.Context) error
+	Image(ctx context.Context, name string) (runtime.Image, error)
+
+	Create(ctx context.Context, sb runtime.Sandbox, record []byte) error
+	Start(ctx context.Context, sb runtime.Sandbox) error
+	Kill(id string) error
+	Destroy(ctx context.Context, id string) error
+
+	SaveRecord(ctx context.Context, id string, record []byte) error
+	Records(ctx context.Context) (map[string][]byte, error)
+
+	LinkDir(id string) string
+	Alive(id string) bool
+	OutOfMemory(id string) bool
+}
+
+// Daemon is the set of sessions on one host.
+type Daemon struct {
+	settings *Settings
+	runtime  Runtime
+	log      *slog.Logger
+
+	// life ends at Close. All background work runs under it and in work.
+	life context.Context
+	stop context.CancelFunc
+	work sync.WaitGroup
+
+	calls *semaphore.Weighted
+	boots *semaphore.Weighted
+
+	mu sync.Mutex
+	// sandboxes holds every sandbox from before its record is made until after
+	// it is removed. Anything else on the host is a leftover.
+	sandboxes map[string]*sandbox
+	sessions  map[string]*session
+	// admitted counts the sessions, and the creates that will become one.
+	admitted int
+	ended    obituaries
+}
+
+// maxBoots bounds the sandboxes that start at once. More would only slow each other.
+const maxBoots = 8
+
+// New takes over the sessions that an earlier daemon left, and is then ready for calls.
+func New(ctx context.Context, settings *Settings, rt Runtime, log *slog.Logger) (*Daemon, error) {
+	d := &Daemon{
+		settings:  settings,
+		runtime:   rt,
+		log:       log,
+		calls:     semaphore.NewWeighted(int64(settings.MaxConcurrency)),
+		boots:     semaphore.NewWeighted(maxBoots),
+		sandboxes: map[string]*sandbox{},
+		sessions:  map[string]*session{},
+	}
+	d.life, d.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err := d.recover(ctx); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// Close stops the background work. Sessions go on, for the next daemon.
+func (d *Daemon) Close() {
+	d.mu.Lock()
+	d.stop()
+	d.mu.Unlock()
+	d.work.Wait()
+}
+
+// background runs f unless the daemon is closing.
+func (d *Daemon) background(f func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.life.Err() == nil {
+		d.work.Go(f)
+	}
+}
+
+// Settings gives the settings in force. They must not be changed.
+func (d *Daemon) Settings() *Settings { return d.settings }
+
+// Ready reports why a create would fail now, if it would.
+func (d *Daemon) Ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if err := d.runtime.Ready(ctx); err != nil {
+		return api.Errorf(api.CodeNotReady, "%v", err)
+	}
+	name := d.Settings().Image
+	if _, err := d.runtime.Image(ctx, name); err != nil {
+		return api.Errorf(api.CodeNotReady, "the image %s is not ready: %v", name, err)
+	}
+	return nil
+}
+
+// sleep reports whether the pause passed before ctx ended.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,49 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// recover takes over the sandboxes that containerd has records of.
+func (d *Daemon) recover(ctx context.Context) error {
+	stored, err := d.runtime.Records(ctx)
+	if err != nil {
+		return err
+	}
+	records := map[string]record{}
+	for id, data := range stored {
+		// Guessing could destroy a session that a newer release would keep.
+		if records[id], err = parseRecord(data); err != nil {
+			return fmt.Errorf("read the record of session %s: %w: run the release that made it", id, err)
+		}
+	}
+	for id, r := range records {
+		d.adopt(d.track(runtime.Sandbox{ID: id, Shape: r.Shape, Image: r.Image}), r.Lease)
+	}
+	return nil
+}
+
+func (d *Daemon) adopt(sb *sandbox, l *lease) {
+	if l == nil {
+		d.retire(sb, deleted)
+		return
+	}
+	d.mu.Lock()
+	d.admitted++
+	d.mu.Unlock()
+	d.publish(sb, *l)
+	switch {
+	case time.Now().After(l.ExpiresAt):
+		d.retire(sb, api.ReasonExpired)
+	case !d.runtime.Alive(sb.ID):
+		d.retire(sb, d.causeOfDeath(sb))
+	default:
+		d.log.Info("session recovered", "session", sb.ID, "expires_at", l.ExpiresAt)
+		d.background(func() { d.keepLinked(sb) })
+	}
+}

@@ -1,0 +1,206 @@
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+const (
+	// bootTimeout bounds a start, with room for a host that is overloaded.
+	bootTimeout = time.Minute
+	// livenessInterval is how often a sandbox that has no link is looked at.
+	livenessInterval = 20 * time.Millisecond
+)
+
+// errDied is the cause of a wait for a sandbox that has no process.
+var errDied = errors.New("the sandbox died")
+
+// sandbox is a running gVisor and the link to its guest.
+type sandbox struct {
+	runtime.Sandbox
+
+	// life ends with the sandbox, or with the daemon. Its cause is what a call is told.
+	life context.Context
+	end  context.CancelCauseFunc
+	// doomed makes one destroy of the many that may be asked for.
+	doomed sync.Once
+
+	mu sync.Mutex
+	// client is the latest link, which may have ended. relinked is closed when
+	// another takes its place.
+	client   *link.Client
+	relinked chan struct{}
+}
+
+func newID() string {
+	var id [api.SessionIDLength / 2]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+// track makes the daemon answer for a sandbox, until destroy has removed it.
+func (d *Daemon) track(description runtime.Sandbox) *sandbox {
+	sb := &sandbox{Sandbox: description, relinked: make(chan struct{})}
+	sb.life, sb.end = context.WithCancelCause(d.life)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sandboxes[sb.ID] = sb
+	return sb
+}
+
+// boot gives a new sandbox whose guest answers. ctx ends only the wait for a
+// turn: containerd does not always clean up after a call that is cancelled.
+func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Image) (*sandbox, error) {
+	if err := d.boots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer d.boots.Release(1)
+	sb := d.track(runtime.Sandbox{ID: newID(), Shape: shape, Image: image})
+	if err := d.start(sb); err != nil {
+		d.destroy(sb, err)
+		return nil, err
+	}
+	d.background(func() { d.keepLinked(sb) })
+	return sb, nil
+}
+
+func (d *Daemon) start(sb *sandbox) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(sb.life), bootTimeout)
+	defer cancel()
+	if err := d.runtime.Create(ctx, sb.Sandbox, sb.record(nil)); err != nil {
+		return err
+	}
+	return d.connect(ctx, sb, func() error { return d.runtime.Start(ctx, sb.Sandbox) })
+}
+
+// connect listens for the guest of sb, calls start, and waits for the guest
+// for as long as the sandbox lives.
+func (d *Daemon) connect(ctx context.Context, sb *sandbox, start func() error) error {
+	listener, err := link.Listen(d.runtime.LinkDir(sb.ID))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := start(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		for pause := livenessInterval; sleep(ctx, pause); pause = min(pause+livenessInterval, time.Second) {
+			if !d.runtime.Alive(sb.ID) {
+				cancel(errDied)
+			}
+		}
+	}()
+	client, err := listener.Accept(ctx)
+	if err != nil {
+		return fmt.Errorf("wait for the guest of %s: %w", sb.ID, err)
+	}
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	sb.client = client
+	close(sb.relinked)
+	sb.relinked = make(chan struct{})
+	return nil
+}
+
+// keepLinked replaces the link whenever it ends. A link also ends when the
+// sandbox dies, so this is where a death is noticed.
+func (d *Daemon) keepLinked(sb *sandbox) {
+	for {
+		if client, _ := sb.currentLink(); client != nil {
+			select {
+			case <-client.Closed():
+			case <-sb.life.Done():
+				client.Close()
+				return
+			}
+		}
+		ctx, cancel := context.WithTimeout(sb.life, bootTimeout)
+		err := d.connect(ctx, sb, func() error { return nil })
+		cancel()
+		if sb.life.Err() == nil && err != nil && !d.runtime.Alive(sb.ID) {
+			d.retire(sb, d.causeOfDeath(sb))
+		}
+		// The pause keeps code that poses as the guest from making the daemon spin.
+		if !sleep(sb.life, 100*time.Millisecond) {
+			if client, _ := sb.currentLink(); client != nil {
+				client.Close()
+			}
+			return
+		}
+	}
+}
+
+func (d *Daemon) causeOfDeath(sb *sandbox) api.Reason {
+	if d.runtime.OutOfMemory(sb.ID) {
+		return api.ReasonOutOfMemory
+	}
+	return api.ReasonCrashed
+}
+
+// currentLink gives the link if it stands, and a channel that tells of the next.
+func (sb *sandbox) currentLink() (*link.Client, <-chan struct{}) {
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	if sb.client != nil {
+		select {
+		case <-sb.client.Closed():
+			sb.client = nil
+		default:
+		}
+	}
+	return sb.client, sb.relinked
+}
+
+func (sb *sandbox) awaitLink(ctx context.Context) (*link.Client, error) {
+	for {
+		client, relinked := sb.currentLink()
+		if client != nil {
+			return client, nil
+		}
+		select {
+		case <-relinked:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// destroy is the one way out for a sandbox. When it returns the sandbox can run
+// no more code; the rest is removed in the background, however many tries it takes.
+func (d *Daemon) destroy(sb *sandbox, cause error) {
+	sb.doomed.Do(func() {
+		sb.end(cause)
+		if err := d.runtime.Kill(sb.ID); err != nil {
+			d.log.Error("kill sandbox", "session", sb.ID, "error", err)
+		}
+		d.background(func() { d.remove(sb) })
+	})
+}
+
+func (d *Daemon) remove(sb *sandbox) {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		err := d.runtime.Destroy(context.WithoutCancel(d.life), sb.ID)
+		if err == nil {
+			break
+		}
+		d.log.Warn("sandbox not yet removed", "session", sb.ID, "error", err)
+		if !sleep(d.life, pause) {
+			return // Its record stays, so the next daemon will try.
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.sandboxes, sb.ID)
+}

@@ -1,0 +1,163 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// session is a sandbox that a caller holds.
+type session struct {
+	*sandbox
+	lease lease
+	// calls is this session's share of the daemon's.
+	calls *semaphore.Weighted
+}
+
+// Create starts a session.
+func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created, error) {
+	settings := d.Settings()
+	name := cmp.Or(req.Image, settings.Image)
+	if name != settings.Image && !slices.Contains(settings.AllowedImages, name) {
+		return api.Created{}, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", name)
+	}
+	if req.Network {
+		return api.Created{}, api.Errorf(api.CodeNetworkDisabled, "this service gives sessions no network: leave out network")
+	}
+	if err := d.admit(); err != nil {
+		return api.Created{}, err
+	}
+	s, err := d.open(ctx, name, req)
+	if err != nil {
+		d.mu.Lock()
+		d.admitted--
+		d.mu.Unlock()
+		return api.Created{}, backendError(ctx, err)
+	}
+	d.log.Info("session created", "session", s.ID, "image", name, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs, "expires_at", s.lease.ExpiresAt)
+	return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
+}
+
+// admit takes a slot, which the end of the session gives back.
+func (d *Daemon) admit() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if limit := d.Settings().MaxSessions; limit > 0 && d.admitted >= limit {
+		return api.Errorf(api.CodeTooManySessions, "all %d sessions are in use: delete one, try again, or raise SANDBOX_MAX_SESSIONS", limit)
+	}
+	d.admitted++
+	return nil
+}
+
+func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
+	return runtime.Shape{
+		MemoryMB: max(min(cmp.Or(req.MemoryMB, api.DefaultMemoryMB), s.MaxMemoryMB), api.MinMemoryMB),
+		CPUs:     max(min(cmp.Or(req.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
+		DiskMB:   s.DiskMB,
+		Pids:     s.MaxPids,
+	}
+}
+
+// clampSeconds applies a default and a ceiling to a caller's timeout.
+func clampSeconds(asked, fallback, ceiling int) time.Duration {
+	return time.Duration(min(cmp.Or(asked, fallback), ceiling)) * time.Second
+}
+
+// open boots a sandbox and leases it.
+func (d *Daemon) open(ctx context.Context, imageName string, req api.CreateRequest) (*session, error) {
+	settings := d.Settings()
+	image, err := d.runtime.Image(ctx, imageName)
+	if err != nil {
+		return nil, err
+	}
+	sb, err := d.boot(ctx, settings.shape(req), image)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	l := lease{CreatedAt: now, ExpiresAt: now.Add(clampSeconds(req.TimeoutSeconds, api.DefaultSessionSeconds, settings.MaxSessionSeconds))}
+	// A caller that has hung up would never learn the id.
+	if err := cmp.Or(d.runtime.SaveRecord(ctx, sb.ID, sb.record(&l)), ctx.Err()); err != nil {
+		d.destroy(sb, err)
+		return nil, err
+	}
+	return d.publish(sb, l), nil
+}
+
+// publish makes an admitted sandbox a session that calls can find.
+func (d *Daemon) publish(sb *sandbox, l lease) *session {
+	// Half, so that one session cannot keep the others waiting.
+	share := max(1, d.Settings().MaxConcurrency/2)
+	s := &session{sandbox: sb, lease: l, calls: semaphore.NewWeighted(int64(share))}
+	d.mu.Lock()
+	d.sessions[s.ID] = s
+	d.mu.Unlock()
+	d.background(func() {
+		if sleep(s.life, time.Until(l.ExpiresAt)) {
+			d.retire(sb, api.ReasonExpired)
+		} else if d.life.Err() == nil {
+			d.retire(sb, api.ReasonCrashed) // In case it died just before it was published.
+		}
+	})
+	return s
+}
+
+// Delete ends a session. That it is gone already is no error.
+func (d *Daemon) Delete(_ context.Context, id string) error {
+	d.mu.Lock()
+	d.ended.forget(id)
+	sb := d.sandboxes[id]
+	d.mu.Unlock()
+	if sb != nil {
+		d.retire(sb, deleted)
+	}
+	return nil
+}
+
+// deleted is the reason of a session that its own caller ended.
+const deleted api.Reason = ""
+
+// retire destroys a sandbox, and ends its session if it has one.
+func (d *Daemon) retire(sb *sandbox, reason api.Reason) {
+	d.mu.Lock()
+	_, live := d.sessions[sb.ID]
+	if live {
+		delete(d.sessions, sb.ID)
+		d.admitted--
+		if reason != deleted {
+			d.ended.add(sb.ID, reason, time.Now())
+		}
+	}
+	cause := d.ended.explain(sb.ID, time.Now())
+	d.mu.Unlock()
+	d.destroy(sb, cause)
+	if live {
+		d.log.Info("session ended", "session", sb.ID, "reason", cmp.Or(reason, "deleted"))
+	}
+}
+
+func (d *Daemon) find(id string) (*session, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s, ok := d.sessions[id]; ok {
+		return s, nil
+	}
+	return nil, d.ended.explain(id, time.Now())
+}
+
+// backendError gives an error of the runtime the kind that callers know.
+func backendError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if api.CodeOf(err) != "" {
+		return err
+	}
+	return api.Errorf(api.CodeBackend, "%v", err)
+}

@@ -1,0 +1,104 @@
+package runtime
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path"
+	"path/filepath"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/images/archive"
+	"github.com/containerd/errdefs"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+const (
+	// bundledImage is the name of the image that comes with llm-sandbox.
+	bundledImage = "docker.io/library/llm-sandbox-runtime:latest"
+	// bundledLabel holds the digest that ImportBundled stored under that name.
+	// If the image has another, an operator put it there, and it stays.
+	bundledLabel = "llm-sandbox.bundled"
+)
+
+// ImportBundled brings containerd up to date with image.tar, if there is one.
+func (r *Runtime) ImportBundled(ctx context.Context, log *slog.Logger) error {
+	f, err := os.Open(filepath.Join(r.config.LibDir, "image.tar"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	manifest, err := firstManifest(f)
+	if err != nil {
+		return fmt.Errorf("read %s: %w", f.Name(), err)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	defer cancel()
+	stored, err := r.client.ImageService().Get(ctx, bundledImage)
+	if err != nil && !errdefs.IsNotFound(err) {
+		return r.unreachable(err)
+	}
+	if err == nil && (stored.Target.Digest == manifest.Digest || stored.Target.Digest.String() != stored.Labels[bundledLabel]) {
+		return nil
+	}
+	log.Info("importing the default image, which takes a few seconds", "file", f.Name())
+	if err := r.importBundled(ctx, f, manifest); err != nil {
+		return fmt.Errorf("import %s: %w", f.Name(), err)
+	}
+	return nil
+}
+
+// importBundled names the image last, so that no create meets it half unpacked.
+func (r *Runtime) importBundled(ctx context.Context, f io.ReadSeeker, manifest ocispec.Descriptor) error {
+	ctx, release, err := r.client.WithLease(ctx)
+	if err != nil {
+		return err
+	}
+	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // A lease expires by itself.
+	if _, err := f.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	store := r.client.ContentStore()
+	if _, err := archive.ImportIndex(ctx, store, f); err != nil {
+		return err
+	}
+	if err := images.Walk(ctx, images.SetChildrenLabels(store, images.ChildrenHandler(store)), manifest); err != nil {
+		return err
+	}
+	image := images.Image{Name: bundledImage, Target: manifest, Labels: map[string]string{bundledLabel: manifest.Digest.String()}}
+	if _, err := r.unpack(ctx, containerd.NewImage(r.client, image)); err != nil {
+		return err
+	}
+	if _, err = r.client.ImageService().Create(ctx, image); errdefs.IsAlreadyExists(err) {
+		_, err = r.client.ImageService().Update(ctx, image)
+	}
+	return err
+}
+
+// firstManifest reads the index of an OCI archive, seeking past the layers.
+func firstManifest(f io.ReadSeeker) (ocispec.Descriptor, error) {
+	for entries := tar.NewReader(f); ; {
+		header, err := entries.Next()
+		if err != nil {
+			return ocispec.Descriptor{}, fmt.Errorf("not an OCI archive: %w", err)
+		}
+		if path.Clean(header.Name) != ocispec.ImageIndexFile {
+			continue
+		}
+		var index ocispec.Index
+		if err := json.NewDecoder(entries).Decode(&index); err != nil || len(index.Manifests) == 0 {
+			return ocispec.Descriptor{}, errors.New("its index names no image")
+		}
+		return index.Manifests[0], nil
+	}
+}

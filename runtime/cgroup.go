@@ -1,0 +1,152 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	cgroupMount = "/sys/fs/cgroup"
+	// cgroupParent holds the sandboxes' cgroups, or Slice does under systemd.
+	cgroupParent = "llm-sandbox"
+	// Slice has no dash in its name, because systemd nests a slice at each one.
+	Slice = "llmsandbox.slice"
+)
+
+// hierarchy knows where the host keeps the cgroups of one daemon's sandboxes.
+type hierarchy struct {
+	mount  string
+	prefix string
+	v2     bool
+	// systemd says that each sandbox is a scope. runsc can do that on v2 alone.
+	systemd bool
+}
+
+func newHierarchy(owner string) hierarchy {
+	var stat unix.Statfs_t
+	v2 := unix.Statfs(cgroupMount, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC
+	_, err := os.Stat("/run/systemd/system")
+	return hierarchy{mount: cgroupMount, prefix: "llmsbx-" + owner, v2: v2, systemd: v2 && err == nil}
+}
+
+// specPath is the cgroup of a sandbox as an OCI spec names it.
+func (h hierarchy) specPath(id string) string {
+	if h.systemd {
+		return Slice + ":" + h.prefix + ":" + id
+	}
+	return "/" + h.of(id).path
+}
+
+func (h hierarchy) of(id string) cgroup {
+	if h.systemd {
+		return cgroup{h, Slice + "/" + h.prefix + "-" + id + ".scope"}
+	}
+	return cgroup{h, cgroupParent + "/" + h.prefix + "-" + id}
+}
+
+// cgroup is the host's cgroup of one sandbox. It may not exist.
+type cgroup struct {
+	hierarchy
+	path string
+}
+
+// file locates a control file, whose name begins with its controller's.
+func (c cgroup) file(name string) string {
+	if c.v2 {
+		return filepath.Join(c.mount, c.path, name)
+	}
+	controller, _, _ := strings.Cut(name, ".")
+	if controller == "cgroup" {
+		controller = "memory"
+	}
+	return filepath.Join(c.mount, controller, c.path, name)
+}
+
+// pick chooses between the names that the two versions have for one thing.
+func (c cgroup) pick(v1, v2 string) string {
+	if c.v2 {
+		return v2
+	}
+	return v1
+}
+
+// fields reads a control file. One that is missing has none.
+func (c cgroup) fields(name string) []string {
+	text, _ := os.ReadFile(c.file(name))
+	return strings.Fields(string(text))
+}
+
+// table reads a control file of names and numbers.
+func (c cgroup) table(name string) map[string]int64 {
+	table := map[string]int64{}
+	for fields := c.fields(name); len(fields) >= 2; fields = fields[2:] {
+		table[fields[0]], _ = strconv.ParseInt(fields[1], 10, 64)
+	}
+	return table
+}
+
+func (c cgroup) write(name, value string) error {
+	f, err := os.OpenFile(c.file(name), os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = f.WriteString(value)
+	return err
+}
+
+func (c cgroup) pids() []int {
+	var pids []int
+	for _, field := range c.fields("cgroup.procs") {
+		if pid, err := strconv.Atoi(field); err == nil && pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func (c cgroup) oomKills() int64 {
+	return c.table(c.pick("memory.oom_control", "memory.events"))["oom_kill"]
+}
+
+// kill ends every process in the cgroup, and waits until they are gone.
+func (c cgroup) kill() error {
+	deadline := time.Now().Add(stepTimeout)
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		pids := c.pids()
+		if len(pids) == 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("%d processes of cgroup %s outlive SIGKILL", len(pids), c.path)
+		}
+		if !c.v2 || c.write("cgroup.kill", "1") != nil {
+			for _, pid := range pids {
+				_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+			}
+		}
+		// Dying takes CPU time too, and nothing else can use it now.
+		_ = c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max"))
+		time.Sleep(pause)
+	}
+}
+
+// remove deletes the cgroup, which runsc leaves if it is interrupted.
+func (c cgroup) remove() error {
+	dirs, _ := filepath.Glob(filepath.Join(c.mount, c.pick("*", ""), c.path)) // The pattern is well-formed.
+	for _, dir := range dirs {
+		if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}

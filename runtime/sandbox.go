@@ -1,0 +1,145 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/errdefs/pkg/errgrpc"
+	"github.com/containerd/typeurl/v2"
+	"github.com/pelletier/go-toml/v2"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// stepTimeout bounds one call to containerd that should take milliseconds.
+const stepTimeout = 10 * time.Second
+
+// Sandbox describes a sandbox to make.
+type Sandbox struct {
+	ID    string
+	Shape Shape
+	Image Image
+}
+
+// Create records a sandbox and makes its folder and its root. Whether or not
+// it succeeds, Destroy undoes it.
+func (r *Runtime) Create(ctx context.Context, sb Sandbox, record []byte) error {
+	at := places{
+		dir: r.dir(sb.ID), linkDir: r.LinkDir(sb.ID),
+		release: filepath.Join(r.releasesDir(), r.release), cgroup: r.cgroups.specPath(sb.ID),
+	}
+	spec, err := typeurl.MarshalAny(ociSpec(sb.Shape, sb.Image, at))
+	if err != nil {
+		return err
+	}
+	options, err := typeurl.MarshalAny(&runtimeoptions.Options{
+		TypeUrl: "io.containerd.runsc.v1.options", ConfigPath: filepath.Join(at.dir, "runsc.toml"),
+	})
+	if err != nil {
+		return err
+	}
+	_, err = r.client.ContainerService().Create(ctx, containers.Container{
+		ID:          sb.ID,
+		Labels:      map[string]string{stateDirLabel: r.config.StateDir, releaseLabel: r.release},
+		Image:       sb.Image.Name,
+		Runtime:     containers.RuntimeInfo{Name: runtimeName, Options: options},
+		Spec:        spec,
+		Snapshotter: snapshotter,
+		SnapshotKey: sb.ID,
+		Extensions:  recordExtensions(record),
+	})
+	if err != nil {
+		return fmt.Errorf("record container %s: %w", sb.ID, err)
+	}
+	if err := r.writeFolder(sb.Shape, at); err != nil {
+		return err
+	}
+	if _, err := r.client.SnapshotService(snapshotter).Prepare(ctx, sb.ID, sb.Image.Layers); err != nil {
+		return fmt.Errorf("prepare the root of %s: %w", sb.ID, err)
+	}
+	return nil
+}
+
+func (r *Runtime) writeFolder(shape Shape, at places) error {
+	if err := os.MkdirAll(at.linkDir, 0o700); err != nil {
+		return err
+	}
+	shim, err := toml.Marshal(map[string]any{
+		"binary_name":  filepath.Join(at.release, wrapperProgram),
+		"root":         at.dir,
+		"runsc_config": runscFlags(shape, r.cgroups.systemd),
+	})
+	if err != nil {
+		return err
+	}
+	for name, content := range map[string]string{"runsc.toml": string(shim), "hosts": hostsFile, "resolv.conf": ""} {
+		file := filepath.Join(at.dir, name)
+		// Every user of the sandbox must read these, whatever the daemon's umask.
+		if err := errors.Join(os.WriteFile(file, []byte(content), 0o644), os.Chmod(file, 0o644)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Start boots a sandbox that Create made.
+func (r *Runtime) Start(ctx context.Context, sb Sandbox) error {
+	root, err := r.client.SnapshotService(snapshotter).Mounts(ctx, sb.ID)
+	if err != nil {
+		return fmt.Errorf("find the root of %s: %w", sb.ID, err)
+	}
+	_, err = r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
+		ContainerID: sb.ID,
+		Rootfs:      mount.ToProto(root),
+		RuntimePath: filepath.Join(r.releasesDir(), r.release, shimProgram),
+	})
+	if err != nil {
+		return fmt.Errorf("create task %s: %w", sb.ID, errgrpc.ToNative(err))
+	}
+	if _, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: sb.ID}); err != nil {
+		return fmt.Errorf("start task %s: %w", sb.ID, errgrpc.ToNative(err))
+	}
+	return nil
+}
+
+func recordExtensions(record []byte) map[string]typeurl.Any {
+	return map[string]typeurl.Any{recordExtension: &anypb.Any{TypeUrl: recordExtension, Value: record}}
+}
+
+// SaveRecord replaces the record of a sandbox.
+func (r *Runtime) SaveRecord(ctx context.Context, id string, record []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	_, err := r.client.ContainerService().Update(ctx, containers.Container{ID: id, Extensions: recordExtensions(record)}, "extensions")
+	if err != nil {
+		return fmt.Errorf("save the record of %s: %w", id, err)
+	}
+	return nil
+}
+
+// Records gives the record of each sandbox, by its id.
+func (r *Runtime) Records(ctx context.Context) (map[string][]byte, error) {
+	own, err := r.containers(ctx)
+	records := make(map[string][]byte, len(own))
+	for _, c := range own {
+		records[c.ID] = typeurl.MarshalProto(c.Extensions[recordExtension]).GetValue()
+	}
+	return records, err
+}
+
+func (r *Runtime) containers(ctx context.Context) ([]containers.Container, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	own, err := r.client.ContainerService().List(ctx, fmt.Sprintf("labels.%q==%q", stateDirLabel, r.config.StateDir))
+	if err != nil {
+		return nil, r.unreachable(err)
+	}
+	return own, nil
+}

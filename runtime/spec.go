@@ -1,0 +1,186 @@
+package runtime
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// Shape is what is fixed when a sandbox boots.
+type Shape struct {
+	MemoryMB int     `json:"memory_mb"`
+	CPUs     float64 `json:"cpus"`
+	DiskMB   int     `json:"disk_mb"`
+	Pids     int     `json:"pids"`
+}
+
+const (
+	mb = 1 << 20
+
+	// memoryMarginMB lies between the caller's memory and the host's limit. At
+	// that limit the whole sandbox dies, so gVisor's own needs go in here.
+	memoryMarginMB = 128
+	// scratchMB has room for the largest script that a default request holds.
+	scratchMB = 64
+	// cpuPeriod is the span, in microseconds, over which CPU time is rationed.
+	cpuPeriod = 100_000
+	openFiles = 4096
+
+	hostname  = "sandbox"
+	hostsFile = "127.0.0.1\tlocalhost\n127.0.0.1\t" + hostname + "\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+)
+
+// Limits are what the host's cgroup holds a sandbox to.
+type Limits struct {
+	MemoryBytes int64
+	// CPUQuota is in microseconds for each 100 ms.
+	CPUQuota int64
+	Threads  int64
+}
+
+// Limits gives the host's limits for a sandbox of this shape.
+func (s Shape) Limits() Limits {
+	return Limits{
+		MemoryBytes: int64(s.MemoryMB+memoryMarginMB) * mb,
+		CPUQuota:    int64(math.Round(s.CPUs * cpuPeriod)),
+		// gVisor takes about three host threads for a process, and dies if it is
+		// refused one. This stops only code that has lifted the guest's limit.
+		Threads: int64(6*s.Pids + 512),
+	}
+}
+
+// places are the host's paths that a spec refers to.
+type places struct {
+	dir, linkDir, release, cgroup string
+}
+
+// ociSpec is all that a sandbox is given.
+func ociSpec(shape Shape, image Image, at places) *specs.Spec {
+	boot, _ := json.Marshal(link.Boot{MaxPids: shape.Pids}) // It holds only plain values.
+	limits := shape.Limits()
+	spec := &specs.Spec{
+		Version:  specs.Version,
+		Hostname: hostname,
+		Root:     &specs.Root{Path: "rootfs"},
+		Process: &specs.Process{
+			Args:            []string{link.GuestPath, string(boot)},
+			Env:             environment(shape, image),
+			Cwd:             "/",
+			Capabilities:    &specs.LinuxCapabilities{},
+			NoNewPrivileges: true,
+			Rlimits: []specs.POSIXRlimit{
+				{Type: "RLIMIT_NOFILE", Soft: openFiles, Hard: openFiles},
+				{Type: "RLIMIT_CORE"},
+			},
+		},
+		Mounts: mounts(shape, at),
+		// Without this the shim waits five seconds for a sandbox to join.
+		Annotations: map[string]string{"io.kubernetes.cri.container-type": "sandbox"},
+		Linux: &specs.Linux{
+			CgroupsPath: at.cgroup,
+			Resources: &specs.LinuxResources{
+				// Swap counts memory and swap together, so this allows none.
+				Memory: &specs.LinuxMemory{Limit: &limits.MemoryBytes, Swap: &limits.MemoryBytes},
+				CPU:    &specs.LinuxCPU{Quota: &limits.CPUQuota, Period: new(uint64(cpuPeriod))},
+				Pids:   &specs.LinuxPids{Limit: &limits.Threads},
+			},
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
+				{Type: specs.MountNamespace}, {Type: specs.NetworkNamespace},
+			},
+		},
+	}
+	spec.Linux.Seccomp = seccompProfile(spec)
+	return spec
+}
+
+// seccompProfile is containerd's default, but for clone3: the guest needs it to
+// start each call in a cgroup.
+func seccompProfile(spec *specs.Spec) *specs.LinuxSeccomp {
+	profile := seccomp.DefaultProfile(spec)
+	for i, rule := range profile.Syscalls {
+		if slices.Equal(rule.Names, []string{"clone3"}) {
+			profile.Syscalls[i] = specs.LinuxSyscall{Names: rule.Names, Action: specs.ActAllow}
+		}
+	}
+	return profile
+}
+
+func mounts(shape Shape, at places) []specs.Mount {
+	kernel := func(where, fsType string, options ...string) specs.Mount {
+		return specs.Mount{Destination: where, Type: fsType, Source: fsType, Options: append([]string{"nosuid", "noexec"}, options...)}
+	}
+	readOnly := func(where, source string) specs.Mount {
+		return specs.Mount{Destination: where, Type: "bind", Source: source, Options: []string{"bind", "ro", "nosuid", "nodev"}}
+	}
+	size := func(megabytes int) string { return fmt.Sprintf("size=%dm", megabytes) }
+	return []specs.Mount{
+		kernel("/proc", "proc", "nodev"),
+		kernel("/dev", "tmpfs", "ro"), // It ignores size=. Devices work all the same.
+		kernel("/dev/pts", "devpts", "newinstance", "ptmxmode=0666", "mode=0620"),
+		kernel("/dev/shm", "tmpfs", "nodev", "mode=1777", size(shape.MemoryMB/4)), // It counts as memory.
+		kernel("/sys", "sysfs", "nodev", "ro"),
+		kernel("/sys/fs/cgroup", "cgroup", "nodev"),
+		// runsc covers an empty /tmp with a tmpfs that has no bound. This keeps it on the disk.
+		kernel("/tmp/.keep", "tmpfs", "ro", "size=4k"),
+		kernel(link.ScratchDir, "tmpfs", "nodev", "mode=755", size(scratchMB)),
+		readOnly(link.GuestPath, filepath.Join(at.release, guestProgram)),
+		readOnly(link.SocketDir, at.linkDir),
+		readOnly("/etc/hosts", filepath.Join(at.dir, "hosts")),
+		readOnly("/etc/resolv.conf", filepath.Join(at.dir, "resolv.conf")),
+	}
+}
+
+// environment is the image's, over defaults that suit a sandbox.
+func environment(shape Shape, image Image) []string {
+	threads := strconv.Itoa(int(math.Ceil(shape.CPUs)))
+	env := map[string]string{
+		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"HOME": "/root",
+		"LANG": "C.UTF-8",
+		// What a script has printed must be seen if it is killed.
+		"PYTHONUNBUFFERED": "1",
+		// Python trusts a .pyc if size and second agree, so it can miss a quick edit.
+		"PYTHONDONTWRITEBYTECODE": "1",
+		// gVisor shows at least two CPUs, whatever the quota.
+		"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "NUMEXPR_NUM_THREADS": threads,
+	}
+	for _, pair := range image.Env {
+		if name, value, ok := strings.Cut(pair, "="); ok {
+			env[name] = value
+		}
+	}
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		pairs = append(pairs, name+"="+env[name])
+	}
+	return pairs
+}
+
+// runscFlags are the settings of gVisor for one sandbox.
+func runscFlags(shape Shape, systemd bool) map[string]string {
+	return map[string]string{
+		"platform":       "systrap",
+		"network":        "none",
+		"overlay2":       fmt.Sprintf("root:self,size=%dm", shape.DiskMB),
+		"oci-seccomp":    "true",
+		"systemd-cgroup": strconv.FormatBool(systemd),
+		// The link's socket is the only one in a sandbox's mounts.
+		"host-uds":          "open",
+		"in-sandbox-cgroup": "v2",
+		// Otherwise `kill -9 1` ends the sandbox.
+		"signal-unkillable-policy": "linux",
+		// The default is a shared namespace, whose mount nobody would remove.
+		"gofer-network-namespace": "new",
+	}
+}
