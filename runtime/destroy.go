@@ -61,23 +61,21 @@ func (r *Runtime) Destroy(ctx context.Context, id string) error {
 func (r *Runtime) deleteTask(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, shimPatience)
 	defer cancel()
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
-		if err = errgrpc.ToNative(err); err == nil || errdefs.IsUnavailable(err) {
-			return err
-		}
-		if errdefs.IsNotFound(err) {
-			r.killHelpers(id)
-			return nil
-		}
-		// The shim refuses until it has noticed the deaths.
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			r.killHelpers(id)
-			return err
-		}
+	// The shim refuses until it has noticed the deaths, which it never does for
+	// a task that was not started. Delete reports whatever is wrong.
+	noticed, stop := context.WithTimeout(ctx, shimPatience/2)
+	defer stop()
+	_, _ = r.client.TaskService().Wait(noticed, &tasks.WaitRequest{ContainerID: id})
+
+	_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
+	if err = errgrpc.ToNative(err); err == nil || errdefs.IsUnavailable(err) {
+		return err
 	}
+	r.killHelpers(id)
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // killHelpers kills the shim of a sandbox, and any runsc that works on it.

@@ -72,8 +72,11 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 		return err
 	}
 	shim, err := toml.Marshal(map[string]any{
-		"binary_name":  filepath.Join(at.release, wrapperProgram),
-		"root":         at.dir,
+		"binary_name": filepath.Join(at.release, wrapperProgram),
+		"root":        at.dir,
+		// The shim logs an error for each sandbox that Kill ends. Those that
+		// matter also come back from its calls.
+		"log_level":    "fatal",
 		"runsc_config": runscFlags(shape, r.cgroups.systemd),
 	})
 	if err != nil {

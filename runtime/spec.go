@@ -170,11 +170,12 @@ func environment(shape Shape, image Image) []string {
 // runscFlags are the settings of gVisor for one sandbox.
 func runscFlags(shape Shape, systemd bool) map[string]string {
 	return map[string]string{
-		"platform":       "systrap",
-		"network":        "none",
-		"overlay2":       fmt.Sprintf("root:self,size=%dm", shape.DiskMB),
-		"oci-seccomp":    "true",
-		"systemd-cgroup": strconv.FormatBool(systemd),
+		"platform":           "systrap",
+		"network":            "none",
+		"overlay2":           fmt.Sprintf("root:self,size=%dm", shape.DiskMB),
+		"oci-seccomp":        "true",
+		"gvisor-marker-file": "true",
+		"systemd-cgroup":     strconv.FormatBool(systemd),
 		// The link's socket is the only one in a sandbox's mounts.
 		"host-uds":          "open",
 		"in-sandbox-cgroup": "v2",

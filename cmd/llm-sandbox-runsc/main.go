@@ -6,10 +6,13 @@
 package main
 
 import (
+	"errors"
+	"io/fs"
 	"log"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -25,6 +28,22 @@ func main() {
 			log.Fatal(err)
 		}
 	}
+	// containerd deletes each sandbox a second time when its shim exits, by when
+	// runsc's log is gone. That would cost a start of runsc, and log an error.
+	if slices.Contains(os.Args, "delete") && nothingToDelete() {
+		return
+	}
 	runsc := filepath.Join(filepath.Dir(self), "runsc")
 	log.Fatal(syscall.Exec(runsc, append([]string{runsc}, os.Args[1:]...), os.Environ()))
+}
+
+// nothingToDelete reports whether runsc has no state. Each sandbox has a root of its own.
+func nothingToDelete() bool {
+	for _, arg := range os.Args {
+		if root, ok := strings.CutPrefix(arg, "--root="); ok {
+			state, err := os.ReadDir(root)
+			return errors.Is(err, fs.ErrNotExist) || (err == nil && len(state) == 0)
+		}
+	}
+	return false
 }

@@ -110,7 +110,7 @@ func upload(s *Stream, content io.Reader, answer func() error) error {
 		}
 	default:
 		_ = s.conn.SetWriteDeadline(time.Unix(1, 0))
-		<-sent
+		<-sent //nolint:errcheck // The answer has come, and says more.
 	}
 	return err
 }
