@@ -16,7 +16,7 @@ import (
 const (
 	defaultStateDir = "/var/lib/llm-sandbox"
 	defaultRunDir   = "/run/llm-sandbox"
-	tokenSetting    = "LLM_SANDBOX_TOKEN" //nolint:gosec // The name of a setting, not a credential.
+	tokenSetting    = "LLM_SANDBOX_TOKEN"
 	settingPrefix   = "SANDBOX_"
 )
 

@@ -84,8 +84,8 @@ func TestDeadline(t *testing.T) {
 
 func TestHangingUpEndsTheCommand(t *testing.T) {
 	t.Parallel()
-	s := start(t, "SANDBOX_MAX_CONCURRENCY=2").Session()
-	for range 3 { // a slot that stayed taken would block the next round
+	s := start(t, "SANDBOX_MAX_CONCURRENCY=4").Session()
+	for range 5 { // slots that stayed taken would block a later round
 		ctx, hangUp := context.WithCancel(t.Context())
 		ended := make(chan error, 1)
 		go func() {

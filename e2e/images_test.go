@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"archive/tar"
+	"bytes"
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
@@ -12,11 +14,15 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+	"testing/fstest"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -73,7 +79,11 @@ func startRegistry(t *testing.T) string {
 func pushBareImage(t *testing.T, reference string) (marker, digest string) {
 	t.Helper()
 	marker = rand.Text()
-	image, err := crane.Image(map[string][]byte{"marker": []byte(marker)})
+	var layer bytes.Buffer
+	archive := tar.NewWriter(&layer)
+	check(t, archive.AddFS(fstest.MapFS{"marker": {Data: []byte(marker), Mode: 0o644}}))
+	check(t, archive.Close())
+	image, err := mutate.AppendLayers(empty.Image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))
 	check(t, err)
 	config, err := image.ConfigFile()
 	check(t, err)
@@ -108,6 +118,7 @@ func TestPullByTagAndDigest(t *testing.T) {
 	equal(t, "by digest", d.Create(api.CreateRequest{Image: byDigest}).Read("/marker"), digestMarker)
 	d.Create(api.CreateRequest{Image: "llm-sandbox-runtime:latest"}).Exec("true").OK()
 	d.Do("POST /sessions", `{"image":"`+host+`/pinned:1"}`).Refused(400, api.CodeImageNotAllowed, "SANDBOX_ALLOWED_IMAGES")
+	allJSON(t, d.Log()) // containerd's client has a logger of its own
 }
 
 func TestImageWithoutShellOrPython(t *testing.T) {

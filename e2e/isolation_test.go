@@ -10,7 +10,7 @@ import (
 func TestRootHasNoPrivileges(t *testing.T) {
 	t.Parallel()
 	s := start(t).Session()
-	contains(t, "dmesg", s.Exec("dmesg").OK().Stdout, "gVisor")
+	contains(t, "the kernel's release", s.Exec("uname -r").OK().Stdout, "gvisor")
 	s.Exec("id -u; touch /usr/bin/new /new").Prints("0\n")
 	s.Exec("awk '/^Cap(Inh|Prm|Eff|Bnd)/ { print $2 }' /proc/self/status | uniq").Prints("0000000000000000\n")
 	s.Run("import ctypes; PR_GET_NO_NEW_PRIVS = 39; print(ctypes.CDLL(None).prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0))").Prints("1\n")

@@ -81,15 +81,20 @@ func TestLogs(t *testing.T) {
 		d.Stop()
 
 		log := d.Log()
-		for line := range strings.Lines(log) {
-			var record struct{ Time, Level, Msg string }
-			if json.Unmarshal([]byte(line), &record) != nil || record.Time == "" || record.Level == "" || record.Msg == "" {
-				t.Errorf("not a JSON record: %q", line)
-			}
-		}
+		allJSON(t, log)
 		lacks(t, "the log", log, d.Token, "\x1b", "far-end")
 		equal(t, "the command is logged", strings.Contains(log, "shell-payload"), payloads)
 		equal(t, "the script is logged", strings.Contains(log, "python-payload"), payloads)
+	}
+}
+
+func allJSON(t *testing.T, log string) {
+	t.Helper()
+	for line := range strings.Lines(log) {
+		var record struct{ Time, Level, Msg string }
+		if json.Unmarshal([]byte(line), &record) != nil || record.Time == "" || record.Level == "" || record.Msg == "" {
+			t.Errorf("not a JSON record: %q", line)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -40,8 +41,27 @@ var prepare = sync.OnceValue(func() error {
 	if err := first.TryStart(); err != nil {
 		return fmt.Errorf("%w\n%s", err, tail(first.Log()))
 	}
+	firstRuntimes = filepath.Join(first.StateDir, "runtimes")
 	return first.end(syscall.SIGTERM)
 })
+
+// firstRuntimes is where the run's first daemon copied gVisor and the guest.
+var firstRuntimes string
+
+// linkRuntimes spares a daemon that same copy, which would be most of the time a short test takes.
+func linkRuntimes(stateDir string) error {
+	return fs.WalkDir(os.DirFS(firstRuntimes), ".", func(name string, entry fs.DirEntry, err error) error {
+		target := filepath.Join(stateDir, "runtimes", name)
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir():
+			return os.MkdirAll(target, 0o755)
+		default:
+			return os.Link(filepath.Join(firstRuntimes, name), target)
+		}
+	})
+}
 
 // Address gives the path of the socket.
 func (c *Containerd) Address() string { return filepath.Join(c.dir, "run", "containerd.sock") }

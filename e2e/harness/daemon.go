@@ -58,6 +58,7 @@ func New(t testing.TB, settings ...string) *Daemon {
 	check(t, prepare())
 	d, err := newDaemon(t)
 	check(t, err)
+	check(t, linkRuntimes(d.StateDir))
 	d.Set(settings...)
 	t.Cleanup(d.finish)
 	return d

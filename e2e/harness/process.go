@@ -29,7 +29,7 @@ func spawn(dir string, env []string, args ...string) (*process, error) {
 		return nil, err
 	}
 	defer stderr.Close()
-	cmd := exec.Command(Bin("llm-sandbox"), args...) //nolint:noctx // It ends by a signal, or with the PID namespace.
+	cmd := exec.Command(Bin("llm-sandbox"), args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, stdout, stderr
 	cmd.Env = append([]string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir}, env...)
 	if err := cmd.Start(); err != nil {
