@@ -116,10 +116,11 @@ func TestCallsBeyondTheConcurrencyWait(t *testing.T) {
 	})
 	defer calls.Wait()
 	defer release()
-	eventually(t, "a call to wait for the slot", func() bool {
+	other := d.Session()
+	eventually(t, "another session's call to wait for the slot", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 		defer cancel()
-		_, err := s.API.Exec(ctx, api.ExecRequest{Command: "true"})
+		_, err := other.API.Exec(ctx, api.ExecRequest{Command: "true"})
 		return errors.Is(err, context.DeadlineExceeded)
 	})
 	d.Session().Delete()

@@ -67,10 +67,10 @@ func (r Reply) OK(into ...any) Reply {
 }
 
 // Refused expects an error of that status and code, whose detail holds each of mentions.
-func (r Reply) Refused(status int, code api.Code, mentions ...string) *api.Error {
+func (r Reply) Refused(status int, code api.Code, mentions ...string) api.Error {
 	r.t.Helper()
-	refusal := new(api.Error)
-	if r.Status != status || json.Unmarshal([]byte(r.Body), refusal) != nil || refusal.Code != code {
+	var refusal api.Error
+	if r.Status != status || json.Unmarshal([]byte(r.Body), &refusal) != nil || refusal.Code != code {
 		r.t.Errorf("%s: got %d %.500s, want %d %s", r.request, r.Status, r.Body, status, code)
 		return refusal
 	}
