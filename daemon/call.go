@@ -47,6 +47,11 @@ func (sb *sandbox) slack() time.Duration {
 	return time.Second + time.Duration(float64(2*time.Second)/min(sb.Shape.CPUs, 1))
 }
 
+// uploadTime is ample for a guest to take in that many bytes.
+func (sb *sandbox) uploadTime(bytes int) time.Duration {
+	return sb.slack() * time.Duration(bytes>>20) / 8
+}
+
 // explainBreak names the cause of a call that broke off. Most often the sandbox
 // is dying, and its end will say why.
 func (s *session) explainBreak(ctx context.Context, err error) error {

@@ -27,7 +27,7 @@ func (d *Daemon) fileCall(ctx context.Context, id string, f func(context.Context
 // WriteFile replaces a file in one step. With no mode, the file keeps its own.
 func (d *Daemon) WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
 	return d.fileCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
-		return guest.WriteFile(ctx, link.File{Path: path, Mode: mode}, content)
+		return guest.WriteFile(ctx, link.File{Path: link.Path(path), Mode: mode}, content)
 	})
 }
 
@@ -39,7 +39,7 @@ func (d *Daemon) ReadFile(ctx context.Context, id, path string, maxBytes int64) 
 	var size int64
 	err := d.fileCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
 		// One byte more tells whether there is more: a size in /proc does not.
-		return guest.ReadFile(ctx, link.File{Path: path, Limit: limit + 1}, func(info link.FileInfo, r io.Reader) (err error) {
+		return guest.ReadFile(ctx, link.File{Path: link.Path(path), Limit: limit + 1}, func(info link.FileInfo, r io.Reader) (err error) {
 			content, err = io.ReadAll(r)
 			size = info.Size
 			return err

@@ -66,8 +66,12 @@ func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Im
 	defer d.boots.Release(1)
 	sb := d.track(runtime.Sandbox{ID: newID(), Shape: shape, Image: image})
 	if err := d.start(sb); err != nil {
+		fix := "see containerd's log, and check that this host can run gVisor"
+		if d.runtime.OutOfMemory(sb.ID) {
+			fix = "ask for more memory_mb, or free memory on the host"
+		}
 		d.destroy(sb, err)
-		return nil, err
+		return nil, fmt.Errorf("%w: %s", err, fix)
 	}
 	d.background(func() { d.keepLinked(sb) })
 	return sb, nil
@@ -102,7 +106,7 @@ func (d *Daemon) connect(ctx context.Context, sb *sandbox, start func() error) e
 			}
 		}
 	}()
-	client, err := listener.Accept(ctx)
+	client, err := listener.Accept(ctx, sb.slack())
 	if err != nil {
 		return fmt.Errorf("wait for the guest of %s: %w", sb.ID, err)
 	}

@@ -101,7 +101,7 @@ func (g *guest) spawn(group *group, argv []string, workdir string, stdout, stder
 // enterable resolves a command's working folder. It makes the workspace anew
 // if an earlier command removed it.
 func enterable(workdir string) (string, error) {
-	dir := resolve(workdir)
+	dir := resolve(link.Path(workdir))
 	info, err := os.Stat(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace:

@@ -16,7 +16,8 @@ import (
 
 // resolve makes name absolute. It does not clean it, because what ".." means
 // after a link is the kernel's to say.
-func resolve(name string) string {
+func resolve(file link.Path) string {
+	name := string(file)
 	switch {
 	case name == "":
 		return api.Workspace
@@ -29,7 +30,7 @@ func resolve(name string) string {
 var errNotRegular = errors.New("not a regular file")
 
 // fileError gives err the kind that a caller can act on.
-func fileError(name string, err error) error {
+func fileError(name link.Path, err error) error {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch {
 	case errors.Is(err, errNotRegular):

@@ -102,7 +102,10 @@ func (gs *groups) makeRoom() {
 			largest, most = g, n
 		}
 	}
-	largest.kill()
+	// If it is a running call that fills the table, a small job is not to blame.
+	if most >= gs.maxPids/4 {
+		largest.kill()
+	}
 }
 
 func (g *group) dir() string { return path.Join(callsRoot, g.name) }

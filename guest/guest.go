@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -27,6 +28,9 @@ func Run(boot link.Boot) error {
 	// installs one for each. Ignoring them instead would be inherited.
 	signal.Notify(make(chan os.Signal, 1), fatalSignals...)
 	syscall.Umask(0o022)
+	if err := os.MkdirAll(api.Workspace, 0o755); err != nil {
+		return err
+	}
 
 	groups, err := newGroups(boot.MaxPids)
 	if err != nil {

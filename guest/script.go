@@ -22,8 +22,8 @@ const maxArgument = 120 << 10
 // script is the folder that holds a call's source while it runs. It lies
 // outside the workspace, where a caller should find only its own files.
 type script struct {
-	dir  string
-	made bool
+	dir   string
+	files []string
 }
 
 // prepare takes in the source of cmd, and gives the arguments that run it.
@@ -45,12 +45,12 @@ func (s *script) prepare(cmd link.Command, source io.Reader) ([]string, error) {
 }
 
 func (s *script) store(name string, content io.Reader) (string, error) {
-	if !s.made {
+	if len(s.files) == 0 {
 		if err := os.Mkdir(s.dir, 0o755); err != nil {
 			return "", err
 		}
-		s.made = true
 	}
+	s.files = append(s.files, path.Join(s.dir, name))
 	f, err := os.Create(path.Join(s.dir, name))
 	if err != nil {
 		return "", err
@@ -62,8 +62,12 @@ func (s *script) store(name string, content io.Reader) (string, error) {
 	return f.Name(), err
 }
 
+// remove leaves what the script wrote beside itself: files last as long as the session.
 func (s *script) remove() {
-	if s.made {
-		_ = os.RemoveAll(s.dir) // What stays is bounded by the file system's size.
+	for _, file := range s.files {
+		_ = syscall.Unlink(file)
+	}
+	if len(s.files) > 0 {
+		_ = syscall.Rmdir(s.dir)
 	}
 }

@@ -24,6 +24,9 @@ import (
 // containerdWait is how long a start waits for containerd, which may be starting too.
 const containerdWait = 20 * time.Second
 
+// tokenVariable stands in the curl line for a token that the operator chose, which is never printed.
+const tokenVariable = "$LLM_SANDBOX_TOKEN"
+
 func serveCommand() *cobra.Command {
 	var dev bool
 	cmd := &cobra.Command{
@@ -46,7 +49,7 @@ func serve(ctx context.Context, dev bool) error {
 	for _, warning := range warnings {
 		log.Warn(warning)
 	}
-	shownToken := "$LLM_SANDBOX_TOKEN"
+	shownToken := tokenVariable
 	if dev && settings.Token == "" {
 		settings.Token = rand.Text()
 		shownToken = settings.Token
@@ -167,5 +170,9 @@ func printCurl(w io.Writer, l net.Listener, token string) {
 	if l.Addr().Network() == "unix" {
 		target = "--unix-socket '" + strings.ReplaceAll(l.Addr().String(), "'", `'\''`) + "' http://localhost"
 	}
-	fmt.Fprintf(w, "\nllm-sandbox is ready. Make a session:\n\ncurl -X POST -H \"Authorization: Bearer %s\" %s/sessions\n\n", token, target)
+	step := "Make a session"
+	if token == tokenVariable {
+		step = "Export LLM_SANDBOX_TOKEN as it is set here, and make a session"
+	}
+	fmt.Fprintf(w, "\nllm-sandbox is ready. %s:\n\ncurl -X POST -H \"Authorization: Bearer %s\" %s/sessions\n\n", step, token, target)
 }

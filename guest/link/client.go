@@ -18,15 +18,18 @@ import (
 // guest's refusal; any other error means that the call did not get through.
 type Client struct {
 	mux *yamux.Session
+	// patience is how long a cancelled call may stay stuck in the link.
+	patience time.Duration
 }
 
-// NewClient greets the guest at the other end of conn, which it takes over.
-func NewClient(ctx context.Context, conn net.Conn) (*Client, error) {
+// NewClient greets the guest at the other end of conn, which it takes over. A
+// guest that keeps a cancelled call stuck for longer than patience loses the link.
+func NewClient(ctx context.Context, conn net.Conn, patience time.Duration) (*Client, error) {
 	mux, err := yamux.Client(newGuard(conn), muxConfig())
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	c := &Client{mux: mux}
+	c := &Client{mux: mux, patience: patience}
 	var hello Hello
 	err = c.ask(ctx, Request{Op: OpHello}, &hello)
 	if err == nil && (hello.Version < 1 || hello.Version > Version) {
@@ -54,7 +57,7 @@ func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error
 	defer context.AfterFunc(ctx, func() {
 		select {
 		case <-finished:
-		case <-time.After(stallGrace):
+		case <-time.After(c.patience):
 			c.Close()
 		}
 	})()
@@ -74,9 +77,6 @@ func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error
 	}
 	return causeOr(ctx, err)
 }
-
-// stallGrace is how long a cancelled call may stay stuck in the link.
-const stallGrace = 2 * time.Second
 
 // causeOr replaces an error that the end of ctx brought about with its cause.
 func causeOr(ctx context.Context, err error) error {
@@ -184,7 +184,7 @@ func (c *Client) ReadFile(ctx context.Context, file File, use func(FileInfo, io.
 // ListFiles lists a folder.
 func (c *Client) ListFiles(ctx context.Context, path string) (Listing, error) {
 	var list Listing
-	if err := c.ask(ctx, Request{Op: OpList, File: File{Path: path}}, &list); err != nil {
+	if err := c.ask(ctx, Request{Op: OpList, File: File{Path: Path(path)}}, &list); err != nil {
 		return Listing{}, err
 	}
 	return list, list.check()

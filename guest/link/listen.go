@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // Listener waits for one guest.
@@ -29,14 +30,14 @@ func Listen(dir string) (*Listener, error) {
 
 // Accept waits until a guest has dialled and said hello. It removes the socket
 // at the first connection, so nothing else can dial while a link stands.
-func (l *Listener) Accept(ctx context.Context) (*Client, error) {
+func (l *Listener) Accept(ctx context.Context, patience time.Duration) (*Client, error) {
 	defer context.AfterFunc(ctx, l.Close)()
 	conn, err := l.l.Accept()
 	l.Close()
 	if err != nil {
 		return nil, causeOr(ctx, err)
 	}
-	return NewClient(ctx, conn)
+	return NewClient(ctx, conn, patience)
 }
 
 // Close removes the socket.

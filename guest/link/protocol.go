@@ -10,6 +10,7 @@
 package link
 
 import (
+	"net/url"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -92,11 +93,24 @@ type Exit struct {
 
 // File names a path in the sandbox, and how to read or write it.
 type File struct {
-	Path string `json:"path"`
+	Path Path `json:"path"`
 	// Mode gives a written file its permissions.
 	Mode *uint32 `json:"mode,omitempty"`
 	// Limit is the most bytes to read.
 	Limit int64 `json:"limit,omitempty"`
+}
+
+// Path is the name of a file. It travels escaped, since it need not be UTF-8.
+type Path string
+
+// MarshalText implements [encoding.TextMarshaler].
+func (p Path) MarshalText() ([]byte, error) { return []byte(url.PathEscape(string(p))), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (p *Path) UnmarshalText(text []byte) error {
+	name, err := url.PathUnescape(string(text))
+	*p = Path(name)
+	return err
 }
 
 // FileInfo describes a file that is being read.
