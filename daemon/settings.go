@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 const (
@@ -156,7 +158,7 @@ func (s *Settings) derive() error {
 		}
 	}
 	if s.ContainerdAddress == "" {
-		s.ContainerdAddress = s.PrivateContainerdAddress()
+		s.ContainerdAddress = runtime.PrivateAddress(s.RunDir)
 	}
 	if s.LibDir == "" {
 		// On Linux this is /proc/self/exe, so a link in /usr/bin is resolved already.
@@ -167,12 +169,6 @@ func (s *Settings) derive() error {
 		s.LibDir = filepath.Dir(self)
 	}
 	return nil
-}
-
-// PrivateContainerdAddress is the socket of the containerd that llm-sandbox brings along.
-// ContainerdAddress differs from it when the operator chose an existing containerd.
-func (s *Settings) PrivateContainerdAddress() string {
-	return filepath.Join(s.RunDir, "containerd.sock")
 }
 
 // CheckListeners refuses to serve beyond this host without a token. It is apart from

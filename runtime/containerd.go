@@ -83,8 +83,11 @@ func EnsureContainerd(ctx context.Context, config Config) error {
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start containerd: %w: run `make setup`", err)
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // ProcessState says how it ended.
+		close(exited)
+	}()
 	if err := os.WriteFile(filepath.Join(config.RunDir, "containerd.pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o644); err != nil {
 		return err
 	}

@@ -9,12 +9,14 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/log"
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -73,6 +75,9 @@ func Open(config Config) (*Runtime, error) {
 	if err := os.MkdirAll(r.sandboxesDir(), 0o700); err != nil {
 		return nil, err
 	}
+	// containerd's client would put lines of its own format into the log. What
+	// goes wrong in it also comes back as an error.
+	log.L.Logger.SetOutput(io.Discard)
 	var err error
 	if r.release, err = installRelease(config.LibDir, r.releasesDir()); err != nil {
 		return nil, fmt.Errorf("%w: run `make setup build`, or set SANDBOX_LIB_DIR", err)

@@ -98,13 +98,13 @@ func (s *recorder) serve(r *http.Request) *httptest.ResponseRecorder {
 	return w
 }
 
-func wantRefusal(t *testing.T, w *httptest.ResponseRecorder, status int, code api.Code) *api.Error {
+func wantRefusal(t *testing.T, w *httptest.ResponseRecorder, status int, code api.Code) api.Error {
 	t.Helper()
 	var refusal api.Error
 	if err := json.Unmarshal(w.Body.Bytes(), &refusal); err != nil || w.Code != status || refusal.Code != code {
 		t.Fatalf("got %d %s, want %d %s", w.Code, w.Body, status, code)
 	}
-	return &refusal
+	return refusal
 }
 
 func TestRefusalsOfTheDaemonReachTheCaller(t *testing.T) {
