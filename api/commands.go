@@ -37,3 +37,33 @@ type Result struct {
 	Truncated  bool   `json:"truncated"`
 	DurationMS int64  `json:"duration_ms"`
 }
+
+// Bounds of a OneShotRequest.
+const (
+	MaxOneShotFiles   = 100
+	MaxOneShotOutputs = 100
+)
+
+// OneShotRequest runs a script in a sandbox of its own, which is then
+// destroyed. TimeoutSeconds bounds the script, and Profile defaults to strict.
+type OneShotRequest struct {
+	RunRequest
+
+	Image    string  `json:"image,omitempty"`
+	Network  bool    `json:"network,omitempty"`
+	MemoryMB int     `json:"memory_mb,omitempty"`
+	CPUs     float64 `json:"cpus,omitempty"`
+	Profile  Profile `json:"profile,omitempty"`
+
+	// Files are written before the script runs.
+	Files []WriteFileRequest `json:"files,omitempty"`
+	// Outputs are the paths to read after it.
+	Outputs []string `json:"outputs,omitempty"`
+}
+
+// OneShotResult is the outcome of a OneShotRequest.
+type OneShotResult struct {
+	Result
+	// Files holds those of the outputs that are readable files, in their order.
+	Files []File `json:"files"`
+}

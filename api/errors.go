@@ -32,6 +32,7 @@ const (
 	CodeInternal         Code = "internal"
 	CodeBackend          Code = "backend_error"
 	CodeNotReady         Code = "not_ready"
+	CodeOverloaded       Code = "overloaded"
 	CodeDraining         Code = "draining"
 	CodeDiskFull         Code = "disk_full"
 )

@@ -7,7 +7,19 @@ type CreateRequest struct {
 	Network        bool    `json:"network,omitempty"`
 	MemoryMB       int     `json:"memory_mb,omitempty"`
 	CPUs           float64 `json:"cpus,omitempty"`
+	Profile        Profile `json:"profile,omitempty"`
 }
+
+// Profile says how much a session's code may do inside its sandbox.
+type Profile string
+
+// The profiles.
+const (
+	// ProfileDefault runs code as root with no capabilities, on a writable root.
+	ProfileDefault Profile = "default"
+	// ProfileStrict runs code as uid 65534, with only /workspace and /tmp writable.
+	ProfileStrict Profile = "strict"
+)
 
 // Created names a new session.
 type Created struct {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -39,6 +40,21 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 		return err
 	}
 	return s.explainBreak(ctx, err)
+}
+
+// tell makes a short call of the daemon's own, which waits behind no caller's.
+func (sb *sandbox) tell(ctx context.Context, f func(context.Context, *link.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*sb.slack())
+	defer cancel()
+	defer context.AfterFunc(sb.life, cancel)()
+	client, err := sb.awaitLink(ctx)
+	if err == nil {
+		err = f(ctx, client)
+	}
+	if err != nil {
+		return fmt.Errorf("call the guest of %s: %w", sb.ID, err)
+	}
+	return nil
 }
 
 // slack is the time that a guest may need beyond a call's own limit. It shares

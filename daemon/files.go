@@ -34,7 +34,10 @@ func (d *Daemon) WriteFile(ctx context.Context, id, path string, content io.Read
 // ReadFile gives a file, or as much of its start as maxBytes and the cap allow.
 func (d *Daemon) ReadFile(ctx context.Context, id, path string, maxBytes int64) (api.File, error) {
 	limit := d.Settings().MaxReadBytes
-	limit = min(cmp.Or(maxBytes, limit), limit)
+	return d.readFile(ctx, id, path, min(cmp.Or(maxBytes, limit), limit))
+}
+
+func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (api.File, error) {
 	var content []byte
 	var size int64
 	err := d.fileCall(ctx, id, func(ctx context.Context, guest *link.Client) error {

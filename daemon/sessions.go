@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -20,28 +21,48 @@ type session struct {
 	calls *semaphore.Weighted
 }
 
+// order is what a caller asks of a new session.
+type order struct {
+	api.CreateRequest
+	lifetime time.Duration
+	// oneShot leaves the lease out of the record, so the session does not
+	// outlive the daemon: its caller could not come back to it.
+	oneShot bool
+}
+
 // Create starts a session.
 func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created, error) {
-	settings := d.Settings()
-	name := cmp.Or(req.Image, settings.Image)
-	if name != settings.Image && !slices.Contains(settings.AllowedImages, name) {
-		return api.Created{}, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", name)
-	}
-	if req.Network {
-		return api.Created{}, api.Errorf(api.CodeNetworkDisabled, "this service gives sessions no network: leave out network")
-	}
-	if err := d.admit(); err != nil {
+	lifetime := clampSeconds(req.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)
+	s, err := d.open(ctx, order{CreateRequest: req, lifetime: lifetime})
+	if err != nil {
 		return api.Created{}, err
 	}
-	s, err := d.open(ctx, name, req)
+	return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
+}
+
+// open checks an order, admits it, and fills it.
+func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
+	settings := d.Settings()
+	o.Image = cmp.Or(o.Image, settings.Image)
+	if o.Image != settings.Image && !slices.Contains(settings.AllowedImages, o.Image) {
+		return nil, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", o.Image)
+	}
+	if o.Network {
+		return nil, api.Errorf(api.CodeNetworkDisabled, "this service gives sessions no network: leave out network")
+	}
+	if err := d.admit(); err != nil {
+		return nil, err
+	}
+	s, err := d.fill(ctx, o)
 	if err != nil {
 		d.mu.Lock()
 		d.admitted--
 		d.mu.Unlock()
-		return api.Created{}, backendError(ctx, err)
+		return nil, backendError(ctx, err)
 	}
-	d.log.Info("session created", "session", s.ID, "image", name, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs, "expires_at", s.lease.ExpiresAt)
-	return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
+	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
+		"strict", s.Shape.Strict, "expires_at", s.lease.ExpiresAt)
+	return s, nil
 }
 
 // admit takes a slot, which the end of the session gives back.
@@ -61,6 +82,7 @@ func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
 		CPUs:     max(min(cmp.Or(req.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
 		DiskMB:   s.DiskMB,
 		Pids:     s.MaxPids,
+		Strict:   req.Profile == api.ProfileStrict,
 	}
 }
 
@@ -69,21 +91,24 @@ func clampSeconds(asked, fallback, ceiling int) time.Duration {
 	return time.Duration(min(cmp.Or(asked, fallback), ceiling)) * time.Second
 }
 
-// open boots a sandbox and leases it.
-func (d *Daemon) open(ctx context.Context, imageName string, req api.CreateRequest) (*session, error) {
-	settings := d.Settings()
-	image, err := d.runtime.Image(ctx, imageName)
+// fill boots a sandbox and leases it.
+func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
+	image, err := d.runtime.Image(ctx, o.Image)
 	if err != nil {
 		return nil, err
 	}
-	sb, err := d.boot(ctx, settings.shape(req), image)
+	sb, err := d.boot(ctx, d.Settings().shape(o.CreateRequest), image)
 	if err != nil {
 		return nil, err
 	}
 	now := time.Now()
-	l := lease{CreatedAt: now, ExpiresAt: now.Add(clampSeconds(req.TimeoutSeconds, api.DefaultSessionSeconds, settings.MaxSessionSeconds))}
+	l := lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime)}
+	err = sb.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
+	if err == nil && !o.oneShot {
+		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), sb.ID, sb.record(&l))
+	}
 	// A caller that has hung up would never learn the id.
-	if err := cmp.Or(d.runtime.SaveRecord(ctx, sb.ID, sb.record(&l)), ctx.Err()); err != nil {
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		d.destroy(sb, err)
 		return nil, err
 	}

@@ -22,6 +22,8 @@ type Shape struct {
 	CPUs     float64 `json:"cpus"`
 	DiskMB   int     `json:"disk_mb"`
 	Pids     int     `json:"pids"`
+	// Strict runs code as an ordinary user, on a read-only root.
+	Strict bool `json:"strict,omitempty"`
 }
 
 const (

@@ -91,6 +91,16 @@ func (c *Client) ask(ctx context.Context, req Request, answer any) error {
 	return c.call(ctx, req, func(s *Stream) error { return s.Receive(answer) })
 }
 
+// Lease has the guest end the sandbox at that time if no daemon is there to.
+func (c *Client) Lease(ctx context.Context, expires time.Time) error {
+	return c.ask(ctx, Request{Op: OpLease, Expires: expires}, &struct{}{})
+}
+
+// Relieve has the guest kill the call that holds the most memory.
+func (c *Client) Relieve(ctx context.Context) error {
+	return c.ask(ctx, Request{Op: OpRelieve}, &struct{}{})
+}
+
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.
 func upload(s *Stream, content io.Reader, answer func() error) error {

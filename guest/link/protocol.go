@@ -32,6 +32,9 @@ const (
 	ScratchDir = "/.llm-sandbox/run"
 )
 
+// StrictUser is the uid and gid of code in the strict profile: nobody.
+const StrictUser = 65534
+
 // KillGrace is how long a command has between TERM and KILL.
 const KillGrace = time.Second
 
@@ -39,6 +42,10 @@ const KillGrace = time.Second
 type Boot struct {
 	// MaxPids bounds the processes and threads of all calls together.
 	MaxPids int `json:"max_pids"`
+	// MemoryMB is the caller's memory, by which the guest judges what is much.
+	MemoryMB int `json:"memory_mb"`
+	// Strict has calls run as StrictUser.
+	Strict bool `json:"strict,omitempty"`
 }
 
 // Op names a kind of call.
@@ -48,6 +55,11 @@ type Op string
 const (
 	// OpHello is answered with a Hello.
 	OpHello Op = "hello"
+	// OpLease tells the guest when its session expires. It is answered with an empty message.
+	OpLease Op = "lease"
+	// OpRelieve has the guest kill the call that holds the most memory. It is
+	// answered with an empty message when that call's processes are gone.
+	OpRelieve Op = "relieve"
 	// OpExec takes the source as data, and is answered with output and an Exit.
 	OpExec Op = "exec"
 	// OpWrite takes the content as data, and is answered with an empty message.
@@ -60,9 +72,10 @@ const (
 
 // Request begins a call.
 type Request struct {
-	Op      Op      `json:"op"`
-	Command Command `json:"command,omitzero"`
-	File    File    `json:"file,omitzero"`
+	Op      Op        `json:"op"`
+	Command Command   `json:"command,omitzero"`
+	File    File      `json:"file,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 // Hello is the guest's first answer.
@@ -89,6 +102,8 @@ type Exit struct {
 	// StdoutDropped and StderrDropped count the bytes beyond the cap.
 	StdoutDropped int64 `json:"stdout_dropped,omitempty"`
 	StderrDropped int64 `json:"stderr_dropped,omitempty"`
+	// Background says that the command has left processes running.
+	Background bool `json:"background,omitempty"`
 }
 
 // File names a path in the sandbox, and how to read or write it.

@@ -1,0 +1,71 @@
+package daemon
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// oneShotMargin is what a one-shot sandbox may live beyond its script's
+// timeout, for its files and for waiting its turn.
+const oneShotMargin = 10 * time.Minute
+
+// Upload is a file to write, decoded.
+type Upload struct {
+	Path    string
+	Content []byte
+	Mode    *uint32
+}
+
+// RunOnce runs a script in a fresh sandbox. uploads take the place of req.Files.
+func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []Upload) (api.OneShotResult, error) {
+	settings := d.Settings()
+	s, err := d.open(ctx, order{
+		CreateRequest: api.CreateRequest{
+			Image: req.Image, Network: req.Network, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
+			Profile: cmp.Or(req.Profile, api.ProfileStrict),
+		},
+		lifetime: clampSeconds(req.TimeoutSeconds, api.DefaultCallSeconds, settings.MaxExecSeconds) + oneShotMargin,
+		oneShot:  true,
+	})
+	if err != nil {
+		return api.OneShotResult{}, err
+	}
+	defer d.retire(s.sandbox, deleted)
+
+	for _, upload := range uploads {
+		if err := d.WriteFile(ctx, s.ID, upload.Path, bytes.NewReader(upload.Content), upload.Mode); err != nil {
+			return api.OneShotResult{}, err
+		}
+	}
+	result, err := d.Run(ctx, s.ID, req.RunRequest)
+	if err != nil {
+		return api.OneShotResult{}, err
+	}
+	files, err := d.collect(ctx, s, req.Outputs)
+	return api.OneShotResult{Result: result, Files: files}, err
+}
+
+// collect reads the outputs of a one-shot. Together they may be as large as a
+// request; those beyond that come back cut.
+func (d *Daemon) collect(ctx context.Context, s *session, paths []string) ([]api.File, error) {
+	settings := d.Settings()
+	room := max(settings.MaxRequestBytes, settings.MaxReadBytes)
+	files := []api.File{}
+	for _, path := range paths {
+		file, err := d.readFile(ctx, s.ID, path, min(room, settings.MaxReadBytes))
+		switch api.CodeOf(err) {
+		case api.CodePathNotFound, api.CodeIsDirectory, api.CodeNotADirectory, api.CodeNotARegularFile, api.CodeInvalidPath, api.CodePermissionDenied:
+			continue // The script's result says why, and must not be lost over this.
+		}
+		if err != nil {
+			return nil, err
+		}
+		room -= min(room, file.Size, settings.MaxReadBytes)
+		files = append(files, file)
+	}
+	return files, nil
+}
