@@ -202,6 +202,36 @@ paths:
         "502": {$ref: "#/components/responses/BackendError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /run:
+    post:
+      operationId: runOnce
+      summary: Run a Python script in a sandbox of its own
+      description: |
+        Makes a sandbox, writes `files`, runs `code` and reads `outputs`. The sandbox is destroyed whatever happens,
+        and counts towards `SANDBOX_MAX_SESSIONS` until then.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/OneShotRequest"}
+      responses:
+        "200":
+          description: The script has ended.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OneShotResult"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "422": {$ref: "#/components/responses/Invalid"}
+        "429": {$ref: "#/components/responses/TooManySessions"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "502": {$ref: "#/components/responses/BackendError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+        "507": {$ref: "#/components/responses/DiskFull"}
+
   /healthz:
     get:
       operationId: health
@@ -335,7 +365,12 @@ components:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
     Unavailable:
-      description: "`not_ready`: `detail` says what is missing. `draining`: the daemon takes no new work."
+      description: |
+        `not_ready`: `detail` says what is missing. `draining`: the daemon takes no new work. `overloaded`: the daemon
+        has no room for the request now; try again after `Retry-After` seconds.
+      headers:
+        Retry-After:
+          schema: {type: integer, minimum: 1}
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -382,6 +417,11 @@ components:
           type: number
           default: 1
           description: Kept between 0.1 and `SANDBOX_MAX_CPUS`.
+        profile:
+          type: string
+          enum: [default, strict]
+          default: default
+          description: With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`.
 
     Created:
       type: object
@@ -446,6 +486,74 @@ components:
           type: boolean
           description: Whether either stream was cut.
         duration_ms: {type: integer, format: int64, minimum: 0}
+
+    OneShotRequest:
+      type: object
+      required: [code]
+      properties:
+        language: {type: string, enum: [python], default: python}
+        code:
+          type: string
+          description: The source of the script.
+        timeout_seconds:
+          type: integer
+          minimum: 1
+          default: 60
+          description: The deadline, up to `SANDBOX_MAX_EXEC_SECONDS`.
+        image:
+          type: string
+          nullable: true
+          maxLength: 1024
+          description: "`SANDBOX_IMAGE`, the default, or one of `SANDBOX_ALLOWED_IMAGES`."
+        network:
+          type: boolean
+          default: false
+          description: Whether the sandbox asks for a network beyond its own loopback.
+        memory_mb:
+          type: integer
+          default: 512
+          description: Kept between 64 and `SANDBOX_MAX_MEMORY_MB`.
+        cpus:
+          type: number
+          default: 1
+          description: Kept between 0.1 and `SANDBOX_MAX_CPUS`.
+        profile:
+          type: string
+          enum: [default, strict]
+          default: strict
+          description: With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`.
+        files:
+          type: array
+          nullable: true
+          maxItems: 100
+          items: {$ref: "#/components/schemas/WriteFileRequest"}
+          description: Written in this order before the script runs.
+        outputs:
+          type: array
+          nullable: true
+          maxItems: 100
+          items: {$ref: "#/components/schemas/Path"}
+          description: The files to read after the script.
+
+    OneShotResult:
+      type: object
+      description: A `Result`, and the files that were asked for.
+      additionalProperties: false
+      required: [stdout, stderr, exit_code, status, truncated, duration_ms, files]
+      properties:
+        stdout: {type: string}
+        stderr: {type: string}
+        exit_code: {type: integer}
+        status: {type: string, enum: [exited, signaled, timed_out, out_of_memory]}
+        truncated: {type: boolean}
+        duration_ms: {type: integer, format: int64, minimum: 0}
+        files:
+          type: array
+          maxItems: 100
+          items: {$ref: "#/components/schemas/File"}
+          description: |
+            Those of `outputs` that are readable files, in their order. Each is cut at `SANDBOX_MAX_READ_BYTES`, and
+            all together at the larger of that and `SANDBOX_MAX_REQUEST_BYTES`.
 
     WriteFileRequest:
       type: object
@@ -558,6 +666,7 @@ components:
             - internal
             - backend_error
             - not_ready
+            - overloaded
             - draining
             - disk_full
         reason:

@@ -16,3 +16,8 @@ func (s *Session) Exec(ctx context.Context, req api.ExecRequest) (api.Result, er
 func (s *Session) Run(ctx context.Context, req api.RunRequest) (api.Result, error) {
 	return call[api.Result](ctx, s.client, http.MethodPost, s.target("/run", nil), req)
 }
+
+// RunOnce runs a Python script in a sandbox of its own, which is then destroyed.
+func (c *Client) RunOnce(ctx context.Context, req api.OneShotRequest) (api.OneShotResult, error) {
+	return call[api.OneShotResult](ctx, c, http.MethodPost, "/run", req)
+}

@@ -33,6 +33,7 @@ var statuses = map[api.Code]int{
 	api.CodeInternal:         http.StatusInternalServerError,
 	api.CodeBackend:          http.StatusBadGateway,
 	api.CodeNotReady:         http.StatusServiceUnavailable,
+	api.CodeOverloaded:       http.StatusServiceUnavailable,
 	api.CodeDraining:         http.StatusServiceUnavailable,
 	api.CodeDiskFull:         http.StatusInsufficientStorage,
 }
@@ -50,10 +51,10 @@ func (c *call) refuse(err error) {
 		refusal = api.Errorf(api.CodeInternal, "internal error: the daemon's log has the cause")
 	}
 	status := statuses[refusal.Code]
-	switch status {
-	case http.StatusUnauthorized:
+	switch refusal.Code {
+	case api.CodeUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
-	case http.StatusTooManyRequests:
+	case api.CodeTooManySessions, api.CodeOverloaded:
 		c.w.Header().Set("Retry-After", "5")
 	}
 	_ = c.sendJSON(status, refusal) // Nobody is left to tell if this fails.

@@ -86,8 +86,39 @@ type field struct {
 	name   string
 }
 
-func (f field) fault(kind, msg string) {
-	f.parent.call.fault(kind, msg, append(slices.Clone(f.parent.loc), f.name)...)
+func (f field) loc() []string { return append(slices.Clone(f.parent.loc), f.name) }
+
+func (f field) fault(kind, msg string) { f.parent.call.fault(kind, msg, f.loc()...) }
+
+// list gives the items of a list, each named by its index.
+func (f field) list(maxItems int) []field {
+	if f.kind == kindAbsent {
+		return nil
+	}
+	var values []value
+	if f.kind != kindNested || json.Unmarshal([]byte(f.text), &values) != nil {
+		f.fault("list_type", "Input should be a valid list")
+		return nil
+	}
+	if len(values) > maxItems {
+		f.fault("too_long", fmt.Sprintf("List should have at most %d items", maxItems))
+		return nil
+	}
+	parent := object{call: f.parent.call, loc: f.loc()}
+	items := make([]field, len(values))
+	for i, v := range values {
+		items[i] = field{v, parent, strconv.Itoa(i)}
+	}
+	return items
+}
+
+func (f field) object() (object, bool) {
+	o := object{call: f.parent.call, loc: f.loc()}
+	if f.kind != kindNested || json.Unmarshal([]byte(f.text), &o.values) != nil {
+		f.fault("model_attributes_type", "Input should be a JSON object")
+		return object{}, false
+	}
+	return o, true
 }
 
 func (f field) string() string {

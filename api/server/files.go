@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
 func writeFile(c *call) error {
@@ -15,13 +16,11 @@ func writeFile(c *call) error {
 	if err != nil {
 		return err
 	}
-	path := body.required("path").path()
-	content := body.required("content").bytes(oneOf(body.optional("encoding"), api.UTF8, api.Base64))
-	mode := body.nullable("mode").mode()
+	file := body.upload()
 	if err := c.invalid(); err != nil {
 		return err
 	}
-	return c.replyOK(c.service.WriteFile(c.ctx(), id, path, bytes.NewReader(content), mode))
+	return c.replyOK(c.service.WriteFile(c.ctx(), id, file.Path, bytes.NewReader(file.Content), file.Mode))
 }
 
 func readFile(c *call) error {
@@ -53,6 +52,14 @@ func listFiles(c *call) error {
 		listing.Entries = []api.Entry{} // [] on the wire, not null
 	}
 	return c.reply(listing, err)
+}
+
+func (o object) upload() daemon.Upload {
+	return daemon.Upload{
+		Path:    o.required("path").path(),
+		Content: o.required("content").bytes(oneOf(o.optional("encoding"), api.UTF8, api.Base64)),
+		Mode:    o.nullable("mode").mode(),
+	}
 }
 
 func (f field) bytes(encoding api.Encoding) []byte {

@@ -1,16 +1,19 @@
 package server
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
 const (
 	create = "POST /sessions"
 	exec   = "POST " + session + "/exec"
 	run    = "POST " + session + "/run"
+	once   = "POST /run"
 	put    = "PUT " + session + "/files"
 	get    = "GET " + session + "/files"
 )
@@ -34,6 +37,15 @@ func TestWhatTheDaemonIsAsked(t *testing.T) {
 			create, `{"timeout_seconds":99999999999999999999999,"memory_mb":"1e30","cpus":1e999}`,
 			api.CreateRequest{TimeoutSeconds: maxNumber, MemoryMB: maxNumber, CPUs: maxNumber},
 		},
+		{create, `{"profile":"strict"}`, api.CreateRequest{Profile: api.ProfileStrict}},
+		{once, `{"code":"1","files":null,"outputs":[]}`, oneShot{req: api.OneShotRequest{RunRequest: api.RunRequest{Code: "1"}}}},
+		{
+			once, `{"code":"1","timeout_seconds":2,"cpus":2,"profile":"default","outputs":["o"],"files":[{"path":"a","content":"/w==","encoding":"base64","mode":"700"}]}`,
+			oneShot{
+				api.OneShotRequest{RunRequest: api.RunRequest{Code: "1", TimeoutSeconds: 2}, CPUs: 2, Profile: api.ProfileDefault, Outputs: []string{"o"}},
+				[]daemon.Upload{{Path: "a", Content: []byte{0xff}, Mode: new(uint32(0o700))}},
+			},
+		},
 		{"DELETE " + session, ``, testID},
 		{exec, `{"command":"","workdir":null}`, api.ExecRequest{}},
 		{exec, `{"command":"a\ud83d","workdir":"/tmp","timeout_seconds":1}`, api.ExecRequest{Command: "a\uFFFD", Workdir: "/tmp", TimeoutSeconds: 1}},
@@ -51,7 +63,7 @@ func TestWhatTheDaemonIsAsked(t *testing.T) {
 		r := request(t, tt.line, tt.body)
 		r.Header.Set("Content-Type", "application/x-www-form-urlencoded") // what curl -d sends
 		w := s.serve(r)
-		if w.Code != 200 || s.got != tt.want {
+		if w.Code != 200 || !reflect.DeepEqual(s.got, tt.want) {
 			t.Errorf("%s %s: got %d %#v, want %#v", tt.line, tt.body, w.Code, s.got, tt.want)
 		}
 		checkAgainstSpec(t, r, w)
@@ -72,6 +84,10 @@ func TestInvalidRequestsNameEachFault(t *testing.T) {
 		{create, `{"timeout_seconds":1.5}`, "body.timeout_seconds int_from_float"},
 		{create, `{"timeout_seconds":null}`, "body.timeout_seconds int_parsing"},
 		{create, `{"image":1,"network":"ECHO","memory_mb":"ECHO"}`, "body.image string_type, body.network bool_parsing, body.memory_mb int_parsing"},
+		{create, `{"profile":"ECHO"}`, "body.profile literal_error"},
+		{once, `{"files":{},"outputs":"[]"}`, "body.code missing, body.files list_type, body.outputs list_type"},
+		{once, `{"code":"","files":[[],{"path":"a"}],"outputs":[null]}`, "body.files.0 model_attributes_type, body.files.1.content missing, body.outputs.0 string_type"},
+		{once, `{"code":"","outputs":[` + strings.Repeat(`"a",`, api.MaxOneShotOutputs) + `"a"]}`, "body.outputs too_long"},
 		{"DELETE /sessions/ECHO", ``, "path.session_id string_pattern_mismatch"},
 		{"POST /sessions/0123456789ABCDEF/exec", ``, "path.session_id string_pattern_mismatch, body.command missing"},
 		{exec, `{"Command":"ECHO"}`, "body.command missing"},

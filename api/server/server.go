@@ -26,6 +26,7 @@ type Service interface {
 
 	Exec(ctx context.Context, id string, req api.ExecRequest) (api.Result, error)
 	Run(ctx context.Context, id string, req api.RunRequest) (api.Result, error)
+	RunOnce(ctx context.Context, req api.OneShotRequest, uploads []daemon.Upload) (api.OneShotResult, error)
 
 	WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error
 	ReadFile(ctx context.Context, id, path string, maxBytes int64) (api.File, error)
@@ -48,6 +49,7 @@ var routes = []route{
 	{http.MethodPut, "/sessions/{id}/files", private, writeFile},
 	{http.MethodGet, "/sessions/{id}/files", private, readFile},
 	{http.MethodGet, "/sessions/{id}/files/list", private, listFiles},
+	{http.MethodPost, "/run", private, runOnce},
 	{http.MethodGet, "/healthz", probe, health},
 	{http.MethodGet, "/readyz", probe, ready},
 	{http.MethodGet, "/docs", documentation, docsPage},

@@ -33,6 +33,11 @@ type recorder struct {
 
 type written struct{ path, content, mode string }
 
+type oneShot struct {
+	req     api.OneShotRequest
+	uploads []daemon.Upload
+}
+
 type read struct {
 	path     string
 	maxBytes int64
@@ -64,6 +69,10 @@ func (s *recorder) Exec(_ context.Context, _ string, req api.ExecRequest) (api.R
 
 func (s *recorder) Run(_ context.Context, _ string, req api.RunRequest) (api.Result, error) {
 	return api.Result{Status: api.StatusExited}, s.note(req)
+}
+
+func (s *recorder) RunOnce(_ context.Context, req api.OneShotRequest, uploads []daemon.Upload) (api.OneShotResult, error) {
+	return api.OneShotResult{Result: api.Result{Status: api.StatusExited}, Files: []api.File{}}, s.note(oneShot{req, uploads})
 }
 
 func (s *recorder) WriteFile(_ context.Context, _, path string, content io.Reader, mode *uint32) error {
@@ -115,6 +124,7 @@ func TestRefusalsOfTheDaemonReachTheCaller(t *testing.T) {
 	}{
 		{&api.Error{Code: api.CodeSessionEnded, Detail: "over", Reason: api.ReasonExpired}, 404, ""},
 		{api.Errorf(api.CodeTooManySessions, "full"), 429, "5"},
+		{api.Errorf(api.CodeOverloaded, "busy"), 503, "5"},
 		{api.Errorf(api.CodeBackend, "pull it"), 502, ""},
 	} {
 		s := newRecorder()

@@ -10,13 +10,8 @@ func createSession(c *call) error {
 	if err != nil {
 		return err
 	}
-	req := api.CreateRequest{
-		Image:          body.nullable("image").cString(maxImageBytes),
-		TimeoutSeconds: body.optional("timeout_seconds").positive(),
-		Network:        body.optional("network").boolean(),
-		MemoryMB:       body.optional("memory_mb").wholeRaisedTo(api.MinMemoryMB),
-		CPUs:           body.optional("cpus").numberRaisedTo(api.MinCPUs),
-	}
+	req := body.sandbox()
+	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
 	if err := c.invalid(); err != nil {
 		return err
 	}
@@ -31,4 +26,15 @@ func deleteSession(c *call) error {
 		return err
 	}
 	return c.replyOK(c.service.Delete(c.ctx(), id))
+}
+
+// sandbox reads the fields that a session and a one-shot run have in common.
+func (o object) sandbox() api.CreateRequest {
+	return api.CreateRequest{
+		Image:    o.nullable("image").cString(maxImageBytes),
+		Network:  o.optional("network").boolean(),
+		MemoryMB: o.optional("memory_mb").wholeRaisedTo(api.MinMemoryMB),
+		CPUs:     o.optional("cpus").numberRaisedTo(api.MinCPUs),
+		Profile:  oneOf(o.optional("profile"), api.ProfileDefault, api.ProfileStrict),
+	}
 }
