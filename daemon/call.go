@@ -28,10 +28,15 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 	}
 	defer d.calls.Release(1)
 
+	s.activity.change(+1, false)
+	defer s.activity.change(-1, false)
+
+	deadline := time.Now().Add(limit - link.KillGrace)
 	limit += s.slack()
 	ctx, stop := context.WithTimeoutCause(ctx, limit, api.Errorf(api.CodeBackend,
 		"session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second)))
 	defer stop()
+	go d.attend(ctx, s, deadline)
 	client, err := s.awaitLink(ctx)
 	if err != nil {
 		return err

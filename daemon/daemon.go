@@ -28,6 +28,13 @@ type Runtime interface {
 	SaveRecord(ctx context.Context, id string, record []byte) error
 	Records(ctx context.Context) (map[string][]byte, error)
 
+	Traces(ctx context.Context) (recorded map[string]bool, err error)
+	PruneReleases(ctx context.Context) error
+
+	LimitCPU(id string, cpus float64) error
+	LimitMemory(id string, bytes int64) error
+	MemoryHeld(id string, floor int64) int64
+
 	LinkDir(id string) string
 	Alive(id string) bool
 	OutOfMemory(id string) bool
@@ -46,6 +53,7 @@ type Daemon struct {
 
 	calls *semaphore.Weighted
 	boots *semaphore.Weighted
+	loans *semaphore.Weighted
 
 	mu sync.Mutex
 	// sandboxes holds every sandbox from before its record is made until after
@@ -68,6 +76,7 @@ func New(ctx context.Context, settings *Settings, rt Runtime, log *slog.Logger) 
 		log:       log,
 		calls:     semaphore.NewWeighted(int64(settings.MaxConcurrency)),
 		boots:     semaphore.NewWeighted(maxBoots),
+		loans:     semaphore.NewWeighted(maxLoans),
 		sandboxes: map[string]*sandbox{},
 		sessions:  map[string]*session{},
 	}
@@ -76,6 +85,7 @@ func New(ctx context.Context, settings *Settings, rt Runtime, log *slog.Logger) 
 		d.Close()
 		return nil, err
 	}
+	d.background(d.keepSwept)
 	return d, nil
 }
 

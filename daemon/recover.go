@@ -36,7 +36,7 @@ func (d *Daemon) adopt(sb *sandbox, l *lease) {
 	d.mu.Lock()
 	d.admitted++
 	d.mu.Unlock()
-	d.publish(sb, *l)
+	d.publish(sb, *l).activity.change(0, true)
 	switch {
 	case time.Now().After(l.ExpiresAt):
 		d.retire(sb, api.ReasonExpired)
@@ -44,6 +44,11 @@ func (d *Daemon) adopt(sb *sandbox, l *lease) {
 		d.retire(sb, d.causeOfDeath(sb))
 	default:
 		d.log.Info("session recovered", "session", sb.ID, "expires_at", l.ExpiresAt)
-		d.background(func() { d.keepLinked(sb) })
+		d.background(func() {
+			// The last daemon may have died during a loan.
+			d.endLoan(sb)
+			d.limitCPU(sb, sb.Shape.CPUs)
+			d.keepLinked(sb)
+		})
 	}
 }

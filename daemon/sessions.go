@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -18,7 +19,10 @@ type session struct {
 	*sandbox
 	lease lease
 	// calls is this session's share of the daemon's.
-	calls *semaphore.Weighted
+	calls    *semaphore.Weighted
+	activity *activity
+	// attended is held by the call that is looking after the guest.
+	attended sync.Mutex
 }
 
 // order is what a caller asks of a new session.
@@ -119,10 +123,11 @@ func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
 func (d *Daemon) publish(sb *sandbox, l lease) *session {
 	// Half, so that one session cannot keep the others waiting.
 	share := max(1, d.Settings().MaxConcurrency/2)
-	s := &session{sandbox: sb, lease: l, calls: semaphore.NewWeighted(int64(share))}
+	s := &session{sandbox: sb, lease: l, calls: semaphore.NewWeighted(int64(share)), activity: newActivity()}
 	d.mu.Lock()
 	d.sessions[s.ID] = s
 	d.mu.Unlock()
+	d.background(func() { d.watchMemory(s) })
 	d.background(func() {
 		if sleep(s.life, time.Until(l.ExpiresAt)) {
 			d.retire(sb, api.ReasonExpired)

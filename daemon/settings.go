@@ -46,6 +46,7 @@ type Settings struct {
 	MaxSessions       int // 0 is unlimited
 	MaxSessionSeconds int
 	MaxExecSeconds    int
+	ReconcileSeconds  int
 
 	StateDir          string
 	RunDir            string
@@ -98,6 +99,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds)},
 
 		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: absolutePath(&s.StateDir)},
+		{name: "SANDBOX_RECONCILE_SECONDS", fallback: "30", help: "time between looks for leftovers", parse: whole(&s.ReconcileSeconds, 1, maxSeconds)},
 		{name: "SANDBOX_RUN_DIR", help: "folder for sockets", parse: absolutePath(&s.RunDir)},
 		{name: "SANDBOX_LIB_DIR", help: "folder of the guest, the runtime and the image", parse: absolutePath(&s.LibDir)},
 		{name: "SANDBOX_CONTAINERD_ADDRESS", help: "socket of an existing containerd", parse: socketPath(&s.ContainerdAddress)},

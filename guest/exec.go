@@ -20,6 +20,7 @@ const (
 	exitCannotRun = 126
 	exitNotFound  = 127
 	exitSignaled  = 128
+	exitKilled    = exitSignaled + int(syscall.SIGKILL)
 )
 
 // exec runs one command to its end, its deadline, or the daemon's hanging up.
@@ -32,7 +33,7 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 
 	script := script{dir: path.Join(link.ScratchDir, group.name)}
 	defer script.remove()
-	argv, err := script.prepare(cmd, s.Data())
+	argv, err := script.prepare(cmd, s.Data(), g.boot.Strict)
 	if err != nil {
 		return err
 	}
@@ -42,11 +43,11 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 		close(hungUp)
 	}()
 
-	stdout, err := newOutput(s.Stdout(), cmd.MaxOutput)
+	stdout, err := g.newOutput(s.Stdout(), cmd.MaxOutput)
 	if err != nil {
 		return err
 	}
-	stderr, err := newOutput(s.Stderr(), cmd.MaxOutput)
+	stderr, err := g.newOutput(s.Stderr(), cmd.MaxOutput)
 	if err != nil {
 		stdout.release()
 		return err
@@ -61,14 +62,20 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 	if err == nil {
 		exit = supervise(child, group, cmd.Timeout, hungUp)
 	}
+	// A shell may see its child killed, and exit, before its own KILL lands.
+	if group.outOfMemory.Load() {
+		group.kill()
+		exit = link.Exit{Code: exitKilled, Status: api.StatusOutOfMemory}
+	}
+	exit.Background = countTasks(group.dir()) > 0
 	exit.StdoutDropped, exit.StderrDropped = stdout.finish(), stderr.finish()
 	return s.Send(exit)
 }
 
 // spawn starts argv in group, in a session of its own and with stdin at its end.
 func (g *guest) spawn(group *group, argv []string, workdir string, stdout, stderr int) (process, error) {
-	dir, err := enterable(workdir)
-	if err != nil {
+	dir := resolve(link.Path(workdir))
+	if err := g.asUser(func() error { return checkWorkdir(dir) }); err != nil {
 		return process{}, err
 	}
 	program, err := exec.LookPath(argv[0])
@@ -90,7 +97,7 @@ func (g *guest) spawn(group *group, argv []string, workdir string, stdout, stder
 		Dir:   dir,
 		Env:   append(os.Environ(), "PWD="+path.Clean(dir)),
 		Files: []uintptr{uintptr(stdin), uintptr(stdout), uintptr(stderr)},
-		Sys:   &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: cgroup},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: g.credential(), UseCgroupFD: true, CgroupFD: cgroup},
 	})
 	if err != nil {
 		return process{}, fmt.Errorf("start %s: %w", argv[0], err)
@@ -98,22 +105,16 @@ func (g *guest) spawn(group *group, argv []string, workdir string, stdout, stder
 	return child, nil
 }
 
-// enterable resolves a command's working folder. It makes the workspace anew
-// if an earlier command removed it.
-func enterable(workdir string) (string, error) {
-	dir := resolve(link.Path(workdir))
-	info, err := os.Stat(dir)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace:
-		if err = os.MkdirAll(dir, 0o755); err == nil {
-			return dir, nil
-		}
-	case err == nil && !info.IsDir():
-		return "", fmt.Errorf("workdir %s: %w", dir, syscall.ENOTDIR)
-	case err == nil:
-		return dir, nil
+// checkWorkdir makes the workspace anew if an earlier command removed it.
+func checkWorkdir(dir string) error {
+	_, err := os.Stat(dir + "/.")
+	if errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace {
+		err = os.MkdirAll(dir, 0o755)
 	}
-	return "", fmt.Errorf("workdir %s: %w", dir, errors.Unwrap(err))
+	if err != nil {
+		return fmt.Errorf("workdir %s: %w", dir, errors.Unwrap(err))
+	}
+	return nil
 }
 
 // reportNotStarted answers as a shell does for a command that it cannot start.
@@ -143,7 +144,7 @@ func supervise(child process, group *group, timeout time.Duration, hungUp <-chan
 	}
 	exit := link.Exit{Code: exitTimedOut, Status: api.StatusTimedOut}
 	if status := child.end(); status.Signaled() && status.Signal() == syscall.SIGKILL {
-		exit.Code = exitSignaled + int(syscall.SIGKILL)
+		exit.Code = exitKilled
 	}
 	return exit
 }

@@ -27,6 +27,10 @@ func resolve(file link.Path) string {
 	return api.Workspace + "/" + name
 }
 
+func (g *guest) fileCall(call func(link.File, *link.Stream) error, file link.File, s *link.Stream) error {
+	return fileError(file.Path, g.asUser(func() error { return call(file, s) }))
+}
+
 var errNotRegular = errors.New("not a regular file")
 
 // fileError gives err the kind that a caller can act on.

@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -24,6 +25,8 @@ type group struct {
 	// finished is guarded by groups.mu. What a finished call has left runs on
 	// in the background.
 	finished bool
+	// outOfMemory says that the group was killed for its memory.
+	outOfMemory atomic.Bool
 }
 
 type groups struct {
@@ -74,36 +77,42 @@ func (gs *groups) finish(g *group) {
 			delete(gs.all, g)
 		}
 	}
+	if _, lives := gs.all[g]; lives {
+		_ = writeControl(g.dir(), "pids.max", strconv.Itoa(gs.backgroundPids())) // The parent's limit holds in any case.
+	}
 }
 
-// leftovers gives the groups of finished calls.
-func (gs *groups) leftovers() []*group {
+// list gives the groups of running calls, and those that finished calls have left.
+func (gs *groups) list() (running, left []*group) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	var left []*group
 	for g := range gs.all {
 		if g.finished {
 			left = append(left, g)
+		} else {
+			running = append(running, g)
 		}
 	}
-	return left
+	return running, left
 }
 
-// makeRoom ends the largest background job if the process table is as good as
-// full. Otherwise a fork bomb that outlived its call would block every later one.
+// backgroundPids is the most that a background job may have. The rest of the
+// table is for the call that comes next.
+func (gs *groups) backgroundPids() int { return gs.maxPids - gs.maxPids/8 }
+
+// makeRoom ends the largest background job if those jobs have as good as all
+// that they may. Otherwise a fork bomb would outlive its call for good.
 func (gs *groups) makeRoom() {
-	left := gs.leftovers()
-	if len(left) == 0 || countTasks(callsRoot) < gs.maxPids-gs.maxPids/16 {
-		return
-	}
-	largest, most := left[0], 0
+	_, left := gs.list()
+	var largest *group
+	most, total := 0, 0
 	for _, g := range left {
-		if n := countTasks(g.dir()); n > most {
+		n := countTasks(g.dir())
+		if total += n; n > most {
 			largest, most = g, n
 		}
 	}
-	// If it is a running call that fills the table, a small job is not to blame.
-	if most >= gs.maxPids/4 {
+	if largest != nil && total >= gs.backgroundPids()-gs.maxPids/16 {
 		largest.kill()
 	}
 }

@@ -5,11 +5,13 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/signal"
 	"path"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,8 +20,11 @@ import (
 )
 
 type guest struct {
+	boot   link.Boot
 	reaper *reaper
 	groups *groups
+	// expires is the session's deadline, once the daemon has given one.
+	expires atomic.Pointer[time.Time]
 }
 
 // Run serves calls for as long as the sandbox lives.
@@ -36,9 +41,13 @@ func Run(boot link.Boot) error {
 	if err != nil {
 		return fmt.Errorf("set up cgroups: %w", err)
 	}
-	g := &guest{reaper: newReaper(), groups: groups}
+	g := &guest{boot: boot, reaper: newReaper(), groups: groups}
 	for {
-		_ = link.Serve(dial(), g.handle) // The daemon will listen again.
+		conn, err := g.dial()
+		if err != nil {
+			return err
+		}
+		_ = link.Serve(conn, g.handle) // The daemon will listen again.
 	}
 }
 
@@ -47,11 +56,15 @@ var fatalSignals = []os.Signal{
 	syscall.SIGFPE, syscall.SIGSEGV, syscall.SIGPIPE, syscall.SIGTERM, syscall.SIGSTKFLT, syscall.SIGSYS,
 }
 
-// dial waits for the daemon, which may be restarting.
-func dial() net.Conn {
+// dial waits for the daemon, which may be restarting. While there is none to
+// end the session in time, the guest does.
+func (g *guest) dial() (net.Conn, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		if conn, err := net.Dial("unix", path.Join(link.SocketDir, link.SocketName)); err == nil {
-			return conn
+			return conn, nil
+		}
+		if expires := g.expires.Load(); expires != nil && time.Now().After(*expires) {
+			return nil, errors.New("the session has expired")
 		}
 		time.Sleep(pause)
 	}
@@ -61,14 +74,23 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 	switch req.Op {
 	case link.OpHello:
 		return s.Send(link.Hello{Version: link.Version})
+	case link.OpLease:
+		g.expires.Store(&req.Expires)
+		return s.Send(struct{}{})
+	case link.OpRelieve:
+		g.relieve()
+		return s.Send(struct{}{})
+	case link.OpTidy:
+		g.groups.makeRoom()
+		return s.Send(struct{}{})
 	case link.OpExec:
 		return g.exec(req.Command, s)
 	case link.OpWrite:
-		return fileError(req.File.Path, writeFile(req.File, s))
+		return g.fileCall(writeFile, req.File, s)
 	case link.OpRead:
-		return fileError(req.File.Path, readFile(req.File, s))
+		return g.fileCall(readFile, req.File, s)
 	case link.OpList:
-		return fileError(req.File.Path, listFiles(req.File, s))
+		return g.fileCall(listFiles, req.File, s)
 	}
 	return fmt.Errorf("this session's guest has no %q call: make a new session", req.Op)
 }

@@ -25,9 +25,10 @@ type output struct {
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-func newOutput(to io.Writer, limit int64) (*output, error) {
+func (g *guest) newOutput(to io.Writer, limit int64) (*output, error) {
 	var ends [2]int
-	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
+	// Only the owner of a pipe can open it again, as /dev/stdout.
+	if err := g.asUser(func() error { return syscall.Pipe2(ends[:], syscall.O_CLOEXEC) }); err != nil {
 		return nil, err
 	}
 	// Only this end: programs expect their output to block.

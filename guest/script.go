@@ -27,13 +27,17 @@ type script struct {
 }
 
 // prepare takes in the source of cmd, and gives the arguments that run it.
-func (s *script) prepare(cmd link.Command, source io.Reader) ([]string, error) {
+func (s *script) prepare(cmd link.Command, source io.Reader, isolated bool) ([]string, error) {
 	if cmd.Shell == "" {
 		runner, err := s.store("run.py", bytes.NewReader(pythonRunner))
 		if err != nil {
 			return nil, err
 		}
 		file, err := s.store("script.py", source)
+		if isolated {
+			// Isolated mode ignores the variables that -u and -B stand for.
+			return []string{"python3", "-I", "-u", "-B", runner, file}, err
+		}
 		return []string{"python3", runner, file}, err
 	}
 	start, err := io.ReadAll(io.LimitReader(source, maxArgument))

@@ -140,10 +140,15 @@ func (c cgroup) kill() error {
 	}
 }
 
+// dirs gives the folders that exist of the cgroup: on v1, one for each controller.
+func (c cgroup) dirs() []string {
+	dirs, _ := filepath.Glob(filepath.Join(c.mount, c.pick("*", ""), c.path)) // The pattern is well-formed.
+	return dirs
+}
+
 // remove deletes the cgroup, which runsc leaves if it is interrupted.
 func (c cgroup) remove() error {
-	dirs, _ := filepath.Glob(filepath.Join(c.mount, c.pick("*", ""), c.path)) // The pattern is well-formed.
-	for _, dir := range dirs {
+	for _, dir := range c.dirs() {
 		if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

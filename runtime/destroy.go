@@ -3,6 +3,7 @@ package runtime
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -41,7 +42,7 @@ func (r *Runtime) Destroy(ctx context.Context, id string) error {
 	if err := r.cgroups.of(id).remove(); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(r.dir(id)); err != nil {
+	if err := errors.Join(os.RemoveAll(r.dir(id)), os.RemoveAll(filepath.Join(r.disksDir(), id))); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)

@@ -121,6 +121,9 @@ func ownerOf(stateDir string) string {
 func (r *Runtime) releasesDir() string  { return filepath.Join(r.config.StateDir, "runtimes") }
 func (r *Runtime) sandboxesDir() string { return filepath.Join(r.config.RunDir, "sandboxes") }
 
+// disksDir holds the writable folders of strict sandboxes. RunDir may be in memory.
+func (r *Runtime) disksDir() string { return filepath.Join(r.config.StateDir, "disks") }
+
 // dir holds a sandbox's settings and sockets, and runsc's state for it.
 func (r *Runtime) dir(id string) string { return filepath.Join(r.sandboxesDir(), id) }
 

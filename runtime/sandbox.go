@@ -32,7 +32,7 @@ type Sandbox struct {
 // it succeeds, Destroy undoes it.
 func (r *Runtime) Create(ctx context.Context, sb Sandbox, record []byte) error {
 	at := places{
-		dir: r.dir(sb.ID), linkDir: r.LinkDir(sb.ID),
+		dir: r.dir(sb.ID), linkDir: r.LinkDir(sb.ID), disk: filepath.Join(r.disksDir(), sb.ID),
 		release: filepath.Join(r.releasesDir(), r.release), cgroup: r.cgroups.specPath(sb.ID),
 	}
 	spec, err := typeurl.MarshalAny(ociSpec(sb.Shape, sb.Image, at))
@@ -71,6 +71,13 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 	if err := os.MkdirAll(at.linkDir, 0o700); err != nil {
 		return err
 	}
+	if shape.Strict {
+		for _, dir := range strictDirs {
+			if err := errors.Join(os.MkdirAll(at.disk+dir, 0o700), os.Chmod(at.disk+dir, os.ModeSticky|0o777)); err != nil {
+				return err
+			}
+		}
+	}
 	shim, err := toml.Marshal(map[string]any{
 		"binary_name": filepath.Join(at.release, wrapperProgram),
 		"root":        at.dir,
@@ -92,7 +99,7 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 	return nil
 }
 
-// Start boots a sandbox that Create made.
+// Start boots a sandbox that Create made, and checks that its limits are in force.
 func (r *Runtime) Start(ctx context.Context, sb Sandbox) error {
 	root, err := r.client.SnapshotService(snapshotter).Mounts(ctx, sb.ID)
 	if err != nil {
@@ -109,7 +116,7 @@ func (r *Runtime) Start(ctx context.Context, sb Sandbox) error {
 	if _, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: sb.ID}); err != nil {
 		return fmt.Errorf("start task %s: %w", sb.ID, errgrpc.ToNative(err))
 	}
-	return nil
+	return r.cgroups.of(sb.ID).check(sb.Shape.Limits())
 }
 
 func recordExtensions(record []byte) map[string]typeurl.Any {

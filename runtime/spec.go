@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/containerd/v2/contrib/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -27,58 +28,32 @@ type Shape struct {
 }
 
 const (
-	mb = 1 << 20
-
-	// memoryMarginMB lies between the caller's memory and the host's limit. At
-	// that limit the whole sandbox dies, so gVisor's own needs go in here.
-	memoryMarginMB = 128
 	// scratchMB has room for the largest script that a default request holds.
 	scratchMB = 64
-	// cpuPeriod is the span, in microseconds, over which CPU time is rationed.
-	cpuPeriod = 100_000
 	openFiles = 4096
 
 	hostname  = "sandbox"
 	hostsFile = "127.0.0.1\tlocalhost\n127.0.0.1\t" + hostname + "\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 )
 
-// Limits are what the host's cgroup holds a sandbox to.
-type Limits struct {
-	MemoryBytes int64
-	// CPUQuota is in microseconds for each 100 ms.
-	CPUQuota int64
-	Threads  int64
-}
-
-// Limits gives the host's limits for a sandbox of this shape.
-func (s Shape) Limits() Limits {
-	return Limits{
-		MemoryBytes: int64(s.MemoryMB+memoryMarginMB) * mb,
-		CPUQuota:    int64(math.Round(s.CPUs * cpuPeriod)),
-		// gVisor takes about three host threads for a process, and dies if it is
-		// refused one. This stops only code that has lifted the guest's limit.
-		Threads: int64(6*s.Pids + 512),
-	}
-}
-
 // places are the host's paths that a spec refers to.
 type places struct {
-	dir, linkDir, release, cgroup string
+	dir, linkDir, disk, release, cgroup string
 }
 
 // ociSpec is all that a sandbox is given.
 func ociSpec(shape Shape, image Image, at places) *specs.Spec {
-	boot, _ := json.Marshal(link.Boot{MaxPids: shape.Pids}) // It holds only plain values.
+	boot, _ := json.Marshal(link.Boot{MaxPids: shape.Pids, MemoryMB: shape.MemoryMB, Strict: shape.Strict}) // It holds only plain values.
 	limits := shape.Limits()
 	spec := &specs.Spec{
 		Version:  specs.Version,
 		Hostname: hostname,
-		Root:     &specs.Root{Path: "rootfs"},
+		Root:     &specs.Root{Path: "rootfs", Readonly: shape.Strict},
 		Process: &specs.Process{
 			Args:            []string{link.GuestPath, string(boot)},
 			Env:             environment(shape, image),
 			Cwd:             "/",
-			Capabilities:    &specs.LinuxCapabilities{},
+			Capabilities:    guestCapabilities(shape),
 			NoNewPrivileges: true,
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: openFiles, Hard: openFiles},
@@ -106,6 +81,16 @@ func ociSpec(shape Shape, image Image, at places) *specs.Spec {
 	return spec
 }
 
+// guestCapabilities are none, unless the guest has to start and end the calls
+// of another user. Those calls have none.
+func guestCapabilities(shape Shape) *specs.LinuxCapabilities {
+	if !shape.Strict {
+		return &specs.LinuxCapabilities{}
+	}
+	few := []string{"CAP_KILL", "CAP_SETGID", "CAP_SETUID"}
+	return &specs.LinuxCapabilities{Bounding: few, Effective: few, Permitted: few}
+}
+
 // seccompProfile is containerd's default, but for clone3: the guest needs it to
 // start each call in a cgroup.
 func seccompProfile(spec *specs.Spec) *specs.LinuxSeccomp {
@@ -126,22 +111,35 @@ func mounts(shape Shape, at places) []specs.Mount {
 		return specs.Mount{Destination: where, Type: "bind", Source: source, Options: []string{"bind", "ro", "nosuid", "nodev"}}
 	}
 	size := func(megabytes int) string { return fmt.Sprintf("size=%dm", megabytes) }
-	return []specs.Mount{
+	all := []specs.Mount{
 		kernel("/proc", "proc", "nodev"),
 		kernel("/dev", "tmpfs", "ro"), // It ignores size=. Devices work all the same.
 		kernel("/dev/pts", "devpts", "newinstance", "ptmxmode=0666", "mode=0620"),
-		kernel("/dev/shm", "tmpfs", "nodev", "mode=1777", size(shape.MemoryMB/4)), // It counts as memory.
 		kernel("/sys", "sysfs", "nodev", "ro"),
 		kernel("/sys/fs/cgroup", "cgroup", "nodev"),
-		// runsc covers an empty /tmp with a tmpfs that has no bound. This keeps it on the disk.
-		kernel("/tmp/.keep", "tmpfs", "ro", "size=4k"),
 		kernel(link.ScratchDir, "tmpfs", "nodev", "mode=755", size(scratchMB)),
 		readOnly(link.GuestPath, filepath.Join(at.release, guestProgram)),
 		readOnly(link.SocketDir, at.linkDir),
 		readOnly("/etc/hosts", filepath.Join(at.dir, "hosts")),
 		readOnly("/etc/resolv.conf", filepath.Join(at.dir, "resolv.conf")),
 	}
+	if !shape.Strict {
+		return append(all,
+			kernel("/dev/shm", "tmpfs", "nodev", "mode=1777", size(shape.MemoryMB/4)), // It counts as memory.
+			// runsc covers an empty /tmp with a tmpfs that has no bound. This keeps it on the disk.
+			kernel("/tmp/.keep", "tmpfs", "ro", "size=4k"),
+		)
+	}
+	for _, dir := range strictDirs {
+		all = append(all, specs.Mount{Destination: dir, Type: "bind", Source: at.disk + dir, Options: []string{"bind", "rw", "nosuid", "nodev"}})
+	}
+	return append(all, kernel("/dev/shm", "tmpfs", "ro", "size=4k"))
 }
+
+// strictDirs are writable in the strict profile. A read-only root has no
+// overlay, so each is an empty folder of the host with an overlay of its own.
+// The sandbox's writes reach the host only as that overlay's one file.
+var strictDirs = []string{api.Workspace, "/tmp"}
 
 // environment is the image's, over defaults that suit a sandbox.
 func environment(shape Shape, image Image) []string {
@@ -162,6 +160,9 @@ func environment(shape Shape, image Image) []string {
 			env[name] = value
 		}
 	}
+	if shape.Strict {
+		env["HOME"] = "/tmp"
+	}
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		pairs = append(pairs, name+"="+env[name])
@@ -171,10 +172,14 @@ func environment(shape Shape, image Image) []string {
 
 // runscFlags are the settings of gVisor for one sandbox.
 func runscFlags(shape Shape, systemd bool) map[string]string {
+	overlaid := "root"
+	if shape.Strict {
+		overlaid = "all"
+	}
 	return map[string]string{
 		"platform":           "systrap",
 		"network":            "none",
-		"overlay2":           fmt.Sprintf("root:self,size=%dm", shape.DiskMB),
+		"overlay2":           fmt.Sprintf("%s:self,size=%dm", overlaid, shape.DiskMB),
 		"oci-seccomp":        "true",
 		"gvisor-marker-file": "true",
 		"systemd-cgroup":     strconv.FormatBool(systemd),

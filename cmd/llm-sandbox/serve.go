@@ -49,6 +49,7 @@ func serve(ctx context.Context, dev bool) error {
 	for _, warning := range warnings {
 		log.Warn(warning)
 	}
+	reportVitals(ctx, log)
 	shownToken := tokenVariable
 	if dev && settings.Token == "" {
 		settings.Token = rand.Text()

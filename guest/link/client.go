@@ -101,6 +101,11 @@ func (c *Client) Relieve(ctx context.Context) error {
 	return c.ask(ctx, Request{Op: OpRelieve}, &struct{}{})
 }
 
+// Tidy has the guest kill background jobs that fill the process table.
+func (c *Client) Tidy(ctx context.Context) error {
+	return c.ask(ctx, Request{Op: OpTidy}, &struct{}{})
+}
+
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.
 func upload(s *Stream, content io.Reader, answer func() error) error {

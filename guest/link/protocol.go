@@ -60,6 +60,9 @@ const (
 	// OpRelieve has the guest kill the call that holds the most memory. It is
 	// answered with an empty message when that call's processes are gone.
 	OpRelieve Op = "relieve"
+	// OpTidy has the guest kill background jobs that fill the process table. It
+	// is answered with an empty message.
+	OpTidy Op = "tidy"
 	// OpExec takes the source as data, and is answered with output and an Exit.
 	OpExec Op = "exec"
 	// OpWrite takes the content as data, and is answered with an empty message.

@@ -1,0 +1,51 @@
+package daemon
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// keepSwept runs for as long as the daemon does.
+func (d *Daemon) keepSwept() {
+	for {
+		if _, err := d.sweep(d.life); err != nil && d.life.Err() == nil {
+			d.log.Warn("look for leftovers", "error", err)
+		}
+		if !sleep(d.life, time.Duration(d.Settings().ReconcileSeconds)*time.Second) {
+			return
+		}
+	}
+}
+
+// sweep holds the host against the daemon's own list. It destroys the sandboxes
+// that belong to nothing, and gives their ids.
+func (d *Daemon) sweep(ctx context.Context) (leftovers []string, err error) {
+	// Whatever comes or goes while the host is being read is not judged.
+	d.mu.Lock()
+	known, sessions := maps.Clone(d.sandboxes), maps.Clone(d.sessions)
+	d.mu.Unlock()
+	recorded, err := d.runtime.Traces(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for id, s := range sessions {
+		if !recorded[id] {
+			d.retire(s.sandbox, api.ReasonRemoved)
+		}
+	}
+	for id := range recorded {
+		d.mu.Lock()
+		_, tracked := d.sandboxes[id]
+		d.mu.Unlock()
+		if !tracked && known[id] == nil {
+			d.log.Warn("removing a leftover", "session", id)
+			d.retire(d.track(runtime.Sandbox{ID: id}), deleted)
+			leftovers = append(leftovers, id)
+		}
+	}
+	return leftovers, d.runtime.PruneReleases(ctx)
+}

@@ -1,0 +1,120 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"strconv"
+)
+
+const (
+	mb = 1 << 20
+
+	// memoryMarginMB lies between the caller's memory and the host's limit. At
+	// that limit the whole sandbox dies, so gVisor's own needs go in here.
+	memoryMarginMB = 128
+	// cpuPeriod is the span, in microseconds, over which CPU time is rationed.
+	cpuPeriod = 100_000
+)
+
+// Limits are what the host's cgroup holds a sandbox to.
+type Limits struct {
+	MemoryBytes int64
+	// CPUQuota is in microseconds for each 100 ms.
+	CPUQuota int64
+	Threads  int64
+}
+
+// Limits gives the host's limits for a sandbox of this shape.
+func (s Shape) Limits() Limits {
+	return Limits{
+		MemoryBytes: int64(s.MemoryMB+memoryMarginMB) * mb,
+		CPUQuota:    cpuQuota(s.CPUs),
+		// gVisor takes about three host threads for a process, and dies if it is
+		// refused one. This stops only code that has lifted the guest's limit.
+		Threads: int64(6*s.Pids + 512),
+	}
+}
+
+// cpuQuota is in whole percent, which is all that systemd keeps of a quota.
+func cpuQuota(cpus float64) int64 { return int64(math.Round(cpus*100)) * cpuPeriod / 100 }
+
+// number reads a control file of one number. "max" and a missing file give -1.
+func (c cgroup) number(name string) int64 { return numberAt(c.fields(name), 0) }
+
+func numberAt(fields []string, i int) int64 {
+	if i < len(fields) {
+		if n, err := strconv.ParseInt(fields[i], 10, 64); err == nil {
+			return n
+		}
+	}
+	return -1
+}
+
+func (c cgroup) limits() Limits {
+	quota, period := c.number("cpu.cfs_quota_us"), c.number("cpu.cfs_period_us")
+	if c.v2 {
+		fields := c.fields("cpu.max")
+		quota, period = numberAt(fields, 0), numberAt(fields, 1)
+	}
+	if quota > 0 && period > 0 {
+		quota = quota * cpuPeriod / period
+	}
+	return Limits{MemoryBytes: c.number(c.pick("memory.limit_in_bytes", "memory.max")), CPUQuota: quota, Threads: c.number("pids.max")}
+}
+
+// check compares the cgroup with what was asked for: runsc skips in silence
+// the limits that it cannot set.
+func (c cgroup) check(want Limits) error {
+	if got := c.limits(); got != want {
+		return fmt.Errorf("cgroup %s has the limits %+v, not %+v: enable the memory, cpu and pids controllers", c.path, got, want)
+	}
+	// A kernel that does not account for swap has no such file.
+	swapFile, noSwap := "memory.memsw.limit_in_bytes", want.MemoryBytes
+	if c.v2 {
+		swapFile, noSwap = "memory.swap.max", 0
+	}
+	if len(c.fields(swapFile)) > 0 && c.number(swapFile) != noSwap {
+		return fmt.Errorf("cgroup %s may swap: see its %s", c.path, swapFile)
+	}
+	return nil
+}
+
+// MemoryHeld gives the bytes that a sandbox holds and the host cannot reclaim.
+// Below floor it may answer with a larger, cheaper figure that is also below floor.
+func (r *Runtime) MemoryHeld(id string, floor int64) int64 { return r.cgroups.of(id).memoryHeld(floor) }
+
+func (c cgroup) memoryHeld(floor int64) int64 {
+	if withCache := c.number(c.pick("memory.usage_in_bytes", "memory.current")); withCache < floor {
+		return max(withCache, 0)
+	}
+	stat := c.table("memory.stat")
+	if c.v2 {
+		return stat["anon"] + stat["shmem"] + stat["slab_unreclaimable"] + stat["kernel_stack"] + stat["pagetables"] + stat["sock"]
+	}
+	return stat["total_rss"] + stat["total_shmem"] + max(c.number("memory.kmem.usage_in_bytes"), 0)
+}
+
+// LimitCPU changes the CPU that the host allows a sandbox.
+func (r *Runtime) LimitCPU(id string, cpus float64) error {
+	c, quota := r.cgroups.of(id), strconv.FormatInt(cpuQuota(cpus), 10)
+	return c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), quota)
+}
+
+// LimitMemory changes the memory that the host allows a sandbox.
+func (r *Runtime) LimitMemory(id string, bytes int64) error {
+	c, limit := r.cgroups.of(id), strconv.FormatInt(bytes, 10)
+	if c.v2 {
+		return c.write("memory.max", limit)
+	}
+	// The limit on memory and swap together may never be the lower of the two.
+	first, second := "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"
+	if _, err := os.Stat(c.file(second)); errors.Is(err, fs.ErrNotExist) {
+		second = first
+	} else if bytes > c.number(first) {
+		first, second = second, first
+	}
+	return errors.Join(c.write(first, limit), c.write(second, limit))
+}
