@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,7 +23,9 @@ type call struct {
 	route    route
 	service  Service
 	settings *daemon.Settings
+	load     *load
 
+	held   []func()         // gives back what the request has taken of load
 	faults []api.FieldError // what is wrong with the request so far
 
 	// For the log.
@@ -69,6 +72,10 @@ func (c *call) handle() (err error) {
 	if err := c.route.access.check(c); err != nil {
 		return err
 	}
+	defer c.release()
+	if err := c.admit(); err != nil {
+		return err
+	}
 	return c.route.handle(c)
 }
 
@@ -107,9 +114,16 @@ func (c *call) sendJSON(status int, value any) error {
 }
 
 func (c *call) send(status int, contentType string, body []byte) error {
+	c.release() // A slow reader holds nothing but its reply.
+
 	// The clock starts here, since a command may run for long before its reply.
 	// This fails only for a writer with no connection behind it.
-	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(transferTimeout))
+	reply := http.NewResponseController(c.w)
+	_ = reply.SetWriteDeadline(time.Now().Add(transferTimeout))
+	if len(body) > smallBody {
+		c.load.replies.join(reply, int64(len(body)))
+		defer c.load.replies.leave(reply)
+	}
 
 	header := c.w.Header()
 	header.Set("Content-Type", contentType)
@@ -118,8 +132,11 @@ func (c *call) send(status int, contentType string, body []byte) error {
 	header.Set("X-Content-Type-Options", "nosniff")
 	c.status = status
 	c.w.WriteHeader(status)
-	if _, err := c.w.Write(body); err != nil {
-		return fmt.Errorf("send the reply: %w", err)
+	for step := range slices.Chunk(body, stepBytes) {
+		if _, err := c.w.Write(step); err != nil {
+			return fmt.Errorf("send the reply: %w", err)
+		}
+		c.load.replies.stir(reply)
 	}
 	return nil
 }

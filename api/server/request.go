@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
 	"strings"
 	"unicode/utf8"
@@ -77,6 +75,9 @@ func (c *call) body() (object, error) {
 	if !utf8.Valid(data) {
 		return object{}, c.reject("json_invalid", "Body should be UTF-8: send other bytes as base64", "body")
 	}
+	if tooManyValues(data) {
+		return object{}, c.reject("too_long", fmt.Sprintf("Body should have at most %d fields and items", maxValues), "body")
+	}
 	err = json.Unmarshal(data, &body.values)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return object{}, c.reject("json_invalid", fmt.Sprintf("JSON decode error at byte %d", syntax.Offset), "body")
@@ -85,23 +86,4 @@ func (c *call) body() (object, error) {
 		return object{}, c.reject("model_attributes_type", "Input should be a JSON object", "body")
 	}
 	return body, nil
-}
-
-func (c *call) readBody() ([]byte, error) {
-	limit := c.settings.MaxRequestBytes
-	if c.r.ContentLength > limit {
-		return nil, tooLarge(limit)
-	}
-	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, tooLarge(limit)
-	}
-	if err != nil {
-		return nil, c.reject("json_invalid", "Body broke off, or took too long to arrive", "body")
-	}
-	return data, nil
-}
-
-func tooLarge(limit int64) error {
-	return api.Errorf(api.CodeRequestTooLarge, "request body is over %d bytes: send less, or raise SANDBOX_MAX_REQUEST_BYTES", limit)
 }

@@ -58,9 +58,10 @@ var routes = []route{
 
 // New gives the handler of the public API.
 func New(service Service, log *slog.Logger) http.Handler {
+	shared := newLoad(service.Settings())
 	handler := func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings()}
+			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), load: shared}
 			c.serve(log)
 		}
 	}

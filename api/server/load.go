@@ -1,0 +1,134 @@
+package server
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/julienschmidt/httprouter"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+const (
+	// maxSpareConns bounds the connections that have no admitted request.
+	maxSpareConns = 1024
+	// minSeats is the least number of requests, running or waiting, that one session may have.
+	minSeats = 256
+	// bodyWait bounds the wait of a large body for its share of the budget.
+	bodyWait = 20 * time.Second
+)
+
+// load is what all requests share, so that no number of them exhausts the daemon.
+type load struct {
+	// bodies counts the bytes of large JSON bodies. A route that streams reads
+	// the request itself, and so stays outside.
+	bodies     *semaphore.Weighted
+	bodyBudget int64
+	// replies holds those that are being sent. A reply cannot wait or be
+	// refused, since it exists and its command has run.
+	replies *crowd[*http.ResponseController]
+	seats   int
+
+	mu    sync.Mutex
+	taken map[string]int // seats, by the name of their queue
+}
+
+func newLoad(s *daemon.Settings) *load {
+	bodyBudget := 2 * s.MaxRequestBytes
+	// There is room for two of the largest reads, and a full result of every call in flight.
+	results := int64(min(s.MaxConcurrency, 1<<16)) * 2 * s.MaxOutputBytes // min, against overflow
+	replyBudget := 2*max(s.MaxRequestBytes, s.MaxReadBytes) + results
+	return &load{
+		bodies:     semaphore.NewWeighted(bodyBudget),
+		bodyBudget: bodyBudget,
+		replies: newCrowd(replyBudget, func(reply *http.ResponseController) {
+			_ = reply.SetWriteDeadline(time.Unix(1, 0))
+		}),
+		seats: max(minSeats, 2*s.MaxConcurrency),
+		taken: map[string]int{},
+	}
+}
+
+// admit seats a request, or refuses it at once. A session can fill only half of
+// the seats for calls, and creates and deletes have seats of their own.
+func (c *call) admit() error {
+	if c.route.access != private {
+		return nil // It is quick, and anyone may ask.
+	}
+	id, seats := httprouter.ParamsFromContext(c.ctx()).ByName("id"), c.load.seats
+	var seated bool
+	switch c.route.pattern {
+	case "/sessions", "/sessions/{id}":
+		seated = c.sit(c.r.Method+" "+c.route.pattern, seats)
+	default:
+		seated = c.sit("session "+id, seats) && c.sit("calls", 2*seats)
+	}
+	if !seated {
+		return api.Errorf(api.CodeOverloaded, "too many requests are waiting: send fewer at once, and try again")
+	}
+	if conn, ok := c.ctx().Value(connKey{}).(spareConn); ok {
+		conn.spare.leave(conn.Conn)
+		c.hold(func() { conn.spare.join(conn.Conn, 1) })
+	}
+	return nil
+}
+
+func (c *call) sit(queue string, seats int) bool {
+	l := c.load
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.taken[queue] >= seats {
+		return false
+	}
+	l.taken[queue]++
+	c.hold(func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.taken[queue]--; l.taken[queue] == 0 {
+			delete(l.taken, queue)
+		}
+	})
+	return true
+}
+
+// hold has giveBack called when the request's work is done.
+func (c *call) hold(giveBack func()) { c.held = append(c.held, giveBack) }
+
+func (c *call) release() {
+	for _, giveBack := range c.held {
+		giveBack()
+	}
+	c.held = nil
+}
+
+type connKey struct{}
+
+// spareConn lets a request take its connection out of the spare ones.
+type spareConn struct {
+	net.Conn
+	spare *crowd[net.Conn]
+}
+
+// capConns has each connection beyond the cap close the spare one that has been
+// still for longest: idle, short of its headers, or refused.
+func capConns(srv *http.Server, limit int64) {
+	spare := newCrowd(limit, func(conn net.Conn) { _ = conn.Close() })
+	srv.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, connKey{}, spareConn{conn, spare})
+	}
+	srv.ConnState = func(conn net.Conn, state http.ConnState) {
+		switch state {
+		case http.StateNew:
+			spare.join(conn, 1)
+		case http.StateActive, http.StateIdle:
+			spare.stir(conn)
+		case http.StateClosed, http.StateHijacked:
+			spare.leave(conn)
+		}
+	}
+}
