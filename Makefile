@@ -1,7 +1,7 @@
 # Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache.
 
 .DEFAULT_GOAL := help
-.PHONY: help setup build run test lint unit e2e clean
+.PHONY: help setup build run test lint unit e2e stress clean
 # Set-up steps share the system's package manager, and tests need the machine to themselves.
 .NOTPARALLEL:
 
@@ -36,6 +36,9 @@ unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
 	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/...
+
+stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
+	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')
 
 clean: ## Remove what was built in the checkout; the cache stays
 	rm -rf bin dist .mypy_cache .ruff_cache
