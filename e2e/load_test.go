@@ -1,0 +1,127 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
+)
+
+// expectPeakBelow checks the most memory that the daemon has had since its start.
+func expectPeakBelow(t *testing.T, d *harness.Daemon, megabytes int) {
+	t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
+	check(t, err)
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kilobytes int
+	_, err = fmt.Sscan(rest, &kilobytes)
+	check(t, err)
+	t.Logf("the daemon's peak: %d MB", kilobytes>>10)
+	if kilobytes>>10 >= megabytes {
+		t.Errorf("want a peak below %d MB", megabytes)
+	}
+}
+
+// sendAndStall sends text on a new connection, and then neither writes nor reads.
+func sendAndStall(t *testing.T, d *harness.Daemon, text string) net.Conn {
+	t.Helper()
+	conn, err := net.Dial("tcp", d.Address)
+	check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+	_, err = io.WriteString(conn, text)
+	check(t, err)
+	return conn
+}
+
+func requestHead(d *harness.Daemon, route string, length int) string {
+	return fmt.Sprintf("%s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n", route, d.Token, length)
+}
+
+func expectANewcomerIsServed(d *harness.Daemon) {
+	d.Do("GET /readyz", "").OK()
+	s := d.Session()
+	s.Exec("echo served").Prints("served\n")
+	s.Delete()
+}
+
+func TestManyLargeBodiesAtOnce(t *testing.T) {
+	const callers, size = 48, 8 << 20 // Read all at once, they would take over 1 GB.
+	d := start(t, fmt.Sprint("SANDBOX_MAX_REQUEST_BYTES=", size))
+	s := d.Session()
+	content := strings.Repeat("x", size-100)
+	body := `{"path":"big","content":"` + content + `"}`
+	var uploads sync.WaitGroup
+	defer uploads.Wait()
+	for range callers {
+		conn := sendAndStall(t, d, requestHead(d, "PUT /sessions/"+s.ID+"/files", len(body)))
+		uploads.Go(func() {
+			var status int
+			_, sendErr := io.Copy(conn, io.LimitReader(strings.NewReader(body), size))
+			_, err := fmt.Fscanf(conn, "HTTP/1.1 %d", &status)
+			if status != 200 && status != 503 {
+				t.Errorf("upload: status %d, %v", status, errors.Join(sendErr, err))
+			}
+		})
+	}
+	expectANewcomerIsServed(d)
+	uploads.Wait()
+	s.Exec("wc -c <big").Prints(fmt.Sprintln(len(content)))
+	expectPeakBelow(t, d, 300)
+}
+
+func TestABodyOfMillionsOfKeys(t *testing.T) {
+	d := start(t)
+	var body strings.Builder
+	for i := range 2_500_000 {
+		fmt.Fprintf(&body, `"%x":0,`, i)
+	}
+	d.Do("POST /sessions", "{"+body.String()+`"":0}`).Refused(422, api.CodeInvalidRequest, "fields and items")
+	expectPeakBelow(t, d, 150)
+}
+
+func TestRepliesThatNobodyReads(t *testing.T) {
+	const readers, size = 64, 8 << 20 // Kept whole, they would take over 500 MB.
+	d := start(t, fmt.Sprint("SANDBOX_MAX_READ_BYTES=", size), fmt.Sprint("SANDBOX_MAX_REQUEST_BYTES=", size), "SANDBOX_MAX_CONCURRENCY=2")
+	s := d.Session()
+	s.Run(fmt.Sprintf("open('big', 'w').write('x' * %d)", size)).OK()
+	var conns []net.Conn
+	for range readers {
+		conns = append(conns, sendAndStall(t, d, requestHead(d, "GET /sessions/"+s.ID+"/files?path=big", 0)))
+	}
+	for _, conn := range conns {
+		_, err := conn.Read(make([]byte, 1))
+		check(t, err)
+	}
+	expectANewcomerIsServed(d)
+	equal(t, "bytes read", len(s.Read("big")), size)
+	expectPeakBelow(t, d, 300)
+}
+
+func TestStalledConnectionsLockNobodyOut(t *testing.T) {
+	d := start(t)
+	s := d.Session()
+	for range 1000 {
+		sendAndStall(t, d, "")
+		sendAndStall(t, d, "POST /sessions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n")
+	}
+	for range 100 {
+		sendAndStall(t, d, requestHead(d, "PUT /sessions/"+s.ID+"/files", 32<<20)+"{")
+	}
+	s.Write("big", strings.Repeat("x", 1<<20))
+	expectANewcomerIsServed(d)
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.Pid()))
+	check(t, err)
+	if len(open) > 1200 {
+		t.Errorf("the daemon has %d descriptors open", len(open))
+	}
+	expectPeakBelow(t, d, 150)
+}
