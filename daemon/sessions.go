@@ -21,8 +21,10 @@ type session struct {
 	// calls is this session's share of the daemon's.
 	calls    *semaphore.Weighted
 	activity *activity
-	// attended is held by the call that is looking after the guest.
-	attended sync.Mutex
+
+	loanMu sync.Mutex
+	// borrowers counts the calls that have the session's CPU limit raised.
+	borrowers int
 }
 
 // order is what a caller asks of a new session.

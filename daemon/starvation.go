@@ -16,41 +16,53 @@ const (
 	cpuLoanTime   = 5 * time.Second
 )
 
-// attend looks after the guest until ctx, which is a call's, ends. A second
-// loan is kept for the call's deadline.
+// attend looks after the guest until ctx, which is a call's, ends. The call has
+// one loan for while it runs, and one for the kill at its deadline.
 func (d *Daemon) attend(ctx context.Context, s *session, deadline time.Time) {
-	credit, renewed := cpuLoanTime, false
-	for sleep(ctx, checkInterval) {
-		if !renewed && time.Now().After(deadline) {
-			credit, renewed = cpuLoanTime, true
-		}
-		// One call at a time does this for the session.
-		if s.attended.TryLock() {
-			credit -= d.tidy(ctx, s, credit)
-			s.attended.Unlock()
-		}
+	running, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	for credit := cpuLoanTime; sleep(running, checkInterval); {
+		credit -= d.tidy(running, s, credit)
+	}
+	if sleep(ctx, checkInterval/2) {
+		d.lendCPU(ctx, s, cpuLoanTime)
 	}
 }
 
 // tidy has the guest end a fork bomb that an earlier call left, and gives the
 // time for which it was lent a CPU.
-func (d *Daemon) tidy(ctx context.Context, s *session, credit time.Duration) time.Duration {
+func (d *Daemon) tidy(ctx context.Context, s *session, credit time.Duration) (lent time.Duration) {
 	waiting, answered := context.WithCancel(ctx)
 	defer answered()
 	go func() {
 		defer answered()
-		_ = s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Tidy(ctx) }) // The call itself reports a guest that is lost.
+		// The call itself reports a guest that is lost.
+		_ = s.tell(context.WithoutCancel(ctx), func(ctx context.Context, guest *link.Client) error { return guest.Tidy(ctx) })
 	}()
-	var lent time.Duration
-	if sleep(waiting, checkInterval) && s.Shape.CPUs < cpuLoan && credit > 0 {
-		began := time.Now()
-		d.limitCPU(s.sandbox, cpuLoan)
-		sleep(waiting, credit)
-		d.limitCPU(s.sandbox, s.Shape.CPUs)
-		lent = time.Since(began)
+	if sleep(waiting, checkInterval) {
+		lent = d.lendCPU(waiting, s, credit)
 	}
 	<-waiting.Done()
 	return lent
+}
+
+// lendCPU lasts until ctx ends or the credit is used up, and gives the time that it took.
+func (d *Daemon) lendCPU(ctx context.Context, s *session, credit time.Duration) time.Duration {
+	if s.Shape.CPUs >= cpuLoan || credit <= 0 {
+		return 0
+	}
+	borrow := func(change int, cpus float64) {
+		s.loanMu.Lock()
+		defer s.loanMu.Unlock()
+		if s.borrowers += change; change > 0 || s.borrowers == 0 {
+			d.limitCPU(s.sandbox, cpus)
+		}
+	}
+	began := time.Now()
+	borrow(+1, cpuLoan)
+	sleep(ctx, credit)
+	borrow(-1, s.Shape.CPUs)
+	return time.Since(began)
 }
 
 func (d *Daemon) limitCPU(sb *sandbox, cpus float64) {
