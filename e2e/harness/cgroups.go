@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // cgroupsOf gives the folders of a sandbox's cgroup: one under v2, one a controller under v1.
@@ -30,6 +31,39 @@ func removeCgroups() (err error) {
 	return err
 }
 
+// control reads a file of the session's cgroup. One that does not exist is empty.
+func (s *Session) control(file string) string {
+	for _, dir := range cgroupsOf(s.daemon.StateDir, s.ID) {
+		if value := strings.TrimSpace(readText(dir, file)); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
+// CPU is what the host's cgroup has counted for a sandbox.
+type CPU struct {
+	Used time.Duration
+	// Throttled is the number of 100 ms periods in which it used up its quota.
+	Throttled int64
+}
+
+// CPU reads the session's counters, v1 or v2.
+func (s *Session) CPU() CPU {
+	s.t.Helper()
+	stat := map[string]int64{}
+	for line := range strings.Lines(s.control("cpu.stat")) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		stat[name], _ = strconv.ParseInt(value, 10, 64)
+	}
+	nanoseconds, _ := strconv.ParseInt(s.control("cpuacct.usage"), 10, 64)
+	used := max(time.Duration(nanoseconds), time.Duration(stat["usage_usec"])*time.Microsecond)
+	if used == 0 {
+		s.t.Fatalf("the cgroup of %s counts no CPU time", s.ID)
+	}
+	return CPU{Used: used, Throttled: stat["nr_throttled"]}
+}
+
 // Limits is what the host's cgroup allows a sandbox. A limit that is not set reads as 0.
 type Limits struct {
 	MemoryMB, Pids int64
@@ -39,15 +73,7 @@ type Limits struct {
 
 // Limits reads the session's cgroup, v1 or v2.
 func (s *Session) Limits() Limits {
-	dirs := cgroupsOf(s.daemon.StateDir, s.ID)
-	read := func(file string) (value string) {
-		for _, dir := range dirs {
-			if value = strings.TrimSpace(readText(dir, file)); value != "" {
-				break
-			}
-		}
-		return value
-	}
+	read := s.control
 	number := func(text string) int64 {
 		n, _ := strconv.ParseInt(text, 10, 64)
 		if n < 0 || n >= 1<<60 { // v1's ways to say "max"
@@ -69,4 +95,14 @@ func (s *Session) Limits() Limits {
 		CPUs:     float64(number(quota)) / float64(max(1, number(period))),
 		MaySwap:  maySwap,
 	}
+}
+
+// SandboxMemoryMB gives the memory that the host charges to all sandboxes of the daemon.
+func (d *Daemon) SandboxMemoryMB() int64 {
+	var total int64
+	for _, dir := range cgroupsOf(d.StateDir, "*") {
+		bytes, _ := strconv.ParseInt(strings.TrimSpace(readText(dir, "memory.current")+readText(dir, "memory.usage_in_bytes")), 10, 64)
+		total += bytes
+	}
+	return total >> 20
 }

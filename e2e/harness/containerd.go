@@ -123,27 +123,33 @@ type inventory struct {
 	snapshots []string          // the writable ones; an image's are committed
 }
 
-func inspect(address string) (held inventory, err error) {
+// withContainerd gives f a client of its own, and a deadline.
+func withContainerd(address string, f func(context.Context, *containerd.Client) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
 	c, err := containerd.New(address, containerd.WithDefaultNamespace("llm-sandbox"))
 	if err != nil {
-		return held, err
+		return err
 	}
-	defer func() { err = errors.Join(err, c.Close()) }()
-	containers, err := c.ContainerService().List(ctx)
-	if err != nil {
-		return held, err
-	}
-	held.owners = map[string]string{}
-	for _, container := range containers {
-		held.owners[container.ID] = container.Labels["llm-sandbox.state-dir"]
-	}
-	err = c.SnapshotService(defaults.DefaultSnapshotter).Walk(ctx, func(_ context.Context, info snapshots.Info) error {
-		if info.Kind == snapshots.KindActive {
-			held.snapshots = append(held.snapshots, info.Name)
+	return errors.Join(f(ctx, c), c.Close())
+}
+
+func inspect(address string) (inventory, error) {
+	held := inventory{owners: map[string]string{}}
+	err := withContainerd(address, func(ctx context.Context, c *containerd.Client) error {
+		containers, err := c.ContainerService().List(ctx)
+		if err != nil {
+			return err
 		}
-		return nil
+		for _, container := range containers {
+			held.owners[container.ID] = container.Labels["llm-sandbox.state-dir"]
+		}
+		return c.SnapshotService(defaults.DefaultSnapshotter).Walk(ctx, func(_ context.Context, info snapshots.Info) error {
+			if info.Kind == snapshots.KindActive {
+				held.snapshots = append(held.snapshots, info.Name)
+			}
+			return nil
+		})
 	})
 	return held, err
 }

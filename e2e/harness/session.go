@@ -152,3 +152,28 @@ func (r Result) Complains(text string) Result {
 	}
 	return r
 }
+
+// Ended expects that the session is over, for that reason.
+func (s *Session) Ended(reason api.Reason) {
+	s.t.Helper()
+	if refusal := s.Do("POST /exec", `{"command":"true"}`).Refused(404, api.CodeSessionEnded); refusal.Reason != reason {
+		s.t.Errorf("session %s ended as %q, want %q", s.ID, refusal.Reason, reason)
+	}
+}
+
+// Begin starts a command, and waits until it runs. The function that it returns waits for the outcome.
+func (s *Session) Begin(command string) func() (Result, error) {
+	s.t.Helper()
+	var result api.Result
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		result, err = s.API.Exec(s.t.Context(), api.ExecRequest{Command: "touch /tmp/begun; " + command, TimeoutSeconds: 600})
+	}()
+	s.Until("rm /tmp/begun")
+	return func() (Result, error) {
+		<-done
+		return Result{result, s.t, command}, err
+	}
+}
