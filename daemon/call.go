@@ -13,7 +13,7 @@ import (
 const verdictWait = 5 * time.Second
 
 // call gives f the link of a session when its turn has come. The guest has
-// limit to answer, and some slack.
+// limit to answer, and then what attend allows it.
 func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f func(context.Context, *link.Client) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -31,12 +31,12 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 	s.activity.change(+1, false)
 	defer s.activity.change(-1, false)
 
-	deadline := time.Now().Add(limit - link.KillGrace)
-	limit += s.slack()
-	ctx, stop := context.WithTimeoutCause(ctx, limit, api.Errorf(api.CodeBackend,
-		"session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second)))
-	defer stop()
-	go d.attend(ctx, s, deadline)
+	deadline := time.Now().Add(limit)
+	go func() {
+		if d.attend(ctx, s, deadline) {
+			cancel(api.Errorf(api.CodeBackend, "session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second)))
+		}
+	}()
 	client, err := s.awaitLink(ctx)
 	if err != nil {
 		return err
@@ -49,7 +49,7 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 
 // tell makes a short call of the daemon's own, which waits behind no caller's.
 func (sb *sandbox) tell(ctx context.Context, f func(context.Context, *link.Client) error) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*sb.slack())
+	ctx, cancel := context.WithTimeout(ctx, overtime)
 	defer cancel()
 	defer context.AfterFunc(sb.life, cancel)()
 	client, err := sb.awaitLink(ctx)
@@ -62,8 +62,8 @@ func (sb *sandbox) tell(ctx context.Context, f func(context.Context, *link.Clien
 	return nil
 }
 
-// slack is the time that a guest may need beyond a call's own limit. It shares
-// the session's CPU with the code that it has to end.
+// slack is ample for a guest to do a small thing. It shares the session's CPU
+// with the code.
 func (sb *sandbox) slack() time.Duration {
 	return time.Second + time.Duration(float64(2*time.Second)/min(sb.Shape.CPUs, 1))
 }

@@ -31,7 +31,7 @@ func (d *Daemon) command(ctx context.Context, id string, seconds int, cmd link.C
 	cmd.MaxOutput = settings.MaxOutputBytes
 
 	var result api.Result
-	err = d.call(ctx, s, s.uploadTime(len(cmd.Source))+cmd.Timeout+link.KillGrace, func(ctx context.Context, guest *link.Client) error {
+	err = d.call(ctx, s, s.uploadTime(len(cmd.Source))+cmd.Timeout, func(ctx context.Context, guest *link.Client) error {
 		var stdout, stderr bytes.Buffer
 		began := time.Now()
 		exit, err := guest.Exec(ctx, cmd, &stdout, &stderr)

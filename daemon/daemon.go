@@ -33,6 +33,7 @@ type Runtime interface {
 
 	LimitCPU(id string, cpus float64) error
 	LimitMemory(id string, bytes int64) error
+	CPUUsed(id string) time.Duration
 	MemoryHeld(id string, floor int64) int64
 
 	LinkDir(id string) string

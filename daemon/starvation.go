@@ -16,17 +16,33 @@ const (
 	cpuLoanTime   = 5 * time.Second
 )
 
-// attend looks after the guest until ctx, which is a call's, ends. The call has
-// one loan for while it runs, and one for the kill at its deadline.
-func (d *Daemon) attend(ctx context.Context, s *session, deadline time.Time) {
+// After its deadline a call waits for as long as the sandbox is seen to work,
+// but no longer than overtime. One that stands still is given up after standstill.
+const (
+	overtime   = 30 * time.Second
+	standstill = link.KillGrace + time.Second
+)
+
+// attend looks after the guest until ctx, which is a call's, ends, or until it
+// gives the call up. The call has one loan for while it runs, and one for the
+// kill at its deadline.
+func (d *Daemon) attend(ctx context.Context, s *session, deadline time.Time) (gaveUp bool) {
 	running, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	for credit := cpuLoanTime; sleep(running, checkInterval); {
 		credit -= d.tidy(running, s, credit)
 	}
-	if sleep(ctx, checkInterval/2) {
-		d.lendCPU(ctx, s, cpuLoanTime)
+	if !sleep(ctx, checkInterval/2) {
+		return false
 	}
+	go d.lendCPU(ctx, s, cpuLoanTime)
+	for used := d.runtime.CPUUsed(s.ID); sleep(ctx, min(standstill, time.Until(deadline.Add(overtime)))); {
+		before := used
+		if used = d.runtime.CPUUsed(s.ID); used-before < standstill/100 || time.Since(deadline) >= overtime {
+			return true
+		}
+	}
+	return false
 }
 
 // tidy has the guest end a fork bomb that an earlier call left, and gives the

@@ -33,7 +33,11 @@ func TestStrictRootIsReadOnly(t *testing.T) {
 
 func TestStrictCannotWritePasswd(t *testing.T) {
 	t.Parallel()
-	start(t).Create(strict).Run(`open("/etc/passwd", "w")`).Complains("Read-only file system")
+	s := start(t).Create(strict)
+	// gVisor looks at a file's mode before its mount, so the mount shows only where the mode allows the write.
+	s.Run(`open("/etc/passwd", "w")`).Complains("Permission denied")
+	s.Run(`open("/var/tmp/passwd", "w")`).Complains("Read-only file system")
+	s.Run(`import os; print(bool(os.statvfs("/etc/passwd").f_flag & os.ST_RDONLY))`).Prints("True\n")
 }
 
 func TestStrictDisksAreBounded(t *testing.T) {

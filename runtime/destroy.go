@@ -72,20 +72,44 @@ func (r *Runtime) deleteTask(ctx context.Context, id string) error {
 	if err = errgrpc.ToNative(err); err == nil || errdefs.IsUnavailable(err) {
 		return err
 	}
-	r.killHelpers(id)
+	if r.killHelpers(id) {
+		r.awaitCleanup(id)
+	}
 	if errdefs.IsNotFound(err) {
 		return nil
 	}
 	return err
 }
 
-// killHelpers kills the shim of a sandbox, and any runsc that works on it.
-func (r *Runtime) killHelpers(id string) {
-	for pid, args := range r.helpers() {
-		if bytes.Contains(args, []byte("\x00"+id+"\x00")) {
-			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+// killHelpers kills the shim of a sandbox, and any runsc that works on it. It
+// reports whether there were any.
+func (r *Runtime) killHelpers(id string) bool {
+	pids := r.helpersOf(id)
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+	}
+	return len(pids) > 0
+}
+
+// awaitCleanup gives containerd time for its clean-up after a dead shim, which
+// would make the sandbox's folder anew. If it comes later, the sweep mends that.
+func (r *Runtime) awaitCleanup(id string) {
+	const quiet = 500 * time.Millisecond
+	began := time.Now()
+	for seen := began; time.Since(seen) < quiet && time.Since(began) < shimPatience; time.Sleep(quiet / 20) {
+		if len(r.helpersOf(id)) > 0 {
+			seen = time.Now()
 		}
 	}
+}
+
+func (r *Runtime) helpersOf(id string) (pids []int) {
+	for pid, args := range r.helpers() {
+		if bytes.Contains(args, []byte("\x00"+id+"\x00")) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }
 
 // helpers gives the command line of each process that runs from a release.

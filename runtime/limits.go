@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"strconv"
+	"time"
 )
 
 const (
@@ -95,6 +96,15 @@ func (c cgroup) memoryHeld(floor int64) int64 {
 		return stat["anon"] + stat["shmem"] + stat["slab_unreclaimable"] + stat["kernel_stack"] + stat["pagetables"] + stat["sock"]
 	}
 	return stat["total_rss"] + stat["total_shmem"] + max(c.number("memory.kmem.usage_in_bytes"), 0)
+}
+
+// CPUUsed gives the CPU time that a sandbox has had.
+func (r *Runtime) CPUUsed(id string) time.Duration {
+	c := r.cgroups.of(id)
+	if c.v2 {
+		return time.Duration(c.table("cpu.stat")["usage_usec"]) * time.Microsecond
+	}
+	return time.Duration(max(c.number("cpuacct.usage"), 0))
 }
 
 // LimitCPU changes the CPU that the host allows a sandbox.
