@@ -5,6 +5,7 @@ package daemon
 import (
 	"context"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -78,6 +79,7 @@ func New(ctx context.Context, settings *Settings, rt Runtime, log *slog.Logger) 
 		calls:     semaphore.NewWeighted(int64(settings.MaxConcurrency)),
 		boots:     semaphore.NewWeighted(maxBoots),
 		loans:     semaphore.NewWeighted(maxLoans),
+		ended:     obituaries(filepath.Join(settings.RunDir, "ended")),
 		sandboxes: map[string]*sandbox{},
 		sessions:  map[string]*session{},
 	}

@@ -1,49 +1,52 @@
 package daemon
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-const (
-	obituaryLife  = time.Hour
-	maxObituaries = 100_000
-)
+const obituaryLife = time.Hour
 
-// obituaries remember for a while why sessions ended. The zero value is ready.
-type obituaries struct {
-	byID  map[string]obituary
-	order []string // oldest first
+// obituaries remember for a while why sessions ended, also across a restart.
+// Each is a link in this folder from a session's id to the reason, since a link
+// is made in one step and takes no block.
+type obituaries string
+
+func (o obituaries) path(id string) string { return filepath.Join(string(o), id) }
+
+func (o obituaries) add(id string, reason api.Reason) error {
+	if err := os.MkdirAll(string(o), 0o700); err != nil {
+		return err
+	}
+	// A daemon that died before the record was gone has given the true reason.
+	if err := os.Symlink(string(reason), o.path(id)); !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	return nil
 }
 
-type obituary struct {
-	reason api.Reason
-	until  time.Time
+func (o obituaries) forget(id string) { _ = os.Remove(o.path(id)) } // Most sessions have none.
+
+// prune forgets those that are older than obituaryLife.
+func (o obituaries) prune(now time.Time) {
+	entries, _ := os.ReadDir(string(o)) // There is no folder before the first.
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && now.Sub(info.ModTime()) > obituaryLife {
+			o.forget(entry.Name())
+		}
+	}
 }
 
-func (o *obituaries) add(id string, reason api.Reason, now time.Time) {
-	for len(o.order) > 0 && (len(o.order) >= maxObituaries || now.After(o.byID[o.order[0]].until)) {
-		delete(o.byID, o.order[0])
-		o.order = o.order[1:]
+// explain is the answer to a call for a session that does not exist. Its text
+// is the same for all, because older callers compare it.
+func (o obituaries) explain(id string) error {
+	err := api.Errorf(api.CodeSessionNotFound, "no such session: %s", id)
+	if reason, _ := os.Readlink(o.path(id)); reason != "" {
+		err.Code, err.Reason = api.CodeSessionEnded, api.Reason(reason)
 	}
-	if o.byID == nil {
-		o.byID = map[string]obituary{}
-	}
-	o.byID[id] = obituary{reason, now.Add(obituaryLife)}
-	o.order = append(o.order, id)
-}
-
-func (o *obituaries) forget(id string) { delete(o.byID, id) }
-
-// explain is the answer to a call for a session that does not exist.
-func (o *obituaries) explain(id string, now time.Time) error {
-	notice := o.byID[id]
-	if now.After(notice.until) {
-		return api.Errorf(api.CodeSessionNotFound, "no such session: %s", id)
-	}
-	// The text is that of any missing session, because older callers compare it.
-	err := api.Errorf(api.CodeSessionEnded, "no such session: %s", id)
-	err.Reason = notice.reason
 	return err
 }

@@ -163,10 +163,12 @@ func (d *Daemon) retire(sb *sandbox, reason api.Reason) {
 		delete(d.sessions, sb.ID)
 		d.admitted--
 		if reason != deleted {
-			d.ended.add(sb.ID, reason, time.Now())
+			if err := d.ended.add(sb.ID, reason); err != nil {
+				d.log.Warn("note why a session ended", "session", sb.ID, "error", err)
+			}
 		}
 	}
-	cause := d.ended.explain(sb.ID, time.Now())
+	cause := d.ended.explain(sb.ID)
 	d.mu.Unlock()
 	d.destroy(sb, cause)
 	if live {
@@ -180,7 +182,7 @@ func (d *Daemon) find(id string) (*session, error) {
 	if s, ok := d.sessions[id]; ok {
 		return s, nil
 	}
-	return nil, d.ended.explain(id, time.Now())
+	return nil, d.ended.explain(id)
 }
 
 // backendError gives an error of the runtime the kind that callers know.

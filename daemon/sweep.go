@@ -12,6 +12,7 @@ import (
 // keepSwept runs for as long as the daemon does.
 func (d *Daemon) keepSwept() {
 	for {
+		d.ended.prune(time.Now())
 		if _, err := d.sweep(d.life); err != nil && d.life.Err() == nil {
 			d.log.Warn("look for leftovers", "error", err)
 		}

@@ -6,7 +6,6 @@
 package main
 
 import (
-	"errors"
 	"io/fs"
 	"log"
 	"os"
@@ -41,8 +40,8 @@ func main() {
 func nothingToDelete() bool {
 	for _, arg := range os.Args {
 		if root, ok := strings.CutPrefix(arg, "--root="); ok {
-			state, err := os.ReadDir(root)
-			return errors.Is(err, fs.ErrNotExist) || (err == nil && len(state) == 0)
+			state, err := fs.Glob(os.DirFS(root), "*.state")
+			return err == nil && len(state) == 0
 		}
 	}
 	return false

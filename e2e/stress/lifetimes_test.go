@@ -165,6 +165,6 @@ func (s *storm) summarize(began time.Time) {
 		s.daemonDown.edges.Load()/2, s.containerdDown.edges.Load()/2, s.crashes.Load())
 	report("calls", "%d, of which %d past their deadline (the closest took %.0f%% of it); %d acknowledged writes",
 		s.calls.Load(), s.late.Load(), 100*s.closest, s.writes.Load())
-	report("cost of the kills", "%d retries; %d creates unanswered, %d of which left a session; %d reasons of an end forgotten",
-		s.retries.Load(), s.lostCreates.Load(), s.orphans.Load(), s.forgotten.Load())
+	report("cost of the kills", "%d retries; %d creates unanswered, %d of which left a session",
+		s.retries.Load(), s.lostCreates.Load(), s.orphans.Load())
 }

@@ -32,7 +32,7 @@ type run struct {
 	creating sync.RWMutex
 	known    sync.Map
 
-	calls, retries, late, lostCreates, orphans, writes, crashes, forgotten atomic.Int64
+	calls, retries, late, lostCreates, orphans, writes, crashes atomic.Int64
 
 	mu sync.Mutex
 	// closest is the largest share of its deadline that any call took.

@@ -128,8 +128,6 @@ func (s *session) endedFor(reason api.Reason, err error) error {
 	switch {
 	case !ok || !gone(err):
 		return fmt.Errorf("want session_ended: %w", err)
-	case refusal.Code == api.CodeSessionNotFound && s.daemonWent():
-		s.forgotten.Add(1)
 	case refusal.Reason != reason:
 		return fmt.Errorf("got %s %q, want session_ended %q", refusal.Code, refusal.Reason, reason)
 	}

@@ -199,21 +199,6 @@ func (c *Client) ReadFile(ctx context.Context, file File, use func(FileInfo, io.
 // ListFiles lists a folder.
 func (c *Client) ListFiles(ctx context.Context, path string) (Listing, error) {
 	var list Listing
-	if err := c.ask(ctx, Request{Op: OpList, File: File{Path: Path(path)}}, &list); err != nil {
-		return Listing{}, err
-	}
-	return list, list.check()
-}
-
-func (l Listing) check() error {
-	if len(l.Entries) > api.MaxListEntries {
-		return fmt.Errorf("%w: a listing of %d entries", ErrProtocol, len(l.Entries))
-	}
-	for _, e := range l.Entries {
-		// Callers join these names to paths of their own.
-		if e.Name == "" || e.Name == "." || e.Name == ".." || strings.ContainsAny(e.Name, "/\x00") || e.Size < 0 {
-			return fmt.Errorf("%w: an entry that no folder has", ErrProtocol)
-		}
-	}
-	return nil
+	err := c.ask(ctx, Request{Op: OpList, File: File{Path: Path(path)}}, &list)
+	return list, err
 }

@@ -10,7 +10,11 @@
 package link
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -139,6 +143,31 @@ type FileInfo struct {
 
 // Listing is the content of a folder. Its entries have no Path.
 type Listing struct {
-	Entries   []api.Entry `json:"entries"`
-	Truncated bool        `json:"truncated,omitempty"`
+	Entries   Entries `json:"entries"`
+	Truncated bool    `json:"truncated,omitempty"`
+}
+
+// Entries are at most api.MaxListEntries names of a folder.
+type Entries []api.Entry
+
+// UnmarshalJSON counts as it goes: a short message can hold a million entries.
+func (e *Entries) UnmarshalJSON(data []byte) error {
+	list := json.NewDecoder(bytes.NewReader(data))
+	if open, err := list.Token(); err != nil || (open != nil && open != json.Delim('[')) {
+		return errors.New("not a list")
+	}
+	for *e = nil; list.More(); {
+		var entry api.Entry
+		if err := list.Decode(&entry); err != nil {
+			return err
+		}
+		// Callers join these names to paths of their own.
+		if entry.Name == "" || entry.Name == "." || entry.Name == ".." || strings.ContainsAny(entry.Name, "/\x00") || entry.Size < 0 {
+			return errors.New("an entry that no folder has")
+		}
+		if *e = append(*e, entry); len(*e) > api.MaxListEntries {
+			return errors.New("too many entries")
+		}
+	}
+	return nil
 }
