@@ -49,11 +49,12 @@ const (
 type OneShotRequest struct {
 	RunRequest
 
-	Image    string  `json:"image,omitempty"`
-	Network  bool    `json:"network,omitempty"`
-	MemoryMB int     `json:"memory_mb,omitempty"`
-	CPUs     float64 `json:"cpus,omitempty"`
-	Profile  Profile `json:"profile,omitempty"`
+	Image      string   `json:"image,omitempty"`
+	Network    bool     `json:"network,omitempty"`
+	MemoryMB   int      `json:"memory_mb,omitempty"`
+	CPUs       float64  `json:"cpus,omitempty"`
+	Profile    Profile  `json:"profile,omitempty"`
+	AllowHosts []string `json:"allow_hosts,omitzero"`
 
 	// Files are written before the script runs.
 	Files []WriteFileRequest `json:"files,omitempty"`

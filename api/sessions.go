@@ -1,5 +1,7 @@
 package api
 
+import "time"
+
 // CreateRequest asks for a session. Numbers above a ceiling are clamped.
 type CreateRequest struct {
 	Image          string  `json:"image,omitempty"`
@@ -8,6 +10,42 @@ type CreateRequest struct {
 	MemoryMB       int     `json:"memory_mb,omitempty"`
 	CPUs           float64 `json:"cpus,omitempty"`
 	Profile        Profile `json:"profile,omitempty"`
+	// AllowHosts narrows Network to these names and public CIDRs. Nil allows the
+	// whole internet, and an empty list nothing.
+	AllowHosts []string `json:"allow_hosts,omitzero"`
+}
+
+// MaxAllowHosts is the most entries that AllowHosts may have.
+const MaxAllowHosts = 256
+
+// UpdateRequest changes a live session. What it leaves out stays as it is.
+type UpdateRequest struct {
+	// TimeoutSeconds counts from now.
+	TimeoutSeconds int `json:"timeout_seconds,omitempty"`
+	// AllowHosts replaces the list, and cuts the open flows that it does not allow.
+	AllowHosts []string `json:"allow_hosts,omitzero"`
+}
+
+// State says whether a session has a sandbox at the moment.
+type State string
+
+// StateRunning is the state of a session whose sandbox runs.
+const StateRunning State = "running"
+
+// Session describes a session, with the limits that are in force.
+type Session struct {
+	SessionID  string    `json:"session_id"`
+	State      State     `json:"state"`
+	Image      string    `json:"image"`
+	Profile    Profile   `json:"profile"`
+	Network    bool      `json:"network"`
+	AllowHosts []string  `json:"allow_hosts,omitzero"`
+	MemoryMB   int       `json:"memory_mb"`
+	CPUs       float64   `json:"cpus"`
+	DiskMB     int       `json:"disk_mb"`
+	MaxPids    int       `json:"max_pids"`
+	CreatedAt  time.Time `json:"created_at"`
+	ExpiresAt  time.Time `json:"expires_at"`
 }
 
 // Profile says how much a session's code may do inside its sandbox.

@@ -24,8 +24,6 @@ type session struct {
 	api   *client.Session
 	cpus  float64
 	files map[string][]byte
-	// daemonWent reports whether the daemon has been killed since the create.
-	daemonWent func() bool
 }
 
 // with gives use a new session, and deletes it afterwards.
@@ -47,7 +45,6 @@ func (r *run) create(ctx context.Context, req api.CreateRequest) (*session, erro
 	return s, r.do(ctx, call{name: "create", deadline: bootDeadline, boots: true, send: func(ctx context.Context) (err error) {
 		r.creating.RLock()
 		defer r.creating.RUnlock()
-		s.daemonWent = r.daemonDown.watch()
 		if s.api, err = r.client.Create(ctx, req); err == nil {
 			r.known.Store(s.api.ID, true)
 		} else if unanswered(err) && !errors.Is(err, syscall.ECONNREFUSED) {
@@ -121,8 +118,7 @@ func (s *session) checkFiles(ctx context.Context) error {
 	return nil
 }
 
-// endedFor checks that err tells of the session's end, and gives that reason. Reasons are kept in
-// memory, so a daemon that was killed since may only know that there is no such session.
+// endedFor checks that err tells of the session's end, and gives that reason.
 func (s *session) endedFor(reason api.Reason, err error) error {
 	refusal, ok := errors.AsType[*api.Error](err)
 	switch {
