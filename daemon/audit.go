@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"io"
 	"log/slog"
+	"slices"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -15,8 +16,13 @@ import (
 // maxLoggedPayload is how much of a command or script the log may hold.
 const maxLoggedPayload = 2000
 
-// audit writes the record of a command, whatever its outcome.
-func (d *Daemon) audit(ctx context.Context, id string, cmd link.Command, result api.Result, err error) {
+// auditor writes the records of one command.
+type auditor struct {
+	log   *slog.Logger
+	attrs []slog.Attr
+}
+
+func (d *Daemon) audit(id string, cmd link.Command) auditor {
 	hash := sha256.New()
 	_, _ = io.WriteString(hash, cmd.Source) // A hash takes everything.
 	kind := "exec"
@@ -28,17 +34,25 @@ func (d *Daemon) audit(ctx context.Context, id string, cmd link.Command, result 
 		slog.String("kind", kind),
 		slog.String("sha256", hex.EncodeToString(hash.Sum(nil))),
 		slog.Int("bytes", len(cmd.Source)),
-		slog.String("status", outcome(result, err)),
-		slog.Int64("duration_ms", result.DurationMS),
-	}
-	if err == nil {
-		attrs = append(attrs, slog.Int("exit_code", result.ExitCode))
 	}
 	if d.Settings().LogPayloads {
 		start := cmd.Source[:min(len(cmd.Source), maxLoggedPayload)]
 		attrs = append(attrs, slog.String("payload", outputText([]byte(start), len(start) < len(cmd.Source))))
 	}
-	d.log.LogAttrs(ctx, slog.LevelInfo, "command", attrs...)
+	return auditor{d.log, attrs}
+}
+
+// started leaves a record even of a command that the daemon does not outlive.
+func (a auditor) started(ctx context.Context) {
+	a.log.LogAttrs(ctx, slog.LevelInfo, "command started", a.attrs...)
+}
+
+func (a auditor) ended(ctx context.Context, result api.Result, err error) {
+	attrs := slices.Concat(a.attrs, []slog.Attr{slog.String("status", outcome(result, err)), slog.Int64("duration_ms", result.DurationMS)})
+	if err == nil {
+		attrs = append(attrs, slog.Int("exit_code", result.ExitCode))
+	}
+	a.log.LogAttrs(ctx, slog.LevelInfo, "command", attrs...)
 }
 
 // outcome is the status of a command, or the kind of error that stood in its place.

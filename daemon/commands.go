@@ -31,8 +31,10 @@ func (d *Daemon) command(ctx context.Context, id string, seconds int, cmd link.C
 	cmd.MaxOutput = settings.MaxOutputBytes
 
 	var result api.Result
+	audit := d.audit(id, cmd)
 	err = d.call(ctx, s, s.uploadTime(len(cmd.Source))+cmd.Timeout, func(ctx context.Context, guest *link.Client) error {
 		var stdout, stderr bytes.Buffer
+		audit.started(ctx)
 		began := time.Now()
 		exit, err := guest.Exec(ctx, cmd, &stdout, &stderr)
 		result.DurationMS = time.Since(began).Milliseconds()
@@ -46,7 +48,7 @@ func (d *Daemon) command(ctx context.Context, id string, seconds int, cmd link.C
 		result.Truncated = exit.StdoutDropped > 0 || exit.StderrDropped > 0
 		return nil
 	})
-	d.audit(ctx, s.ID, cmd, result, err)
+	audit.ended(ctx, result, err)
 	return result, err
 }
 

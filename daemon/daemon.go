@@ -22,7 +22,7 @@ type Runtime interface {
 	Image(ctx context.Context, name string) (runtime.Image, error)
 
 	Create(ctx context.Context, sb runtime.Sandbox, record []byte) error
-	Start(ctx context.Context, sb runtime.Sandbox) error
+	Start(ctx context.Context, sb runtime.Sandbox, connect func(pid int) (resolvConf string, err error)) error
 	Kill(id string) error
 	Destroy(ctx context.Context, id string) error
 
@@ -46,6 +46,7 @@ type Runtime interface {
 type Daemon struct {
 	settings *Settings
 	runtime  Runtime
+	network  Network
 	log      *slog.Logger
 
 	// life ends at Close. All background work runs under it and in work.
@@ -71,10 +72,11 @@ type Daemon struct {
 const maxBoots = 8
 
 // New takes over the sessions that an earlier daemon left, and is then ready for calls.
-func New(ctx context.Context, settings *Settings, rt Runtime, log *slog.Logger) (*Daemon, error) {
+func New(ctx context.Context, settings *Settings, rt Runtime, network Network, log *slog.Logger) (*Daemon, error) {
 	d := &Daemon{
 		settings:  settings,
 		runtime:   rt,
+		network:   network,
 		log:       log,
 		calls:     semaphore.NewWeighted(int64(settings.MaxConcurrency)),
 		boots:     semaphore.NewWeighted(maxBoots),
@@ -98,6 +100,7 @@ func (d *Daemon) Close() {
 	d.stop()
 	d.mu.Unlock()
 	d.work.Wait()
+	d.network.Close()
 }
 
 // background runs f unless the daemon is closing.

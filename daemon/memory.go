@@ -99,15 +99,22 @@ func (d *Daemon) relieve(s *session, allowed int64) (held int64) {
 		defer d.endLoan(s.sandbox)
 	}
 	d.log.Info("session over its memory", "session", s.ID, "memory_mb", s.Shape.MemoryMB)
-	if err := s.tell(s.life, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }); err != nil && s.life.Err() == nil {
-		d.log.Warn("memory not relieved", "session", s.ID, "error", err)
+	// The loan cannot end while another offender holds it.
+	ctx, cancel := context.WithTimeout(s.life, overtime)
+	defer cancel()
+	for {
+		if err := s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }); err != nil && s.life.Err() == nil {
+			d.log.Warn("memory not relieved", "session", s.ID, "error", err)
+		}
+		if held, growing := d.awaitRelease(s, allowed); !growing || ctx.Err() != nil {
+			return held
+		}
 	}
-	return d.awaitRelease(s, allowed)
 }
 
 // awaitRelease gives gVisor a moment to hand freed memory back to the host. It
 // stops early if another offender makes memory grow meanwhile.
-func (d *Daemon) awaitRelease(s *session, allowed int64) (held int64) {
+func (d *Daemon) awaitRelease(s *session, allowed int64) (held int64, growing bool) {
 	ctx, cancel := context.WithTimeout(s.life, s.slack()/4)
 	defer cancel()
 	least := d.runtime.MemoryHeld(s.ID, allowed)
@@ -115,7 +122,7 @@ func (d *Daemon) awaitRelease(s *session, allowed int64) (held int64) {
 		held = d.runtime.MemoryHeld(s.ID, allowed)
 		least = min(least, held)
 	}
-	return least
+	return held, held > allowed && held >= least+leeway
 }
 
 // endLoan restores the memory limit. A sandbox that cannot give it back ends instead.

@@ -25,7 +25,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	settings := d.Settings()
 	s, err := d.open(ctx, order{
 		CreateRequest: api.CreateRequest{
-			Image: req.Image, Network: req.Network, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
+			Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
 			Profile: cmp.Or(req.Profile, api.ProfileStrict),
 		},
 		lifetime: clampSeconds(req.TimeoutSeconds, api.DefaultCallSeconds, settings.MaxExecSeconds) + oneShotMargin,

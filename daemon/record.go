@@ -21,10 +21,14 @@ type record struct {
 	Lease *lease `json:"lease,omitempty"`
 }
 
-// lease is the part of a record that makes a sandbox a session.
+// lease is the part of a record that makes a sandbox a session. It is replaced, never changed.
 type lease struct {
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
+	// Image is the name by which the caller asked for it.
+	Image string `json:"image"`
+	// AllowHosts is nil for the whole internet, and empty for none of it.
+	AllowHosts []string `json:"allow_hosts,omitzero"`
 }
 
 func (sb *sandbox) record(l *lease) []byte {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -22,6 +23,13 @@ func (d *Daemon) recover(ctx context.Context) error {
 			return fmt.Errorf("read the record of session %s: %w: run the release that made it", id, err)
 		}
 	}
+	lists := map[string]netns.AllowList{}
+	for id, r := range records {
+		if r.Lease != nil {
+			lists[id] = d.Settings().allowList(r.Lease)
+		}
+	}
+	d.network.Start(d.life, lists, d.noteDenials)
 	for id, r := range records {
 		d.adopt(d.track(runtime.Sandbox{ID: id, Shape: r.Shape, Image: r.Image}), r.Lease)
 	}
@@ -36,7 +44,7 @@ func (d *Daemon) adopt(sb *sandbox, l *lease) {
 	d.mu.Lock()
 	d.admitted++
 	d.mu.Unlock()
-	d.publish(sb, *l).activity.change(0, true)
+	d.publish(sb, l).activity.change(0, true)
 	switch {
 	case time.Now().After(l.ExpiresAt):
 		d.retire(sb, api.ReasonExpired)
@@ -48,6 +56,12 @@ func (d *Daemon) adopt(sb *sandbox, l *lease) {
 			// The last daemon may have died during a loan.
 			d.endLoan(sb)
 			d.limitCPU(sb, sb.Shape.CPUs)
+			// Flows that are open would outlast the setting.
+			if !d.Settings().Network {
+				if err := d.fence(sb.life, sb, l); err != nil {
+					d.log.Error("cut a session off the network", "session", sb.ID, "error", err)
+				}
+			}
 			d.keepLinked(sb)
 		})
 	}

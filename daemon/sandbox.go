@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -32,7 +33,8 @@ type sandbox struct {
 	life context.Context
 	end  context.CancelCauseFunc
 	// doomed makes one destroy of the many that may be asked for.
-	doomed sync.Once
+	doomed      sync.Once
+	outOfMemory atomic.Bool
 
 	mu sync.Mutex
 	// client is the latest link, which may have ended. relinked is closed when
@@ -83,7 +85,14 @@ func (d *Daemon) start(sb *sandbox) error {
 	if err := d.runtime.Create(ctx, sb.Sandbox, sb.record(nil)); err != nil {
 		return err
 	}
-	return d.connect(ctx, sb, func() error { return d.runtime.Start(ctx, sb.Sandbox) })
+	attach := func(pid int) (string, error) {
+		resolvConf, err := d.network.Attach(ctx, sb.ID, pid)
+		if err != nil {
+			return "", api.Errorf(api.CodeBackend, "connect the session to the network: %v", err)
+		}
+		return resolvConf, nil
+	}
+	return d.connect(ctx, sb, func() error { return d.runtime.Start(ctx, sb.Sandbox, attach) })
 }
 
 // connect listens for the guest of sb, calls start, and waits for the guest
@@ -125,6 +134,7 @@ func (d *Daemon) keepLinked(sb *sandbox) {
 		if client, _ := sb.currentLink(); client != nil {
 			select {
 			case <-client.Closed():
+				d.causeOfDeath(sb)
 			case <-sb.life.Done():
 				client.Close()
 				return
@@ -146,8 +156,11 @@ func (d *Daemon) keepLinked(sb *sandbox) {
 	}
 }
 
+// causeOfDeath remembers what it has seen, because systemd removes a cgroup and
+// its counts as soon as it is empty.
 func (d *Daemon) causeOfDeath(sb *sandbox) api.Reason {
-	if d.runtime.OutOfMemory(sb.ID) {
+	if sb.outOfMemory.Load() || d.runtime.OutOfMemory(sb.ID) {
+		sb.outOfMemory.Store(true)
 		return api.ReasonOutOfMemory
 	}
 	return api.ReasonCrashed
@@ -195,7 +208,14 @@ func (d *Daemon) destroy(sb *sandbox, cause error) {
 
 func (d *Daemon) remove(sb *sandbox) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
-		err := d.runtime.Destroy(context.WithoutCancel(d.life), sb.ID)
+		ctx := context.WithoutCancel(d.life)
+		err := d.runtime.Kill(sb.ID)
+		if err == nil {
+			err = d.network.Detach(ctx, sb.ID)
+		}
+		if err == nil {
+			err = d.runtime.Destroy(ctx, sb.ID)
+		}
 		if err == nil {
 			break
 		}

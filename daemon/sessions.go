@@ -5,26 +5,30 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 // session is a sandbox that a caller holds.
 type session struct {
 	*sandbox
-	lease lease
+	lease atomic.Pointer[lease]
+	// updating is held while a new lease is being saved, and renewed tells of it.
+	updating sync.Mutex
+	renewed  chan struct{}
 	// calls is this session's share of the daemon's.
 	calls    *semaphore.Weighted
 	activity *activity
 
-	loanMu sync.Mutex
-	// borrowers counts the calls that have the session's CPU limit raised.
-	borrowers int
+	// borrowing is held by the call that has the session's CPU limit raised.
+	borrowing chan struct{}
+	cpuCredit *rate.Limiter
 }
 
 // order is what a caller asks of a new session.
@@ -53,8 +57,8 @@ func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
 	if o.Image != settings.Image && !slices.Contains(settings.AllowedImages, o.Image) {
 		return nil, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", o.Image)
 	}
-	if o.Network {
-		return nil, api.Errorf(api.CodeNetworkDisabled, "this service gives sessions no network: leave out network")
+	if err := settings.checkNetwork(o.Network, o.AllowHosts); err != nil {
+		return nil, err
 	}
 	if err := d.admit(); err != nil {
 		return nil, err
@@ -67,7 +71,7 @@ func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
 		return nil, backendError(ctx, err)
 	}
 	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
-		"strict", s.Shape.Strict, "expires_at", s.lease.ExpiresAt)
+		"strict", s.Shape.Strict, "network", s.Shape.Network, "expires_at", s.lease.Load().ExpiresAt)
 	return s, nil
 }
 
@@ -89,6 +93,7 @@ func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
 		DiskMB:   s.DiskMB,
 		Pids:     s.MaxPids,
 		Strict:   req.Profile == api.ProfileStrict,
+		Network:  req.Network,
 	}
 }
 
@@ -108,10 +113,12 @@ func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
 		return nil, err
 	}
 	now := time.Now()
-	l := lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime)}
-	err = sb.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
+	l := &lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts}
+	if err = sb.tellDeadline(ctx, l); err == nil {
+		err = d.fence(ctx, sb, l)
+	}
 	if err == nil && !o.oneShot {
-		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), sb.ID, sb.record(&l))
+		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), sb.ID, sb.record(l))
 	}
 	// A caller that has hung up would never learn the id.
 	if err := cmp.Or(err, ctx.Err()); err != nil {
@@ -122,21 +129,19 @@ func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
 }
 
 // publish makes an admitted sandbox a session that calls can find.
-func (d *Daemon) publish(sb *sandbox, l lease) *session {
+func (d *Daemon) publish(sb *sandbox, l *lease) *session {
 	// Half, so that one session cannot keep the others waiting.
 	share := max(1, d.Settings().MaxConcurrency/2)
-	s := &session{sandbox: sb, lease: l, calls: semaphore.NewWeighted(int64(share)), activity: newActivity()}
+	s := &session{
+		sandbox: sb, renewed: make(chan struct{}, 1), calls: semaphore.NewWeighted(int64(share)), activity: newActivity(),
+		borrowing: make(chan struct{}, 1), cpuCredit: newCPUCredit(),
+	}
+	s.lease.Store(l)
 	d.mu.Lock()
 	d.sessions[s.ID] = s
 	d.mu.Unlock()
 	d.background(func() { d.watchMemory(s) })
-	d.background(func() {
-		if sleep(s.life, time.Until(l.ExpiresAt)) {
-			d.retire(sb, api.ReasonExpired)
-		} else if d.life.Err() == nil {
-			d.retire(sb, api.ReasonCrashed) // In case it died just before it was published.
-		}
-	})
+	d.background(func() { d.expire(s) })
 	return s
 }
 

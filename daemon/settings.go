@@ -48,6 +48,12 @@ type Settings struct {
 	MaxExecSeconds    int
 	ReconcileSeconds  int
 
+	Network         bool
+	NetworkSubnet   netip.Prefix // zero means that a free one is picked
+	DenyCIDRs       []netip.Prefix
+	DNSServers      []netip.AddrPort
+	NetworkMaxFlows int
+
 	StateDir          string
 	RunDir            string
 	LibDir            string
@@ -97,6 +103,12 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_SESSIONS", fallback: "24", help: "live sessions; 0 is unlimited", parse: whole(&s.MaxSessions, 0, maxCount)},
 		{name: "SANDBOX_MAX_SESSION_SECONDS", fallback: "3600", help: "ceiling on a session's lifetime", parse: whole(&s.MaxSessionSeconds, 1, maxSeconds)},
 		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds)},
+
+		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: boolean(&s.Network)},
+		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: subnet(&s.NetworkSubnet)},
+		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
+		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: cidrs(&s.DenyCIDRs)},
+		{name: "SANDBOX_DNS_SERVERS", help: "resolvers in place of the host's", parse: dnsServers(&s.DNSServers)},
 
 		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: absolutePath(&s.StateDir)},
 		{name: "SANDBOX_RECONCILE_SECONDS", fallback: "30", help: "time between looks for leftovers", parse: whole(&s.ReconcileSeconds, 1, maxSeconds)},

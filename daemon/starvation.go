@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -14,6 +16,10 @@ const (
 	checkInterval = 500 * time.Millisecond
 	cpuLoan       = 1.0
 	cpuLoanTime   = 5 * time.Second
+	// However many calls it gets, a session has loans for at most this share of
+	// the time. It can save up for the two of one call.
+	cpuLoanShare = 0.25
+	loanStep     = 100 * time.Millisecond
 )
 
 // After its deadline a call waits for as long as the sandbox is seen to work,
@@ -62,23 +68,31 @@ func (d *Daemon) tidy(ctx context.Context, s *session, credit time.Duration) (le
 	return lent
 }
 
-// lendCPU lasts until ctx ends or the credit is used up, and gives the time that it took.
-func (d *Daemon) lendCPU(ctx context.Context, s *session, credit time.Duration) time.Duration {
+func newCPUCredit() *rate.Limiter {
+	return rate.NewLimiter(cpuLoanShare*rate.Every(loanStep), int(2*cpuLoanTime/loanStep))
+}
+
+// lendCPU lasts until ctx ends or the call's or the session's credit is used
+// up, and gives the time that it took. A loan that is running serves all calls.
+func (d *Daemon) lendCPU(ctx context.Context, s *session, credit time.Duration) (lent time.Duration) {
 	if s.Shape.CPUs >= cpuLoan || credit <= 0 {
 		return 0
 	}
-	borrow := func(change int, cpus float64) {
-		s.loanMu.Lock()
-		defer s.loanMu.Unlock()
-		if s.borrowers += change; change > 0 || s.borrowers == 0 {
-			d.limitCPU(s.sandbox, cpus)
-		}
+	select {
+	case s.borrowing <- struct{}{}:
+		defer func() { <-s.borrowing }()
+	case <-ctx.Done():
+		return 0
 	}
-	began := time.Now()
-	borrow(+1, cpuLoan)
-	sleep(ctx, credit)
-	borrow(-1, s.Shape.CPUs)
-	return time.Since(began)
+	if !s.cpuCredit.Allow() {
+		return 0
+	}
+	d.limitCPU(s.sandbox, cpuLoan)
+	defer d.limitCPU(s.sandbox, s.Shape.CPUs)
+	for lent = loanStep; sleep(ctx, loanStep) && lent < credit && s.cpuCredit.Allow(); {
+		lent += loanStep
+	}
+	return lent
 }
 
 func (d *Daemon) limitCPU(sb *sandbox, cpus float64) {

@@ -38,6 +38,9 @@ func (d *Daemon) sweep(ctx context.Context) (leftovers []string, err error) {
 			d.retire(s.sandbox, api.ReasonRemoved)
 		}
 	}
+	for id := range d.network.Leases() {
+		recorded[id] = true
+	}
 	for id := range recorded {
 		d.mu.Lock()
 		_, tracked := d.sandboxes[id]

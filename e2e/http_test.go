@@ -104,7 +104,7 @@ func TestInvalidRequests(t *testing.T) {
 
 func TestBodyTooLarge(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_MAX_REQUEST_BYTES=100")
+	d := start(t, "SANDBOX_MAX_REQUEST_BYTES=100", "SANDBOX_NETWORK=0")
 	fits := `{"network":true}` + strings.Repeat(" ", 84)
 	d.Do("POST /sessions", fits).Refused(400, api.CodeNetworkDisabled)
 	d.Do("POST /sessions", " "+fits).Refused(413, api.CodeRequestTooLarge, "SANDBOX_MAX_REQUEST_BYTES")

@@ -141,7 +141,7 @@ func TestDeleteEndsCallsInFlight(t *testing.T) {
 
 func TestNetworkIsRefused(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, "SANDBOX_NETWORK=0")
 	d.Do("POST /sessions", `{"network":true}`).Refused(400, api.CodeNetworkDisabled)
 	d.Do("POST /sessions", `{"network":"true"}`).Refused(400, api.CodeNetworkDisabled)
 }

@@ -25,6 +25,8 @@ type guest struct {
 	groups *groups
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
+	// lastRelief is when memory last ran out, in Unix seconds.
+	lastRelief atomic.Int64
 }
 
 // Run serves calls for as long as the sandbox lives.

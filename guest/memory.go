@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"strconv"
+	"time"
 )
 
 // taskWeight is about what gVisor itself spends on a process or thread.
@@ -15,9 +16,13 @@ func (g *guest) relieve() {
 	running, left := g.groups.list()
 	victim, weight := heaviest(append(running, left...))
 	// If no call holds much, the memory is gVisor's own, as for a great many
-	// files. That is no reason to end a quiet background job.
+	// files. That is no reason to end a background job, unless it goes on growing.
+	last := time.Unix(g.lastRelief.Swap(time.Now().Unix()), 0)
 	if weight < int64(g.boot.MemoryMB)<<20/8 {
 		victim, _ = heaviest(running)
+		if suspect, _ := heaviest(left); suspect != nil && time.Since(last) < 30*time.Second {
+			victim = suspect
+		}
 	}
 	if victim != nil {
 		victim.outOfMemory.Store(true)

@@ -25,6 +25,9 @@ link() {
 	say "bin/$1 -> $2"
 }
 
+# The daemon runs nft for sessions with a network.
+need nft:nftables:nftables
+
 cd "$REPO"
 arch=$(host_arch)
 variant=$(shim_variant)

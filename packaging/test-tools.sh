@@ -12,6 +12,6 @@ unit)
 		apt_install libc6-dev
 	fi
 	;;
-e2e) need ip:iproute2:iproute curl:curl:curl ;;
+e2e) need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft ;;
 *) die "usage: $0 unit|e2e" ;;
 esac

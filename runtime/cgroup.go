@@ -104,14 +104,17 @@ func (c cgroup) write(name, value string) error {
 	return err
 }
 
-func (c cgroup) pids() []int {
-	var pids []int
-	for _, field := range c.fields("cgroup.procs") {
+func (c cgroup) pids() (pids []int, err error) {
+	text, err := os.ReadFile(c.file("cgroup.procs"))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) {
+		return nil, nil
+	}
+	for field := range strings.FieldsSeq(string(text)) {
 		if pid, err := strconv.Atoi(field); err == nil && pid > 1 {
 			pids = append(pids, pid)
 		}
 	}
-	return pids
+	return pids, err
 }
 
 func (c cgroup) oomKills() int64 {
@@ -122,9 +125,9 @@ func (c cgroup) oomKills() int64 {
 func (c cgroup) kill() error {
 	deadline := time.Now().Add(stepTimeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		pids := c.pids()
+		pids, err := c.pids()
 		if len(pids) == 0 {
-			return nil
+			return err
 		}
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%d processes of cgroup %s outlive SIGKILL", len(pids), c.path)

@@ -24,8 +24,11 @@ const shimPatience = 5 * time.Second
 // shim, either of which may be stuck.
 func (r *Runtime) Kill(id string) error { return r.cgroups.of(id).kill() }
 
-// Alive reports whether a sandbox has any process.
-func (r *Runtime) Alive(id string) bool { return len(r.cgroups.of(id).pids()) > 0 }
+// Alive reports whether a sandbox has any process. If that cannot be told, it may have.
+func (r *Runtime) Alive(id string) bool {
+	pids, err := r.cgroups.of(id).pids()
+	return len(pids) > 0 || err != nil
+}
 
 // OutOfMemory reports whether the host has killed in a sandbox for its memory.
 func (r *Runtime) OutOfMemory(id string) bool { return r.cgroups.of(id).oomKills() > 0 }

@@ -65,7 +65,7 @@ type Runtime struct {
 
 // Open prepares the host. It does not wait for containerd: see Ready.
 func Open(config Config) (*Runtime, error) {
-	r := &Runtime{config: config, cgroups: newHierarchy(ownerOf(config.StateDir))}
+	r := &Runtime{config: config, cgroups: newHierarchy(Owner(config.StateDir))}
 	if over := len(r.controlSocket("0123456789abcdef")) - maxSocketPath; over > 0 {
 		return nil, fmt.Errorf("%s is %d bytes too long for the sockets below it: set SANDBOX_RUN_DIR to a shorter path", config.RunDir, over)
 	}
@@ -112,8 +112,8 @@ func (r *Runtime) unreachable(cause error) error {
 	return fmt.Errorf("containerd does not answer at %s: start it, or check SANDBOX_CONTAINERD_ADDRESS (%w)", r.config.Address, cause)
 }
 
-// ownerOf gives a state folder a short name that fits in that of a cgroup.
-func ownerOf(stateDir string) string {
+// Owner gives a state folder a short name that fits in that of a cgroup or a link.
+func Owner(stateDir string) string {
 	sum := sha256.Sum256([]byte(stateDir))
 	return hex.EncodeToString(sum[:4])
 }

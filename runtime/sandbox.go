@@ -100,18 +100,29 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 }
 
 // Start boots a sandbox that Create made, and checks that its limits are in force.
-func (r *Runtime) Start(ctx context.Context, sb Sandbox) error {
+// For one with a network, connect is given a process in its network namespace.
+func (r *Runtime) Start(ctx context.Context, sb Sandbox, connect func(pid int) (resolvConf string, err error)) error {
 	root, err := r.client.SnapshotService(snapshotter).Mounts(ctx, sb.ID)
 	if err != nil {
 		return fmt.Errorf("find the root of %s: %w", sb.ID, err)
 	}
-	_, err = r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
+	task, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
 		ContainerID: sb.ID,
 		Rootfs:      mount.ToProto(root),
 		RuntimePath: filepath.Join(r.releasesDir(), r.release, shimProgram),
 	})
 	if err != nil {
 		return fmt.Errorf("create task %s: %w", sb.ID, errgrpc.ToNative(err))
+	}
+	// gVisor copies the namespace's links at its start, and never looks again.
+	if sb.Shape.Network {
+		resolvConf, err := connect(int(task.GetPid()))
+		if err == nil {
+			err = os.WriteFile(filepath.Join(r.dir(sb.ID), "resolv.conf"), []byte(resolvConf), 0o644)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	if _, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: sb.ID}); err != nil {
 		return fmt.Errorf("start task %s: %w", sb.ID, errgrpc.ToNative(err))

@@ -25,6 +25,8 @@ type Shape struct {
 	Pids     int     `json:"pids"`
 	// Strict runs code as an ordinary user, on a read-only root.
 	Strict bool `json:"strict,omitempty"`
+	// Network gives the sandbox whatever link Start's caller puts in its namespace.
+	Network bool `json:"network,omitempty"`
 }
 
 const (
@@ -176,9 +178,13 @@ func runscFlags(shape Shape, systemd bool) map[string]string {
 	if shape.Strict {
 		overlaid = "all"
 	}
+	network := "none"
+	if shape.Network {
+		network = "sandbox"
+	}
 	return map[string]string{
 		"platform":           "systrap",
-		"network":            "none",
+		"network":            network,
 		"overlay2":           fmt.Sprintf("%s:self,size=%dm", overlaid, shape.DiskMB),
 		"oci-seccomp":        "true",
 		"gvisor-marker-file": "true",

@@ -19,7 +19,7 @@ var (
 	testImage  = Image{Env: []string{"PATH=/opt/bin:/usr/bin", "MPLBACKEND=Agg"}}
 	testShapes = map[string]Shape{
 		"default": {MemoryMB: 512, CPUs: 1.5, DiskMB: 256, Pids: 256},
-		"strict":  {MemoryMB: 64, CPUs: 0.1, DiskMB: 32, Pids: 16, Strict: true},
+		"strict":  {MemoryMB: 64, CPUs: 0.1, DiskMB: 32, Pids: 16, Strict: true, Network: true},
 	}
 )
 

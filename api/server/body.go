@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
@@ -58,10 +60,15 @@ func (c *call) readLarge(data *bytes.Buffer, rest io.Reader, paced *pacedBody) e
 	if size < 0 {
 		size = c.settings.MaxRequestBytes
 	}
-	share := min(size, c.load.bodyBudget)
+	share := min(size, c.load.bodyBudget/2)
 	wait, cancel := context.WithTimeout(c.ctx(), bodyWait)
 	defer cancel()
-	err := c.load.bodies.Acquire(wait, share)
+	err := c.queue.bodies.Acquire(wait, share)
+	if err == nil {
+		if err = c.load.bodies.Acquire(wait, share); err != nil {
+			c.queue.bodies.Release(share)
+		}
+	}
 	paced.restart()
 	if err != nil {
 		// Many clients read no reply until they have sent everything.
@@ -73,8 +80,10 @@ func (c *call) readLarge(data *bytes.Buffer, rest io.Reader, paced *pacedBody) e
 	}
 	_, err = data.ReadFrom(rest)
 	used := min(share, int64(data.Len()))
-	c.load.bodies.Release(share - used)
-	c.hold(func() { c.load.bodies.Release(used) })
+	for _, budget := range []*semaphore.Weighted{c.queue.bodies, c.load.bodies} {
+		budget.Release(share - used)
+		c.hold(func() { budget.Release(used) })
+	}
 	return err
 }
 

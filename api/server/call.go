@@ -26,6 +26,7 @@ type call struct {
 	load     *load
 
 	held   []func()         // gives back what the request has taken of load
+	queue  *queue           // the first that it has a seat in
 	faults []api.FieldError // what is wrong with the request so far
 
 	// For the log.

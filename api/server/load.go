@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -34,8 +35,15 @@ type load struct {
 	replies *crowd[*http.ResponseController]
 	seats   int
 
-	mu    sync.Mutex
-	taken map[string]int // seats, by the name of their queue
+	mu     sync.Mutex
+	queues map[string]*queue
+}
+
+// queue is the requests of one kind, or of one session.
+type queue struct {
+	seated int
+	// bodies is half of the load's, so that one queue cannot starve the others.
+	bodies *semaphore.Weighted
 }
 
 func newLoad(s *daemon.Settings) *load {
@@ -49,8 +57,8 @@ func newLoad(s *daemon.Settings) *load {
 		replies: newCrowd(replyBudget, func(reply *http.ResponseController) {
 			_ = reply.SetWriteDeadline(time.Unix(1, 0))
 		}),
-		seats: max(minSeats, 2*s.MaxConcurrency),
-		taken: map[string]int{},
+		seats:  max(minSeats, 2*s.MaxConcurrency),
+		queues: map[string]*queue{},
 	}
 }
 
@@ -78,19 +86,25 @@ func (c *call) admit() error {
 	return nil
 }
 
-func (c *call) sit(queue string, seats int) bool {
+func (c *call) sit(name string, seats int) bool {
 	l := c.load
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.taken[queue] >= seats {
+	q := l.queues[name]
+	if q == nil {
+		q = &queue{bodies: semaphore.NewWeighted(l.bodyBudget / 2)}
+		l.queues[name] = q
+	}
+	if q.seated >= seats {
 		return false
 	}
-	l.taken[queue]++
+	q.seated++
+	c.queue = cmp.Or(c.queue, q)
 	c.hold(func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.taken[queue]--; l.taken[queue] == 0 {
-			delete(l.taken, queue)
+		if q.seated--; q.seated == 0 {
+			delete(l.queues, name)
 		}
 	})
 	return true

@@ -32,6 +32,6 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), containerdCommand())
+	root.AddCommand(serveCommand(), containerdCommand(), networkCommand())
 	return root
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api/server"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -72,7 +73,7 @@ func serve(ctx context.Context, dev bool) error {
 		return err
 	}
 	defer rt.Close()
-	d, err := daemon.New(ctx, settings, rt, log)
+	d, err := daemon.New(ctx, settings, rt, netns.New(networkConfig(settings), log), log)
 	if err != nil {
 		return err
 	}

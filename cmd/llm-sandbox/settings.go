@@ -3,10 +3,12 @@ package main
 import (
 	"log/slog"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/term"
 
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -21,6 +23,18 @@ func runtimeConfig(s *daemon.Settings) runtime.Config {
 		RunDir:           s.RunDir,
 		LibDir:           s.LibDir,
 		RegistryAuthFile: s.RegistryAuthFile,
+	}
+}
+
+func networkConfig(s *daemon.Settings) netns.Config {
+	return netns.Config{
+		Owner:      runtime.Owner(s.StateDir),
+		RunDir:     s.RunDir,
+		PluginDir:  filepath.Join(s.LibDir, "runtime/cni"),
+		Subnet:     s.NetworkSubnet,
+		Deny:       s.DenyCIDRs,
+		DNSServers: s.DNSServers,
+		MaxFlows:   s.NetworkMaxFlows,
 	}
 }
 

@@ -33,6 +33,7 @@ type Daemon struct {
 	Token string
 
 	t        testing.TB
+	host *Namespace // nil outside a world
 	settings []string
 	args     []string
 
@@ -73,6 +74,7 @@ func newDaemon(t testing.TB) (*Daemon, error) {
 		// All of 127/8 is the run's, so an address each avoids any race for ports.
 		Address: fmt.Sprintf("127.1.%d.%d:8900", n/256, n%256),
 	}
+	d.Set("SANDBOX_NETWORK=0") // only a world turns it on
 	d.Set("SANDBOX_STATE_DIR="+d.StateDir, "SANDBOX_LISTEN="+d.Address,
 		"SANDBOX_CONTAINERD_ADDRESS="+shared.Address(), "LLM_SANDBOX_TOKEN=e2e-token-"+strconv.Itoa(n))
 	return d, os.Mkdir(dir, 0o700)
@@ -114,10 +116,12 @@ func (d *Daemon) Start(flags ...string) {
 // TryStart is Start for a daemon that may refuse to. Log then has the reason.
 func (d *Daemon) TryStart(flags ...string) (err error) {
 	d.args = flags
-	if d.process, err = spawn(d.Dir, d.settings, append([]string{"serve"}, flags...)...); err != nil {
+	if d.process, err = spawn(d.host, d.Dir, d.settings, append([]string{"serve"}, flags...)...); err != nil {
 		return err
 	}
-	return d.await(func() error { return dial("tcp", d.Address) })
+	return d.await(func() error {
+return d.host.do(func() error { return dial("tcp", d.Address) })
+})
 }
 
 // Stop sends SIGTERM, and expects a clean exit.
@@ -214,6 +218,9 @@ func (d *Daemon) finish() {
 		d.Stop()
 	}
 	d.stopPrivateContainerd()
+	if d.host != nil {
+check(d.t, d.RemoveNetwork())
+}
 	// The folder itself stays, for the supervisor to learn whose cgroups to remove.
 	check(d.t, os.RemoveAll(d.StateDir))
 }

@@ -2,7 +2,7 @@
 //
 // A package calls [Main] from TestMain. The run then has network, mount and PID namespaces of its
 // own and one containerd. [Start] gives a test its own daemon and state folder, checks every reply
-// against openapi.yaml, and ends the test with a leak check.
+// against openapi.yaml, and ends the test with a leak check. Sessions get a network only in a [World].
 package harness
 
 import (
@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -162,7 +163,29 @@ func isolateMounts() error {
 			return fmt.Errorf("mount %s: %w", target, err)
 		}
 	}
-	return nil
+	return replaceResolvConf()
+}
+
+// replaceResolvConf makes the run look like a host with systemd-resolved. Each world has a
+// loopback of its own, and so its own server at that address.
+func replaceResolvConf() error {
+	const path = "/etc/resolv.conf"
+	source := filepath.Join(root, "resolv.conf")
+	if target, err := os.Readlink(path); err == nil {
+		if !filepath.IsAbs(target) {
+			target = filepath.Join("/etc", target)
+		}
+		if strings.HasPrefix(target, "/run/") {
+			source = target // the run's empty /run has left the link dangling
+		}
+	}
+	if err := os.MkdirAll(filepath.Dir(source), 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(source, []byte("nameserver "+StubResolver+"\n"), 0o644); err != nil {
+		return err
+	}
+	return os.NewSyscallError("mount "+path, unix.Mount(source, path, "", unix.MS_BIND, ""))
 }
 
 // isolateNetwork brings loopback up, and makes sure that no packet has another way to go.

@@ -25,7 +25,8 @@ func (d *Daemon) CheckNoLeaks() {
 }
 
 // Traces lists what this daemon's sandboxes hold, as the host sees it and without asking the
-// daemon. Each line starts with its kind: container, snapshot, cgroup, folder, process or mount.
+// daemon. Each line starts with its kind: container, snapshot, cgroup, folder, process, mount,
+// lease, link, rule or flow.
 func (d *Daemon) Traces() ([]string, error) {
 	var traces []string
 	add := func(kind string, names ...string) {
@@ -63,11 +64,13 @@ func (d *Daemon) Traces() ([]string, error) {
 		}
 	}
 	for mount := range strings.Lines(readText("/proc/self/mountinfo")) {
-		if mentionsSession(mount) || strings.Contains(mount, d.StateDir+"/") {
+		isGateway := d.host != nil && strings.Contains(mount, " "+d.gatewayPin()+" ") // it outlives sessions
+		if !isGateway && (mentionsSession(mount) || strings.Contains(mount, d.StateDir+"/")) {
 			add("mount", strings.TrimSpace(mount))
 		}
 	}
-	return traces, nil
+	err = d.networkTraces(add)
+	return traces, err
 }
 
 func (d *Daemon) inventory() (inventory, error) {

@@ -17,8 +17,10 @@ type process struct {
 	done chan struct{}
 }
 
-// spawn runs the binary in dir, with env as nearly all of its environment.
-func spawn(dir string, env []string, args ...string) (*process, error) {
+const systemPath = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
+
+// spawn runs the binary in ns and dir, with env as nearly all of its environment.
+func spawn(ns *Namespace, dir string, env []string, args ...string) (*process, error) {
 	stdout, err := os.Create(filepath.Join(dir, "stdout"))
 	if err != nil {
 		return nil, err
@@ -31,8 +33,8 @@ func spawn(dir string, env []string, args ...string) (*process, error) {
 	defer stderr.Close()
 	cmd := exec.Command(Bin("llm-sandbox"), args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, stdout, stderr
-	cmd.Env = append([]string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + dir}, env...)
-	if err := cmd.Start(); err != nil {
+	cmd.Env = append([]string{systemPath, "HOME=" + dir}, env...)
+	if err := ns.do(cmd.Start); err != nil {
 		return nil, err
 	}
 	p := &process{cmd: cmd, done: make(chan struct{})}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/time/rate"
 )
 
 func muxConfig() *yamux.Config {
@@ -38,11 +39,18 @@ const (
 // An honest guest sends neither, so guard ends the link at the first one.
 type guard struct {
 	net.Conn
-	in   *bufio.Reader
-	left int64 // bytes of the current frame that have yet to pass
+	in     *bufio.Reader
+	left   int64 // bytes of the current frame that have yet to pass
+	frames *rate.Limiter
 }
 
-func newGuard(conn net.Conn) *guard { return &guard{Conn: conn, in: bufio.NewReader(conn)} }
+// maxFrameRate bounds the daemon's work on frames, which cost a guest far less
+// to send. In full frames it is more than a gigabyte a second.
+const maxFrameRate = 20_000
+
+func newGuard(conn net.Conn) *guard {
+	return &guard{Conn: conn, in: bufio.NewReader(conn), frames: rate.NewLimiter(maxFrameRate, maxFrameRate)}
+}
 
 func (g *guard) Read(p []byte) (int, error) {
 	if g.left == 0 {
@@ -54,6 +62,7 @@ func (g *guard) Read(p []byte) (int, error) {
 		if frameType > muxWindowUpdate || flags&muxSYN != 0 {
 			return 0, fmt.Errorf("%w: the guest may only answer", ErrProtocol)
 		}
+		time.Sleep(g.frames.Reserve().Delay())
 		g.left = muxHeaderSize
 		if frameType == muxData {
 			g.left += int64(binary.BigEndian.Uint32(header[8:]))

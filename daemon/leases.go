@@ -1,0 +1,92 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// Update changes the lease of a session.
+func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (api.Session, error) {
+	s, err := d.find(id)
+	if err != nil {
+		return api.Session{}, err
+	}
+	settings := d.Settings()
+	if req.AllowHosts != nil {
+		if err := settings.checkNetwork(s.Shape.Network, req.AllowHosts); err != nil {
+			return api.Session{}, err
+		}
+	}
+	s.updating.Lock()
+	defer s.updating.Unlock()
+	l := *s.lease.Load()
+	if req.TimeoutSeconds > 0 {
+		l.ExpiresAt = time.Now().Add(clampSeconds(req.TimeoutSeconds, 0, settings.MaxSessionSeconds))
+	}
+	if req.AllowHosts != nil {
+		l.AllowHosts = req.AllowHosts
+	}
+	// The record comes first, so that a crash cannot bring back a wider list.
+	err = d.runtime.SaveRecord(context.WithoutCancel(ctx), id, s.record(&l))
+	if err == nil {
+		s.setLease(&l)
+		if req.AllowHosts != nil {
+			err = d.fence(ctx, s.sandbox, &l)
+		}
+	}
+	if err == nil && req.TimeoutSeconds > 0 {
+		err = s.tellDeadline(ctx, &l)
+	}
+	if s.life.Err() != nil {
+		return api.Session{}, context.Cause(s.life)
+	}
+	if err != nil {
+		return api.Session{}, backendError(ctx, err)
+	}
+	return s.describe(), nil
+}
+
+func (sb *sandbox) tellDeadline(ctx context.Context, l *lease) error {
+	return sb.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
+}
+
+func (s *session) setLease(l *lease) {
+	s.lease.Store(l)
+	select {
+	case s.renewed <- struct{}{}:
+	default:
+	}
+}
+
+// expire ends a session when its lease does.
+func (d *Daemon) expire(s *session) {
+	for time.Now().Before(s.lease.Load().ExpiresAt) {
+		select {
+		case <-time.After(time.Until(s.lease.Load().ExpiresAt)):
+		case <-s.renewed:
+		case <-s.life.Done():
+			if d.life.Err() == nil {
+				d.retire(s.sandbox, api.ReasonCrashed) // In case it died just before it was published.
+			}
+			return
+		}
+	}
+	d.retire(s.sandbox, api.ReasonExpired)
+}
+
+func (s *session) describe() api.Session {
+	l := s.lease.Load()
+	profile := api.ProfileDefault
+	if s.Shape.Strict {
+		profile = api.ProfileStrict
+	}
+	return api.Session{
+		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: profile,
+		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
+		MemoryMB: s.Shape.MemoryMB, CPUs: s.Shape.CPUs, DiskMB: s.Shape.DiskMB, MaxPids: s.Shape.Pids,
+		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: l.ExpiresAt.UTC(),
+	}
+}

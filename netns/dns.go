@@ -1,0 +1,199 @@
+package netns
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/nerdctl/v2/pkg/resolvconf"
+	"github.com/miekg/dns"
+)
+
+const (
+	// A session's queries, in a second and at once.
+	queryRate  = 50
+	queryBurst = 200
+
+	upstreamTimeout = 2 * time.Second
+	maxUpstreams    = 3
+	// udpSize fits any path without fragments.
+	udpSize = 1232
+	// maxAddresses bounds how far one answer can open the fence.
+	maxAddresses = 32
+	// maxTTL makes a session ask again soon, since a new daemon forgets what was resolved.
+	maxTTL = 30
+)
+
+// forwarder listens in the gateway and asks from the host. So the host's
+// resolver serves sessions, while its address stays closed to them.
+type forwarder struct{ sockets []interface{ Close() error } }
+
+func (n *Network) startForwarder() (*forwarder, error) {
+	address := netip.AddrPortFrom(n.subnet.gateway(), 53)
+	var udp *net.UDPConn
+	var tcp *net.TCPListener
+	err := n.gateway.do(func() (err error) {
+		if udp, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address)); err != nil {
+			return err
+		}
+		if tcp, err = net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address)); err != nil {
+			return errors.Join(err, udp.Close())
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, server := range []*dns.Server{{PacketConn: udp}, {Listener: tcp}} {
+		server.Handler = dns.HandlerFunc(n.serveDNS)
+		go server.ActivateAndServe() //nolint:errcheck // It ends when its socket is closed.
+	}
+	return &forwarder{[]interface{ Close() error }{udp, tcp}}, nil
+}
+
+func (f *forwarder) close() {
+	for _, socket := range f.sockets {
+		_ = socket.Close()
+	}
+}
+
+func (n *Network) serveDNS(w dns.ResponseWriter, query *dns.Msg) {
+	// The fence has checked that the source is the session's own.
+	from, _ := netip.ParseAddrPort(w.RemoteAddr().String())
+	found, ok := n.byAddress.Load(from.Addr().Unmap())
+	if !ok || len(query.Question) != 1 {
+		return
+	}
+	reply := new(dns.Msg).SetReply(query)
+	reply.RecursionAvailable = true
+	reply.Rcode, reply.Answer = n.resolve(context.Background(), found.(*session), query.Question[0])
+	size := dns.MinMsgSize
+	if query.IsEdns0() != nil {
+		size = min(int(query.IsEdns0().UDPSize()), udpSize)
+		reply.SetEdns0(udpSize, false)
+	}
+	if w.RemoteAddr().Network() == "tcp" {
+		size = dns.MaxMsgSize
+	}
+	reply.Truncate(size)
+	// A session that does not read must not hold this goroutine for good.
+	defer time.AfterFunc(upstreamTimeout, func() { _ = w.Close() }).Stop()
+	_ = w.WriteMsg(reply) // The session asks again.
+}
+
+func (n *Network) resolve(ctx context.Context, s *session, question dns.Question) (rcode int, records []dns.RR) {
+	name, list := dns.CanonicalName(question.Name), s.allowed()
+	closed := slices.Concat(n.config.denied(), n.hostAddresses())
+	switch {
+	case !s.queries.Allow():
+		s.deniedLookups.Add(1)
+		return dns.RcodeRefused, nil
+	case !list.open && len(list.ports(name)) == 0, isReverseOf(closed, name):
+		s.deniedLookups.Add(1)
+		return dns.RcodeNameError, nil
+	case question.Qclass != dns.ClassINET, !forwarded(question.Qtype, list):
+		return dns.RcodeSuccess, nil
+	}
+
+	// A query of the daemon's own making carries nothing but the name.
+	upstream, err := n.askUpstream(ctx, new(dns.Msg).SetQuestion(name, question.Qtype).SetEdns0(udpSize, false))
+	if err != nil {
+		return dns.RcodeServerFailure, nil
+	}
+	records, addresses, dropped := filterAnswers(upstream.Answer, closed)
+	if dropped {
+		s.deniedLookups.Add(1)
+	}
+	if !list.open {
+		answers := make([]answer, len(addresses))
+		for i, address := range addresses {
+			answers[i] = answer{name, address}
+		}
+		if err := n.admit(ctx, s, answers); err != nil {
+			return dns.RcodeServerFailure, nil
+		}
+	}
+	return upstream.Rcode, records
+}
+
+// forwarded says which kinds of query leave the host. Sessions have no IPv6, and
+// one with a list needs addresses alone.
+func forwarded(kind uint16, list AllowList) bool {
+	switch kind {
+	case dns.TypeA:
+		return true
+	case dns.TypeCNAME, dns.TypeMX, dns.TypeTXT, dns.TypeSRV, dns.TypeNS, dns.TypeSOA, dns.TypePTR, dns.TypeCAA:
+		return list.open
+	}
+	return false
+}
+
+// isReverseOf reports whether name asks who has an address in the ranges.
+func isReverseOf(ranges []netip.Prefix, name string) bool {
+	reversed, ok := strings.CutSuffix(name, ".in-addr.arpa.")
+	octets := strings.Split(reversed, ".")
+	slices.Reverse(octets)
+	addr, err := netip.ParseAddr(strings.Join(octets, "."))
+	return strings.HasSuffix(name, ".ip6.arpa.") || (ok && err == nil && contains(ranges, addr))
+}
+
+// filterAnswers drops the addresses that a session could not reach and should not learn.
+func filterAnswers(records []dns.RR, closed []netip.Prefix) (kept []dns.RR, addresses []netip.Addr, dropped bool) {
+	for _, record := range records {
+		switch record := record.(type) {
+		case *dns.AAAA:
+			continue
+		case *dns.A:
+			address := addrOf(record.A)
+			if !address.Is4() || contains(closed, address) {
+				dropped = true
+				continue
+			}
+			if len(addresses) == maxAddresses {
+				continue
+			}
+			addresses = append(addresses, address)
+		}
+		record.Header().Ttl = min(record.Header().Ttl, maxTTL)
+		kept = append(kept, record)
+	}
+	return kept, addresses, dropped
+}
+
+func (n *Network) askUpstream(ctx context.Context, query *dns.Msg) (reply *dns.Msg, err error) {
+	servers := n.config.upstreams()
+	for _, server := range servers[:min(len(servers), maxUpstreams)] {
+		reply, _, err = (&dns.Client{Timeout: upstreamTimeout}).ExchangeContext(ctx, query, server.String())
+		if err == nil && reply.Truncated {
+			reply, _, err = (&dns.Client{Net: "tcp", Timeout: upstreamTimeout}).ExchangeContext(ctx, query, server.String())
+		}
+		if err == nil && (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError) {
+			return reply, nil
+		}
+	}
+	return nil, errors.New("no resolver answered")
+}
+
+// upstreams reads resolv.conf each time, since DHCP rewrites it. It never falls
+// back to a public resolver.
+func (c Config) upstreams() []netip.AddrPort {
+	if len(c.DNSServers) > 0 {
+		return c.DNSServers
+	}
+	text, _ := os.ReadFile("/etc/resolv.conf") // Without it, as for libc, the resolver is local.
+	var servers []netip.AddrPort
+	for _, server := range resolvconf.GetNameservers(text, resolvconf.IP) {
+		if addr, err := netip.ParseAddr(server); err == nil {
+			servers = append(servers, netip.AddrPortFrom(addr, 53))
+		}
+	}
+	if len(servers) == 0 {
+		return []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:53")}
+	}
+	return servers
+}

@@ -1,0 +1,136 @@
+package netns
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A packet must pass every table on its way, so Docker's, ufw's or firewalld's
+// refusal to forward would stop the sessions. Their chains get rules that
+// accept the daemon's link. These come last, after the operator's own.
+const ruleComment = "llm-sandbox"
+
+// nftObject is a chain or a rule, as `nft --json` has them.
+type nftObject struct {
+	Family, Table, Name, Hook, Policy string
+	Handle                            int
+	Expr                              json.RawMessage
+}
+
+func (c nftObject) String() string { return c.Family + " " + c.Table + " " + c.Name }
+
+func listObjects(ctx context.Context, kind string, args ...string) ([]nftObject, error) {
+	output, err := nft(ctx, "", append([]string{"--json", "list"}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+	var listing struct{ Nftables []map[string]nftObject }
+	if err := json.Unmarshal(output, &listing); err != nil {
+		return nil, fmt.Errorf("read the host's ruleset: %w", err)
+	}
+	var objects []nftObject
+	for _, item := range listing.Nftables {
+		if object, ok := item[kind]; ok {
+			objects = append(objects, object)
+		}
+	}
+	return objects, nil
+}
+
+// forwardChains gives the chains of others that see forwarded IPv4 packets.
+func forwardChains(ctx context.Context) ([]nftObject, error) {
+	chains, err := listObjects(ctx, "chain", "chains")
+	return slices.DeleteFunc(chains, func(c nftObject) bool {
+		return c.Hook != "forward" || (c.Family != "ip" && c.Family != "inet") || strings.HasPrefix(c.Table, ruleComment)
+	}), err
+}
+
+// rulesFor gives the rules of a chain that name link.
+func rulesFor(ctx context.Context, chain nftObject, link string) ([]nftObject, error) {
+	found, err := listObjects(ctx, "rule", "chain", chain.Family, chain.Table, chain.Name)
+	return slices.DeleteFunc(found, func(r nftObject) bool { return !bytes.Contains(r.Expr, []byte(`"`+link+`"`)) }), err
+}
+
+func openFirewalls(ctx context.Context, link string) error {
+	chains, err := forwardChains(ctx)
+	if err != nil {
+		return err
+	}
+	for _, chain := range chains {
+		if err := openChain(ctx, chain, link); err != nil {
+			return fmt.Errorf("the chain %s stops forwarding: have it accept the link %s in both directions (%w)", chain, link, err)
+		}
+	}
+	if hasLegacyFilter() {
+		for _, rule := range legacyRules(link) {
+			if legacy(ctx, "-C", rule) != nil {
+				if err := legacy(ctx, "-A", rule); err != nil {
+					return fmt.Errorf("have iptables' FORWARD chain accept the link %s in both directions (%w)", link, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func openChain(ctx context.Context, chain nftObject, link string) error {
+	// firewalld lets nobody else change its table.
+	if chain.Table == "firewalld" {
+		if _, err := findTool("firewall-cmd"); err == nil && chain.Name == "filter_FORWARD" {
+			_, err = run(ctx, "", "firewall-cmd", "--zone=trusted", "--change-interface="+link)
+			return err
+		}
+	}
+	if chain.Policy != "drop" {
+		return nil
+	}
+	if present, err := rulesFor(ctx, chain, link); err != nil || len(present) > 0 {
+		return err
+	}
+	// iptables must still be able to read the chain, so these use nothing that it lacks.
+	return load(ctx, fmt.Sprintf("add rule %[1]s iifname %[2]q counter accept comment %[3]q\nadd rule %[1]s oifname %[2]q counter accept comment %[3]q\n",
+		chain, link, ruleComment))
+}
+
+func closeFirewalls(ctx context.Context, link string) error {
+	chains, err := forwardChains(ctx)
+	for _, chain := range chains {
+		if chain.Table == "firewalld" {
+			_, _ = run(ctx, "", "firewall-cmd", "--zone=trusted", "--remove-interface="+link) // It may never have been added.
+		}
+		present, listErr := rulesFor(ctx, chain, link)
+		err = errors.Join(err, listErr)
+		for _, rule := range present {
+			err = errors.Join(err, load(ctx, "delete rule "+chain.String()+" handle "+strconv.Itoa(rule.Handle)))
+		}
+	}
+	if hasLegacyFilter() {
+		for _, rule := range legacyRules(link) {
+			if legacy(ctx, "-C", rule) == nil {
+				err = errors.Join(err, legacy(ctx, "-D", rule))
+			}
+		}
+	}
+	return err
+}
+
+// hasLegacyFilter reports whether the iptables from before nftables is in use.
+func hasLegacyFilter() bool {
+	tables, _ := os.ReadFile("/proc/thread-self/net/ip_tables_names") // It is missing with the module.
+	_, err := findTool("iptables-legacy")
+	return err == nil && slices.Contains(strings.Fields(string(tables)), "filter")
+}
+
+func legacyRules(link string) [][]string { return [][]string{{"-i", link}, {"-o", link}} }
+
+func legacy(ctx context.Context, verb string, match []string) error {
+	_, err := run(ctx, "", "iptables-legacy", slices.Concat([]string{"-w", verb, "FORWARD"}, match, []string{"-m", "comment", "--comment", ruleComment, "-j", "ACCEPT"})...)
+	return err
+}

@@ -1,0 +1,77 @@
+package netns
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	nerdsubnet "github.com/containerd/nerdctl/v2/pkg/netutil/subnet"
+	"github.com/vishvananda/netlink"
+)
+
+// subnetName is the file in RunDir that holds the subnet in use.
+const subnetName = "subnet"
+
+// subnet has the host at its first address, the gateway at its second, and
+// sessions from there on.
+type subnet struct{ netip.Prefix }
+
+func (s subnet) host() netip.Addr         { return s.Addr().Next() }
+func (s subnet) gateway() netip.Addr      { return s.host().Next() }
+func (s subnet) firstSession() netip.Addr { return s.gateway().Next() }
+
+// candidates are where the search for a free subnet starts, in each private range.
+var candidates = []string{"10.213.0.0/20", "172.29.0.0/20", "192.168.208.0/20", "100.109.0.0/20", "198.19.0.0/20"}
+
+// settleSubnet keeps the subnet of sessions that are attached, and else chooses anew.
+func (n *Network) settleSubnet() (subnet, error) {
+	file := n.config.path(subnetName)
+	if len(n.sessions) > 0 {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			return subnet{}, err
+		}
+		prefix, err := netip.ParsePrefix(string(text))
+		return subnet{prefix}, err
+	}
+	// The routes of an earlier choice must not stand in the way of this one.
+	if err := deleteLink(n.config.link()); err != nil {
+		return subnet{}, err
+	}
+	routes, err := hostRoutes()
+	if err != nil {
+		return subnet{}, err
+	}
+	chosen, err := chooseSubnet(n.config.Subnet, routes)
+	if err != nil {
+		return subnet{}, err
+	}
+	return subnet{chosen}, os.WriteFile(file, []byte(chosen.String()), 0o600)
+}
+
+// chooseSubnet checks the subnet that the operator set, or finds one that no route leads to.
+func chooseSubnet(set netip.Prefix, routes []netlink.Route) (netip.Prefix, error) {
+	var used []*net.IPNet
+	for _, route := range routes {
+		// Wider ones are default routes, which VPNs cut in halves.
+		if to := prefixOf(route.Dst); to.Bits() >= 8 {
+			if set.Overlaps(to) {
+				return set, fmt.Errorf("SANDBOX_NETWORK_SUBNET %s overlaps the host's route to %s: set another, or unset it", set, to)
+			}
+			used = append(used, ipNet(to))
+		}
+	}
+	if set.IsValid() {
+		return set, nil
+	}
+	for _, candidate := range candidates {
+		// The search walks on into public addresses if the private range is full.
+		free, err := nerdsubnet.GetFreeSubnet(ipNet(netip.MustParsePrefix(candidate)), used)
+		if err == nil && within(alwaysDenied, prefixOf(free)) {
+			return prefixOf(free), nil
+		}
+	}
+	return set, errors.New("the host has routes to every private range: set SANDBOX_NETWORK_SUBNET to a small one that is free")
+}
