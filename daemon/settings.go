@@ -49,9 +49,9 @@ type Settings struct {
 	ReconcileSeconds  int
 
 	Network         bool
-	NetworkSubnet   netip.Prefix // zero means that a free one is picked
-	DenyCIDRs       []netip.Prefix
-	DNSServers      []netip.AddrPort
+	NetworkSubnet   netip.Prefix     // zero picks a free one
+	DenyCIDRs       []netip.Prefix   // IPv4 only
+	DNSServers      []netip.AddrPort // empty means the host's
 	NetworkMaxFlows int
 
 	StateDir          string
@@ -105,10 +105,10 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds)},
 
 		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: boolean(&s.Network)},
-		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: subnet(&s.NetworkSubnet)},
+		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: privateSubnet(&s.NetworkSubnet)},
+		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: deniedRanges(&s.DenyCIDRs)},
+		{name: "SANDBOX_DNS_SERVERS", help: "resolvers to ask in place of the host's", parse: resolvers(&s.DNSServers)},
 		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
-		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: cidrs(&s.DenyCIDRs)},
-		{name: "SANDBOX_DNS_SERVERS", help: "resolvers in place of the host's", parse: dnsServers(&s.DNSServers)},
 
 		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: absolutePath(&s.StateDir)},
 		{name: "SANDBOX_RECONCILE_SECONDS", fallback: "30", help: "time between looks for leftovers", parse: whole(&s.ReconcileSeconds, 1, maxSeconds)},
