@@ -42,6 +42,31 @@ paths:
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /sessions/{id}:
+    patch:
+      operationId: updateSession
+      summary: Renew a session, or change what it may reach
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      requestBody:
+        required: false
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/UpdateRequest"}
+      responses:
+        "200":
+          description: The change is in force.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Session"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "422": {$ref: "#/components/responses/Invalid"}
+        "500": {$ref: "#/components/responses/Internal"}
+        "502": {$ref: "#/components/responses/BackendError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
     delete:
       operationId: deleteSession
       summary: Delete a session
@@ -392,6 +417,16 @@ components:
       maxLength: 4095
       description: A path in the sandbox, of up to 4095 bytes with no NUL. A relative one starts at `/workspace`.
 
+    AllowHosts:
+      type: array
+      nullable: true
+      maxItems: 256
+      items: {type: string, maxLength: 300}
+      description: |
+        Narrows `network` to these names and public IPv4 addresses or CIDRs. A name opens ports 80 and 443, or the
+        one in `name:port`; `*.example.com` stands for the names below `example.com`. An address opens every port.
+        An empty list allows nothing, and `null` is the same as leaving the field out.
+
     CreateRequest:
       type: object
       properties:
@@ -408,7 +443,8 @@ components:
         network:
           type: boolean
           default: false
-          description: Whether the session asks for a network beyond its own loopback.
+          description: Whether the session may reach the public internet. It never reaches the host or a private address.
+        allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
         memory_mb:
           type: integer
           default: 512
@@ -430,6 +466,35 @@ components:
       properties:
         session_id: {$ref: "#/components/schemas/SessionID"}
         provider: {type: string, enum: [gvisor]}
+
+    UpdateRequest:
+      type: object
+      description: A new `allow_hosts` replaces the old, and cuts the open connections that it does not allow.
+      properties:
+        timeout_seconds:
+          type: integer
+          minimum: 1
+          description: How long the session lives from now, up to `SANDBOX_MAX_SESSION_SECONDS`.
+        allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
+
+    Session:
+      type: object
+      description: A session, with the limits that are in force. It has `allow_hosts` only if a list applies.
+      additionalProperties: false
+      required: [session_id, state, image, profile, network, memory_mb, cpus, disk_mb, max_pids, created_at, expires_at]
+      properties:
+        session_id: {$ref: "#/components/schemas/SessionID"}
+        state: {type: string, enum: [running]}
+        image: {type: string}
+        profile: {type: string, enum: [default, strict]}
+        network: {type: boolean}
+        allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
+        memory_mb: {type: integer}
+        cpus: {type: number}
+        disk_mb: {type: integer}
+        max_pids: {type: integer}
+        created_at: {type: string, format: date-time}
+        expires_at: {type: string, format: date-time}
 
     ExecRequest:
       type: object
@@ -508,7 +573,8 @@ components:
         network:
           type: boolean
           default: false
-          description: Whether the sandbox asks for a network beyond its own loopback.
+          description: Whether the sandbox may reach the public internet. It never reaches the host or a private address.
+        allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
         memory_mb:
           type: integer
           default: 512

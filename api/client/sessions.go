@@ -26,6 +26,11 @@ func (c *Client) Create(ctx context.Context, req api.CreateRequest) (*Session, e
 // Session gives the session with that id, without asking whether it exists.
 func (c *Client) Session(id string) *Session { return &Session{ID: id, client: c} }
 
+// Update gives the session a new timeout or allow-list, and describes it as it then is.
+func (s *Session) Update(ctx context.Context, req api.UpdateRequest) (api.Session, error) {
+	return call[api.Session](ctx, s.client, http.MethodPatch, s.target("", nil), req)
+}
+
 // Delete ends the session. It also succeeds if the session is gone already.
 func (s *Session) Delete(ctx context.Context) error {
 	_, err := call[api.OK](ctx, s.client, http.MethodDelete, s.target("", nil), nil)

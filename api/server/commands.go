@@ -46,6 +46,7 @@ func runOnce(c *call) error {
 	req := api.OneShotRequest{
 		RunRequest: body.script(),
 		Image:      box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, Profile: box.Profile,
+		AllowHosts: box.AllowHosts,
 	}
 	var uploads []daemon.Upload
 	for _, item := range body.nullable("files").list(api.MaxOneShotFiles) {

@@ -9,12 +9,13 @@ import (
 )
 
 var (
-	fuzzedRoutes = []string{create, exec, run, once, put, get, get + "/list"}
+	fuzzedRoutes = []string{create, update, exec, run, once, put, get, get + "/list"}
 	// Each is sent both as the body and as the query.
 	requestSeeds = []string{
 		``, `null`, "\uFEFF{}", `[[[[`, "{\"image\":\"\xff\"}", `path=a%00;&max_bytes=1e3`, `path=%ff&max_bytes=7`,
 		`{"image":"a","timeout_seconds":"30","network":"on","memory_mb":1e999,"cpus":0.5,"profile":"strict"}`,
 		`{"command":"a\ud83d","workdir":"/tmp","code":"1","language":"python","timeout_seconds":1}`,
+		`{"network":true,"allow_hosts":["*.a.example:8443","203.0.113.0/24"],"timeout_seconds":5}`,
 		`{"path":"a","content":"/w==","encoding":"base64","mode":"0755"}`,
 		`{"code":"","files":[{"path":"a","content":"b","mode":"644"}],"outputs":["a"]}`,
 	}
@@ -61,6 +62,8 @@ func sound(got any) bool {
 	case api.CreateRequest:
 		return number(got.TimeoutSeconds) && number(got.MemoryMB) && got.CPUs >= 0 && got.CPUs <= maxNumber &&
 			(got.Profile == "" || got.Profile == api.ProfileDefault || got.Profile == api.ProfileStrict)
+	case api.UpdateRequest:
+		return number(got.TimeoutSeconds) && len(got.AllowHosts) <= api.MaxAllowHosts
 	case api.ExecRequest:
 		return number(got.TimeoutSeconds) && !strings.Contains(got.Command+got.Workdir, "\x00")
 	case api.RunRequest:

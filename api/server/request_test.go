@@ -11,6 +11,7 @@ import (
 
 const (
 	create = "POST /sessions"
+	update = "PATCH " + session
 	exec   = "POST " + session + "/exec"
 	run    = "POST " + session + "/run"
 	once   = "POST /run"
@@ -46,6 +47,12 @@ func TestWhatTheDaemonIsAsked(t *testing.T) {
 				[]daemon.Upload{{Path: "a", Content: []byte{0xff}, Mode: new(uint32(0o700))}},
 			},
 		},
+		{create, `{"allow_hosts":null}`, api.CreateRequest{}},
+		{create, `{"allow_hosts":[]}`, api.CreateRequest{AllowHosts: []string{}}},
+		{once, `{"code":"","allow_hosts":["a.example"]}`, oneShot{req: api.OneShotRequest{AllowHosts: []string{"a.example"}}}},
+		{update, `{"allow_hosts":null}`, api.UpdateRequest{}},
+		{update, `{"allow_hosts":[]}`, api.UpdateRequest{AllowHosts: []string{}}},
+		{update, `{"timeout_seconds":"5","allow_hosts":["a","b"]}`, api.UpdateRequest{TimeoutSeconds: 5, AllowHosts: []string{"a", "b"}}},
 		{"DELETE " + session, ``, testID},
 		{exec, `{"command":"","workdir":null}`, api.ExecRequest{}},
 		{exec, `{"command":"a\ud83d","workdir":"/tmp","timeout_seconds":1}`, api.ExecRequest{Command: "a\uFFFD", Workdir: "/tmp", TimeoutSeconds: 1}},
@@ -88,6 +95,10 @@ func TestInvalidRequestsNameEachFault(t *testing.T) {
 		{once, `{"files":{},"outputs":"[]"}`, "body.code missing, body.files list_type, body.outputs list_type"},
 		{once, `{"code":"","files":[[],{"path":"a"}],"outputs":[null]}`, "body.files.0 model_attributes_type, body.files.1.content missing, body.outputs.0 string_type"},
 		{once, `{"code":"","outputs":[` + strings.Repeat(`"a",`, api.MaxOneShotOutputs) + `"a"]}`, "body.outputs too_long"},
+		{create, `{"allow_hosts":"ECHO"}`, "body.allow_hosts list_type"},
+		{create, `{"allow_hosts":[` + strings.Repeat(`"a",`, api.MaxAllowHosts) + `"a"]}`, "body.allow_hosts too_long"},
+		{update, `{"timeout_seconds":0,"allow_hosts":[null]}`, "body.timeout_seconds greater_than_equal, body.allow_hosts.0 string_type"},
+		{update, `{"allow_hosts":["a","` + long + `"]}`, "body.allow_hosts.1 string_too_long"},
 		{"DELETE /sessions/ECHO", ``, "path.session_id string_pattern_mismatch"},
 		{"POST /sessions/0123456789ABCDEF/exec", ``, "path.session_id string_pattern_mismatch, body.command missing"},
 		{exec, `{"Command":"ECHO"}`, "body.command missing"},

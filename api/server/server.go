@@ -22,6 +22,7 @@ type Service interface {
 	Ready(ctx context.Context) error
 
 	Create(ctx context.Context, req api.CreateRequest) (api.Created, error)
+	Update(ctx context.Context, id string, req api.UpdateRequest) (api.Session, error)
 	Delete(ctx context.Context, id string) error
 
 	Exec(ctx context.Context, id string, req api.ExecRequest) (api.Result, error)
@@ -43,6 +44,7 @@ type route struct {
 // routes is the whole API. A test holds it equal to openapi.yaml.
 var routes = []route{
 	{http.MethodPost, "/sessions", private, createSession},
+	{http.MethodPatch, "/sessions/{id}", private, updateSession},
 	{http.MethodDelete, "/sessions/{id}", private, deleteSession},
 	{http.MethodPost, "/sessions/{id}/exec", private, execCommand},
 	{http.MethodPost, "/sessions/{id}/run", private, runScript},

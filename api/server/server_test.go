@@ -63,6 +63,10 @@ func (s *recorder) Create(_ context.Context, req api.CreateRequest) (api.Created
 	return api.Created{SessionID: testID, Provider: api.Provider}, s.note(req)
 }
 
+func (s *recorder) Update(_ context.Context, id string, req api.UpdateRequest) (api.Session, error) {
+	return api.Session{SessionID: id, State: api.StateRunning, Profile: api.ProfileDefault, AllowHosts: req.AllowHosts}, s.note(req)
+}
+
 func (s *recorder) Exec(_ context.Context, _ string, req api.ExecRequest) (api.Result, error) {
 	return api.Result{Status: api.StatusExited}, s.note(req)
 }

@@ -2,8 +2,12 @@ package server
 
 import "github.com/llm-sandbox/llm-sandbox/api"
 
-// maxImageBytes is well above the longest reference that a registry takes.
-const maxImageBytes = 1024
+const (
+	// maxImageBytes is well above the longest reference that a registry takes.
+	maxImageBytes = 1024
+	// maxHostBytes holds the longest name, with a wildcard and a port.
+	maxHostBytes = 300
+)
 
 func createSession(c *call) error {
 	body, err := c.body()
@@ -20,6 +24,22 @@ func createSession(c *call) error {
 	return c.reply(created, err)
 }
 
+func updateSession(c *call) error {
+	id := c.sessionID()
+	body, err := c.body()
+	if err != nil {
+		return err
+	}
+	req := api.UpdateRequest{
+		TimeoutSeconds: body.optional("timeout_seconds").positive(),
+		AllowHosts:     body.allowHosts(),
+	}
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(c.service.Update(c.ctx(), id, req))
+}
+
 func deleteSession(c *call) error {
 	id := c.sessionID()
 	if err := c.invalid(); err != nil {
@@ -31,10 +51,25 @@ func deleteSession(c *call) error {
 // sandbox reads the fields that a session and a one-shot run have in common.
 func (o object) sandbox() api.CreateRequest {
 	return api.CreateRequest{
-		Image:    o.nullable("image").cString(maxImageBytes),
-		Network:  o.optional("network").boolean(),
-		MemoryMB: o.optional("memory_mb").wholeRaisedTo(api.MinMemoryMB),
-		CPUs:     o.optional("cpus").numberRaisedTo(api.MinCPUs),
-		Profile:  oneOf(o.optional("profile"), api.ProfileDefault, api.ProfileStrict),
+		Image:      o.nullable("image").cString(maxImageBytes),
+		Network:    o.optional("network").boolean(),
+		MemoryMB:   o.optional("memory_mb").wholeRaisedTo(api.MinMemoryMB),
+		CPUs:       o.optional("cpus").numberRaisedTo(api.MinCPUs),
+		Profile:    oneOf(o.optional("profile"), api.ProfileDefault, api.ProfileStrict),
+		AllowHosts: o.allowHosts(),
 	}
+}
+
+// allowHosts keeps an empty list, which allows nothing, apart from no list.
+// The daemon judges the entries.
+func (o object) allowHosts() []string {
+	list := o.nullable("allow_hosts")
+	if list.kind == kindAbsent {
+		return nil
+	}
+	hosts := []string{}
+	for _, item := range list.list(api.MaxAllowHosts) {
+		hosts = append(hosts, item.cString(maxHostBytes))
+	}
+	return hosts
 }
