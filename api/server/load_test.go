@@ -122,6 +122,14 @@ func TestLargeBodiesWaitForTheBudgetAndSmallOnesDoNot(t *testing.T) {
 	})
 }
 
+func TestOneSessionCannotHoldTheWholeBodyBudget(t *testing.T) {
+	underLoad(t, func(_ *testing.T, p *pipes) {
+		p.send(exec, largest)
+		p.send(exec, largest)
+		p.expect(p.send("PUT /sessions/1111111111111111/files", largest), 200, 0)
+	})
+}
+
 func TestStalledUploadsGiveWay(t *testing.T) {
 	underLoad(t, func(_ *testing.T, p *pipes) {
 		for range 10 {
@@ -129,8 +137,10 @@ func TestStalledUploadsGiveWay(t *testing.T) {
 		}
 		p.expect(p.send(put, largest), 200, 0)
 
-		begun := head(put, largest) + strings.Repeat(" ", largest/2)
-		stalled, _ := p.open(begun), p.open(begun)
+		begin := func(id string) net.Conn {
+			return p.open(head("PUT /sessions/"+id+"/files", largest) + strings.Repeat(" ", largest/2))
+		}
+		stalled, _ := begin("1111111111111111"), begin("2222222222222222")
 		p.expect(p.send(put, largest), 200, stepTimeout)
 		p.expect(stalled, 422, 0)
 	})
