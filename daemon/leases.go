@@ -29,13 +29,13 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 	if req.AllowHosts != nil {
 		l.AllowHosts = req.AllowHosts
 	}
-	// The record comes first, so that a crash cannot bring back a wider list.
-	err = d.runtime.SaveRecord(context.WithoutCancel(ctx), id, s.record(&l))
+	// The fence comes first: recovery restores a list, but cuts no flows.
+	if req.AllowHosts != nil {
+		err = d.fence(ctx, s.sandbox, &l)
+	}
 	if err == nil {
 		s.setLease(&l)
-		if req.AllowHosts != nil {
-			err = d.fence(ctx, s.sandbox, &l)
-		}
+		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), id, s.record(&l))
 	}
 	if err == nil && req.TimeoutSeconds > 0 {
 		err = s.tellDeadline(ctx, &l)

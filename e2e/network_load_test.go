@@ -60,6 +60,7 @@ for port in range(10000, 30000):
 		}
 		expect(t, modest, answered, echoes("public.example")...)
 		flooder.Delete()
+		eventually(t, "its address to be free", func() bool { return !d.IsLeased(address) })
 		for place, ns := range places {
 			equal(t, "flows left in the "+place, ns.Flows(address), 0)
 		}
@@ -68,7 +69,7 @@ for port in range(10000, 30000):
 
 func TestNetworkedCreatesAtOnce(t *testing.T) {
 	const count = 24
-	d := harness.NewWorld(t).Start(fmt.Sprint("SANDBOX_MAX_SESSIONS=", count))
+	d := harness.NewWorld(t).Start()
 	c := d.Client()
 	ids := make([]string, count)
 	var creates sync.WaitGroup

@@ -127,6 +127,12 @@ func hostState(w *harness.World) string {
 		grep . /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv4/conf/*/forwarding`)
 }
 
+const useOwnLoopback = `
+import socket
+server = socket.create_server(("", 8000))
+for name in "localhost", socket.gethostname():
+    socket.create_connection((name, 8000), 15)`
+
 const serveOn8000 = `python3 -m http.server 8000 >/dev/null 2>&1 &`
 
 func TestNetworkIsThePublicInternetAlone(t *testing.T) {
@@ -138,11 +144,7 @@ func TestNetworkIsThePublicInternetAlone(t *testing.T) {
 
 	w.Step("without network nothing leaves and nothing is set up", func(t *testing.T) {
 		s := d.Session()
-		s.Run(`
-import socket
-server = socket.create_server(("", 8000))
-for name in "localhost", socket.gethostname():
-    socket.create_connection((name, 8000))`).Prints("")
+		s.Run(useOwnLoopback).Prints("")
 		expect(t, s, unresolved, tcp("public.example", 80))
 		expect(t, s, unroutable, echoes(harness.Public)...)
 		equal(t, "DNS queries", len(w.Queries()), 0)
@@ -155,7 +157,11 @@ for name in "localhost", socket.gethostname():
 		expect(t, s, answered, echoes(harness.Public, "other.example")...)
 		s.Exec("curl -sS http://public.example/peer").Prints(harness.HostAddress)
 		equal(t, "the server that was asked", w.Queries()[0].Server, harness.StubResolver)
-		s.Run("import socket; socket.gethostbyname('localhost'); socket.gethostbyname(socket.gethostname())").Prints("")
+	})
+	w.Step("loopback is the sandbox's own", func(t *testing.T) {
+		s.Run(useOwnLoopback).Prints("")
+		w.Host.Sh("ss -Hltn | grep " + harness.StubResolver + ":53")
+		expect(t, s, refused, tcp(harness.StubResolver, 53), "tcp "+d.Address)
 	})
 	w.Step("denied ranges", func(t *testing.T) { fenced(t, w, s, harness.Denied...) })
 	w.Step("SANDBOX_DENY_CIDRS", func(t *testing.T) {
@@ -188,10 +194,6 @@ for name in "localhost", socket.gethostname():
 		w.Mock(w.Host, onLink)
 		fenced(t, w, s, onLink)
 		w.Host.Sh("ip address del " + onLink + "/32 dev lo")
-
-		resolver := tcp(harness.StubResolver, 53)
-		w.Host.Sh("ss -Hltn | grep " + harness.StubResolver + ":53")
-		expect(t, s, refused, resolver, "tcp "+d.Address)
 	})
 	w.Step("an address that the host gains", func(t *testing.T) {
 		const gained = "198.51.100.7"

@@ -52,10 +52,13 @@ func forwardChains(ctx context.Context) ([]nftObject, error) {
 	}), err
 }
 
-// rulesFor gives the rules of a chain that name link.
-func rulesFor(ctx context.Context, chain nftObject, link string) ([]nftObject, error) {
-	found, err := listObjects(ctx, "rule", "chain", chain.Family, chain.Table, chain.Name)
-	return slices.DeleteFunc(found, func(r nftObject) bool { return !bytes.Contains(r.Expr, []byte(`"`+link+`"`)) }), err
+func rulesOf(ctx context.Context, chain nftObject) ([]nftObject, error) {
+	return listObjects(ctx, "rule", "chain", chain.Family, chain.Table, chain.Name)
+}
+
+// names tells the rules that name link.
+func names(link string) func(nftObject) bool {
+	return func(rule nftObject) bool { return bytes.Contains(rule.Expr, []byte(`"`+link+`"`)) }
 }
 
 func openFirewalls(ctx context.Context, link string) error {
@@ -88,15 +91,26 @@ func openChain(ctx context.Context, chain nftObject, link string) error {
 			return err
 		}
 	}
-	if chain.Policy != "drop" {
-		return nil
-	}
-	if present, err := rulesFor(ctx, chain, link); err != nil || len(present) > 0 {
+	present, err := rulesOf(ctx, chain)
+	if err != nil || slices.ContainsFunc(present, names(link)) {
 		return err
 	}
+	place := "add rule " + chain.String()
+	if last := len(present) - 1; last >= 0 && refusesAll(present[last]) {
+		place = "insert rule " + chain.String() + " position " + strconv.Itoa(present[last].Handle)
+	} else if chain.Policy != "drop" {
+		return nil
+	}
 	// iptables must still be able to read the chain, so these use nothing that it lacks.
-	return load(ctx, fmt.Sprintf("add rule %[1]s iifname %[2]q counter accept comment %[3]q\nadd rule %[1]s oifname %[2]q counter accept comment %[3]q\n",
-		chain, link, ruleComment))
+	return load(ctx, fmt.Sprintf("%[1]s iifname %[2]q counter accept comment %[3]q\n%[1]s oifname %[2]q counter accept comment %[3]q\n",
+		place, link, ruleComment))
+}
+
+// refusesAll tells a last rule that stands in for a policy. Older nft shows no
+// more of iptables' REJECT than that it is an extension.
+func refusesAll(rule nftObject) bool {
+	has := func(key string) bool { return bytes.Contains(rule.Expr, []byte(`"`+key+`":`)) }
+	return !has("match") && !has("accept") && !has("jump") && (has("drop") || has("reject") || has("xt"))
 }
 
 func closeFirewalls(ctx context.Context, link string) error {
@@ -105,10 +119,12 @@ func closeFirewalls(ctx context.Context, link string) error {
 		if chain.Table == "firewalld" {
 			_, _ = run(ctx, "", "firewall-cmd", "--zone=trusted", "--remove-interface="+link) // It may never have been added.
 		}
-		present, listErr := rulesFor(ctx, chain, link)
+		present, listErr := rulesOf(ctx, chain)
 		err = errors.Join(err, listErr)
 		for _, rule := range present {
-			err = errors.Join(err, load(ctx, "delete rule "+chain.String()+" handle "+strconv.Itoa(rule.Handle)))
+			if names(link)(rule) {
+				err = errors.Join(err, load(ctx, "delete rule "+chain.String()+" handle "+strconv.Itoa(rule.Handle)))
+			}
 		}
 	}
 	if hasLegacyFilter() {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
@@ -15,7 +16,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// maxResolved bounds the answers that one session's allow-list remembers.
+// maxResolved bounds the destinations that one session's allow-list remembers.
 const maxResolved = 4096
 
 // session is a sandbox's end of the network.
@@ -29,8 +30,12 @@ type session struct {
 	queries       *rate.Limiter
 	deniedLookups atomic.Uint64
 
-	// resolved holds the answers for allowed names. Network.mu guards it.
+	admitting sync.Mutex
+
+	// resolved holds the answers for allowed names, and opened counts the
+	// destinations that they have added. Network.mu guards both.
 	resolved map[answer]struct{}
+	opened   int
 }
 
 type answer struct {
@@ -120,13 +125,16 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 	if s == nil || n.gateway == nil {
 		return fmt.Errorf("session %s has lost its network: make a new one", id)
 	}
-	if err := n.repair(ctx); err != nil {
-		return err
-	}
+	// Trouble on the host's side must not keep a list from narrowing.
 	first := s.list.Swap(&list) == nil
 	maps.DeleteFunc(s.resolved, func(a answer, _ struct{}) bool { return len(list.ports(a.name)) == 0 })
-	if err := n.commit(ctx, render("session", n.rulesOf(s))); err != nil || first || list.open {
+	if err := n.commit(ctx, render("session", n.rulesOf(s))); err != nil {
 		return err
+	}
+	if first {
+		return n.repair(ctx)
+	} else if list.open {
+		return nil
 	}
 	// The fence passes what conntrack knows. A flow that it has forgotten is judged anew.
 	named := s.destinations()
@@ -140,6 +148,9 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 
 // admit opens the fence for the answers to an allowed name.
 func (n *Network) admit(ctx context.Context, s *session, answers []answer) error {
+	// One at a time, so that a session has only one place in the queue for mu.
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.sessions[s.id] != s {
@@ -148,17 +159,16 @@ func (n *Network) admit(ctx context.Context, s *session, answers []answer) error
 	if !slices.ContainsFunc(answers, func(a answer) bool { _, known := s.resolved[a]; return !known }) {
 		return nil
 	}
-	full := len(s.resolved)+len(answers) > maxResolved
-	if full {
-		clear(s.resolved) // Open flows go on, and names are looked up again.
+	change, opened := "", s.allowed().destinations(answers)
+	if s.opened += len(opened); s.opened > maxResolved {
+		// Open flows go on, and names are looked up again.
+		clear(s.resolved)
+		change, s.opened = "flush set inet fence resolved_"+s.id+"\n", len(opened)
 	}
 	for _, a := range answers {
 		s.resolved[a] = struct{}{}
 	}
-	if full {
-		return n.commit(ctx, render("session", n.rulesOf(s)))
-	}
-	return n.commit(ctx, render("resolved", sessionRules{ID: s.id, Resolved: s.allowed().destinations(answers)}))
+	return n.commit(ctx, change+render("resolved", sessionRules{ID: s.id, Resolved: opened}))
 }
 
 // Detach removes whatever exists of a sandbox's network, and its lease last.
@@ -176,11 +186,12 @@ func (n *Network) Detach(ctx context.Context, id string) error {
 	forgetAll := func() error { return forgetFlows(address, func(netip.AddrPort) bool { return false }) }
 	if link != "" {
 		// The kernel would remove it too, but only some time after the sandbox.
-		if err := gateway.do(func() error { return errors.Join(deleteLink(link), forgetAll()) }); err != nil {
-			return err
-		}
+		err = gateway.do(func() error { return deleteLink(link) })
 	}
-	if err := forgetAll(); err != nil {
+	if gateway != nil {
+		err = errors.Join(err, gateway.do(forgetAll))
+	}
+	if err := errors.Join(err, forgetAll()); err != nil {
 		return err
 	}
 	// Giving back a lease takes only some subnet that holds the address.
@@ -200,7 +211,7 @@ func (n *Network) unregister(ctx context.Context, id string) (gateway *namespace
 	defer n.mu.Unlock()
 	s := n.sessions[id]
 	if s == nil {
-		return nil, "", nil
+		return n.gateway, "", nil
 	}
 	if n.gateway != nil && s.list.Load() != nil {
 		n.collectDenials(ctx)

@@ -53,7 +53,7 @@ func (n *Network) settleSubnet() (subnet, error) {
 
 // chooseSubnet checks the subnet that the operator set, or finds one that no route leads to.
 func chooseSubnet(set netip.Prefix, routes []netlink.Route) (netip.Prefix, error) {
-	var used []*net.IPNet
+	var used, around []*net.IPNet
 	for _, route := range routes {
 		// Wider ones are default routes, which VPNs cut in halves.
 		if to := prefixOf(route.Dst); to.Bits() >= 8 {
@@ -61,16 +61,20 @@ func chooseSubnet(set netip.Prefix, routes []netlink.Route) (netip.Prefix, error
 				return set, fmt.Errorf("SANDBOX_NETWORK_SUBNET %s overlaps the host's route to %s: set another, or unset it", set, to)
 			}
 			used = append(used, ipNet(to))
+			// A VPC is mostly a /16, of which the host has a route to its own part alone.
+			around = append(around, ipNet(netip.PrefixFrom(to.Addr(), min(to.Bits(), 16)).Masked()))
 		}
 	}
 	if set.IsValid() {
 		return set, nil
 	}
-	for _, candidate := range candidates {
-		// The search walks on into public addresses if the private range is full.
-		free, err := nerdsubnet.GetFreeSubnet(ipNet(netip.MustParsePrefix(candidate)), used)
-		if err == nil && within(alwaysDenied, prefixOf(free)) {
-			return prefixOf(free), nil
+	for _, taken := range [][]*net.IPNet{around, used} {
+		for _, candidate := range candidates {
+			// The search walks on into public addresses if the private range is full.
+			free, err := nerdsubnet.GetFreeSubnet(ipNet(netip.MustParsePrefix(candidate)), taken)
+			if err == nil && within(alwaysDenied, prefixOf(free)) {
+				return prefixOf(free), nil
+			}
 		}
 	}
 	return set, errors.New("the host has routes to every private range: set SANDBOX_NETWORK_SUBNET to a small one that is free")

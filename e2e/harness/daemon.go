@@ -33,7 +33,7 @@ type Daemon struct {
 	Token string
 
 	t        testing.TB
-	host *Namespace // nil outside a world
+	host     *Namespace // nil outside a world
 	settings []string
 	args     []string
 
@@ -120,8 +120,8 @@ func (d *Daemon) TryStart(flags ...string) (err error) {
 		return err
 	}
 	return d.await(func() error {
-return d.host.do(func() error { return dial("tcp", d.Address) })
-})
+		return d.host.do(func() error { return dial("tcp", d.Address) })
+	})
 }
 
 // Stop sends SIGTERM, and expects a clean exit.
@@ -219,8 +219,8 @@ func (d *Daemon) finish() {
 	}
 	d.stopPrivateContainerd()
 	if d.host != nil {
-check(d.t, d.RemoveNetwork())
-}
+		check(d.t, d.RemoveNetwork())
+	}
 	// The folder itself stays, for the supervisor to learn whose cgroups to remove.
 	check(d.t, os.RemoveAll(d.StateDir))
 }

@@ -48,6 +48,12 @@ func (d *Daemon) leases() map[netip.Addr]string {
 	return leases
 }
 
+// IsLeased reports whether some session holds the address.
+func (d *Daemon) IsLeased(address netip.Addr) bool {
+	_, leased := d.leases()[address]
+	return leased
+}
+
 // Address gives the address that is leased to the session.
 func (s *Session) Address() netip.Addr {
 	s.t.Helper()

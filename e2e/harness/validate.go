@@ -37,6 +37,9 @@ func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { ret
 // validating bounds each call, fails the test on a reply that openapi.yaml does not describe, and
 // notes the sessions that the end of the test must delete.
 func (d *Daemon) validating(next http.RoundTripper) http.RoundTripper {
+	if transport, ok := next.(*http.Transport); ok && d.host != nil {
+		transport.DialContext = d.host.dial // the daemon listens on its world's loopback
+	}
 	return roundTripper(func(req *http.Request) (*http.Response, error) {
 		ctx, cancel := context.WithTimeout(req.Context(), Patience)
 		defer cancel()
