@@ -104,6 +104,15 @@ func configureEnd(name string, own, peer netip.Addr, to netip.Prefix, table int)
 	return nil
 }
 
+// raiseLoopback is for a sandbox's namespace, where gVisor skips a link that is down.
+func raiseLoopback(path string) error {
+	ns, err := openNamespace(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(ns.do(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}) }), ns.close())
+}
+
 func deleteLink(name string) error {
 	link, err := netlink.LinkByName(name)
 	if err == nil {

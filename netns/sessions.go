@@ -103,9 +103,13 @@ func (n *Network) Attach(ctx context.Context, id string, pid int) (resolvConf st
 	if err != nil {
 		return "", err
 	}
+	path := fmt.Sprintf("/proc/%d/ns/net", pid)
+	if err := raiseLoopback(path); err != nil {
+		return "", fmt.Errorf("bring up the loopback of %s: %w", id, err)
+	}
 	var s *session
 	err = gateway.do(func() (err error) {
-		s, err = plugin.add(ctx, id, fmt.Sprintf("/proc/%d/ns/net", pid))
+		s, err = plugin.add(ctx, id, path)
 		return err
 	})
 	if err != nil {
