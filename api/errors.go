@@ -14,6 +14,7 @@ type Code string
 const (
 	CodeImageNotAllowed  Code = "image_not_allowed"
 	CodeNetworkDisabled  Code = "network_disabled"
+	CodeInvalidSettings  Code = "invalid_settings"
 	CodeIsDirectory      Code = "is_directory"
 	CodeNotADirectory    Code = "not_a_directory"
 	CodeNotARegularFile  Code = "not_a_regular_file"

@@ -46,6 +46,15 @@ type Session struct {
 	MaxPids    int       `json:"max_pids"`
 	CreatedAt  time.Time `json:"created_at"`
 	ExpiresAt  time.Time `json:"expires_at"`
+	Usage      Usage     `json:"usage"`
+}
+
+// Usage is what a session has taken.
+type Usage struct {
+	// MemoryBytes includes gVisor's own, and no cache that the host can reclaim.
+	MemoryBytes int64   `json:"memory_bytes"`
+	CPUSeconds  float64 `json:"cpu_seconds"`
+	DiskBytes   int64   `json:"disk_bytes"`
 }
 
 // Profile says how much a session's code may do inside its sandbox.

@@ -18,7 +18,8 @@ const maxLoggedPayload = 2000
 
 // auditor writes the records of one command.
 type auditor struct {
-	log   *slog.Logger
+	*Daemon
+	kind  string
 	attrs []slog.Attr
 }
 
@@ -39,7 +40,7 @@ func (d *Daemon) audit(id string, cmd link.Command) auditor {
 		start := cmd.Source[:min(len(cmd.Source), maxLoggedPayload)]
 		attrs = append(attrs, slog.String("payload", outputText([]byte(start), len(start) < len(cmd.Source))))
 	}
-	return auditor{d.log, attrs}
+	return auditor{d, kind, attrs}
 }
 
 // started leaves a record even of a command that the daemon does not outlive.
@@ -52,6 +53,8 @@ func (a auditor) ended(ctx context.Context, result api.Result, err error) {
 	if err == nil {
 		attrs = append(attrs, slog.Int("exit_code", result.ExitCode))
 	}
+	a.metrics.commands.WithLabelValues(a.kind, outcome(result, err)).Inc()
+	a.metrics.commandTime.WithLabelValues(a.kind).Observe(float64(result.DurationMS) / 1000)
 	a.log.LogAttrs(ctx, slog.LevelInfo, "command", attrs...)
 }
 

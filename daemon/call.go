@@ -28,6 +28,8 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 	}
 	defer d.calls.Release(1)
 
+	d.inFlight.Add(1)
+	defer d.inFlight.Add(-1)
 	s.activity.change(+1, false)
 	defer s.activity.change(-1, false)
 

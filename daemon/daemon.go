@@ -4,9 +4,11 @@ package daemon
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -20,6 +22,9 @@ import (
 type Runtime interface {
 	Ready(ctx context.Context) error
 	Image(ctx context.Context, name string) (runtime.Image, error)
+	Images(ctx context.Context) ([]api.Image, error)
+	PullImage(ctx context.Context, name string) (api.Image, error)
+	ImportImages(ctx context.Context, name string, archive io.Reader) ([]api.Image, error)
 
 	Create(ctx context.Context, sb runtime.Sandbox, record []byte) error
 	Start(ctx context.Context, sb runtime.Sandbox, connect func(pid int) (resolvConf string, err error)) error
@@ -32,6 +37,8 @@ type Runtime interface {
 	Traces(ctx context.Context) (recorded map[string]bool, err error)
 	PruneReleases(ctx context.Context) error
 
+	SetDeadline(id string, at time.Time) error
+	Cgroup(id string) (path string, limits api.HostLimits)
 	LimitCPU(id string, cpus float64) error
 	LimitMemory(id string, bytes int64) error
 	CPUUsed(id string) time.Duration
@@ -42,12 +49,33 @@ type Runtime interface {
 	OutOfMemory(id string) bool
 }
 
+// Host is what surrounds a daemon.
+type Host struct {
+	Runtime Runtime
+	Network Network
+	Log     *slog.Logger
+	// Version and Listeners are for its status.
+	Version   string
+	Listeners []string
+	// Load reads the settings for a reload, and Apply does the host's part of it.
+	Load  func() (*Settings, error)
+	Apply func(*Settings) error
+}
+
 // Daemon is the set of sessions on one host.
 type Daemon struct {
-	settings *Settings
-	runtime  Runtime
-	network  Network
-	log      *slog.Logger
+	host    Host
+	started time.Time
+	metrics *metrics
+	runtime Runtime
+	network Network
+	log     *slog.Logger
+
+	reloading sync.Mutex
+	settings  atomic.Pointer[Settings]
+	draining  atomic.Bool
+	inFlight  atomic.Int64
+	sweeping  sync.Mutex
 
 	// life ends at Close. All background work runs under it and in work.
 	life context.Context
@@ -72,12 +100,13 @@ type Daemon struct {
 const maxBoots = 8
 
 // New takes over the sessions that an earlier daemon left, and is then ready for calls.
-func New(ctx context.Context, settings *Settings, rt Runtime, network Network, log *slog.Logger) (*Daemon, error) {
+func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 	d := &Daemon{
-		settings:  settings,
-		runtime:   rt,
-		network:   network,
-		log:       log,
+		host:      host,
+		started:   time.Now(),
+		runtime:   host.Runtime,
+		network:   host.Network,
+		log:       host.Log,
 		calls:     semaphore.NewWeighted(int64(settings.MaxConcurrency)),
 		boots:     semaphore.NewWeighted(maxBoots),
 		loans:     semaphore.NewWeighted(maxLoans),
@@ -85,6 +114,8 @@ func New(ctx context.Context, settings *Settings, rt Runtime, network Network, l
 		sandboxes: map[string]*sandbox{},
 		sessions:  map[string]*session{},
 	}
+	d.settings.Store(settings)
+	d.metrics = d.newMetrics()
 	d.life, d.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if err := d.recover(ctx); err != nil {
 		d.Close()
@@ -113,10 +144,13 @@ func (d *Daemon) background(f func()) {
 }
 
 // Settings gives the settings in force. They must not be changed.
-func (d *Daemon) Settings() *Settings { return d.settings }
+func (d *Daemon) Settings() *Settings { return d.settings.Load() }
 
 // Ready reports why a create would fail now, if it would.
 func (d *Daemon) Ready(ctx context.Context) error {
+	if err := d.checkDraining(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	if err := d.runtime.Ready(ctx); err != nil {

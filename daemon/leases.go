@@ -38,7 +38,7 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), id, s.record(&l))
 	}
 	if err == nil && req.TimeoutSeconds > 0 {
-		err = s.tellDeadline(ctx, &l)
+		err = d.setDeadline(ctx, s.sandbox, &l)
 	}
 	if s.life.Err() != nil {
 		return api.Session{}, context.Cause(s.life)
@@ -46,10 +46,14 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 	if err != nil {
 		return api.Session{}, backendError(ctx, err)
 	}
-	return s.describe(), nil
+	return d.describe(ctx, s), nil
 }
 
-func (sb *sandbox) tellDeadline(ctx context.Context, l *lease) error {
+// setDeadline tells the host and the guest, which end a session while no daemon runs.
+func (d *Daemon) setDeadline(ctx context.Context, sb *sandbox, l *lease) error {
+	if err := d.runtime.SetDeadline(sb.ID, l.ExpiresAt); err != nil {
+		return err
+	}
 	return sb.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
 }
 
@@ -75,18 +79,4 @@ func (d *Daemon) expire(s *session) {
 		}
 	}
 	d.retire(s.sandbox, api.ReasonExpired)
-}
-
-func (s *session) describe() api.Session {
-	l := s.lease.Load()
-	profile := api.ProfileDefault
-	if s.Shape.Strict {
-		profile = api.ProfileStrict
-	}
-	return api.Session{
-		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: profile,
-		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
-		MemoryMB: s.Shape.MemoryMB, CPUs: s.Shape.CPUs, DiskMB: s.Shape.DiskMB, MaxPids: s.Shape.Pids,
-		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: l.ExpiresAt.UTC(),
-	}
 }

@@ -98,6 +98,7 @@ func (d *Daemon) relieve(s *session, allowed int64) (held int64) {
 		}
 		defer d.endLoan(s.sandbox)
 	}
+	d.metrics.memoryKills.Inc()
 	d.log.Info("session over its memory", "session", s.ID, "memory_mb", s.Shape.MemoryMB)
 	// The loan cannot end while another offender holds it.
 	ctx, cancel := context.WithTimeout(s.life, overtime)

@@ -58,5 +58,11 @@ func (d *Daemon) fence(ctx context.Context, sb *sandbox, l *lease) error {
 }
 
 func (d *Daemon) noteDenials(id string, denials netns.Denials) {
+	if s, err := d.find(id); err == nil {
+		s.deniedConnections.Add(denials.Connections)
+		s.deniedLookups.Add(denials.Lookups)
+	}
+	d.metrics.denied.WithLabelValues("connection").Add(float64(denials.Connections))
+	d.metrics.denied.WithLabelValues("lookup").Add(float64(denials.Lookups))
 	d.log.Warn("network denied", "session", id, "connections", denials.Connections, "lookups", denials.Lookups)
 }

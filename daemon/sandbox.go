@@ -33,7 +33,9 @@ type sandbox struct {
 	life context.Context
 	end  context.CancelCauseFunc
 	// doomed makes one destroy of the many that may be asked for.
-	doomed      sync.Once
+	doomed sync.Once
+	// removed is closed when nothing of the sandbox is left.
+	removed     chan struct{}
 	outOfMemory atomic.Bool
 
 	mu sync.Mutex
@@ -43,15 +45,16 @@ type sandbox struct {
 	relinked chan struct{}
 }
 
-func newID() string {
-	var id [api.SessionIDLength / 2]byte
-	rand.Read(id[:])
-	return hex.EncodeToString(id[:])
+// newID begins with the node's digits, by which a proxy finds the host.
+func (d *Daemon) newID(length int) string {
+	random := make([]byte, length/2)
+	rand.Read(random)
+	return (d.Settings().NodeID + hex.EncodeToString(random))[:length]
 }
 
 // track makes the daemon answer for a sandbox, until destroy has removed it.
 func (d *Daemon) track(description runtime.Sandbox) *sandbox {
-	sb := &sandbox{Sandbox: description, relinked: make(chan struct{})}
+	sb := &sandbox{Sandbox: description, removed: make(chan struct{}), relinked: make(chan struct{})}
 	sb.life, sb.end = context.WithCancelCause(d.life)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -66,7 +69,7 @@ func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Im
 		return nil, err
 	}
 	defer d.boots.Release(1)
-	sb := d.track(runtime.Sandbox{ID: newID(), Shape: shape, Image: image})
+	sb := d.track(runtime.Sandbox{ID: d.newID(api.SessionIDLength), Shape: shape, Image: image})
 	if err := d.start(sb); err != nil {
 		fix := "see containerd's log, and check that this host can run gVisor"
 		if d.runtime.OutOfMemory(sb.ID) {
@@ -227,4 +230,5 @@ func (d *Daemon) remove(sb *sandbox) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.sandboxes, sb.ID)
+	close(sb.removed)
 }

@@ -26,6 +26,9 @@ type session struct {
 	calls    *semaphore.Weighted
 	activity *activity
 
+	diskUsed                         atomic.Int64
+	deniedConnections, deniedLookups atomic.Uint64
+
 	// borrowing is held by the call that has the session's CPU limit raised.
 	borrowing chan struct{}
 	cpuCredit *rate.Limiter
@@ -52,6 +55,9 @@ func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created
 
 // open checks an order, admits it, and fills it.
 func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
+	if err := d.checkDraining(); err != nil {
+		return nil, err
+	}
 	settings := d.Settings()
 	o.Image = cmp.Or(o.Image, settings.Image)
 	if o.Image != settings.Image && !slices.Contains(settings.AllowedImages, o.Image) {
@@ -70,6 +76,7 @@ func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
 		d.mu.Unlock()
 		return nil, backendError(ctx, err)
 	}
+	d.metrics.created.Inc()
 	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
 		"strict", s.Shape.Strict, "network", s.Shape.Network, "expires_at", s.lease.Load().ExpiresAt)
 	return s, nil
@@ -114,7 +121,7 @@ func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
 	}
 	now := time.Now()
 	l := &lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts}
-	if err = sb.tellDeadline(ctx, l); err == nil {
+	if err = d.setDeadline(ctx, sb, l); err == nil {
 		err = d.fence(ctx, sb, l)
 	}
 	if err == nil && !o.oneShot {
@@ -177,6 +184,7 @@ func (d *Daemon) retire(sb *sandbox, reason api.Reason) {
 	d.mu.Unlock()
 	d.destroy(sb, cause)
 	if live {
+		d.metrics.ended.WithLabelValues(string(cmp.Or(reason, "deleted"))).Inc()
 		d.log.Info("session ended", "session", sb.ID, "reason", cmp.Or(reason, "deleted"))
 	}
 }

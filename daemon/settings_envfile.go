@@ -31,7 +31,7 @@ const maxEnvFileBytes = 1 << 20
 
 // readValues merges environ over envFile, by upper-case name. It returns what it could read even
 // with an error, so that one start reports every mistake.
-func readValues(environ []string, envFile string) (map[string]string, error) {
+func readValues(environ []string, envFiles ...string) (map[string]string, error) {
 	env := envValues{values: map[string]string{}, fixed: map[string]bool{}}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
@@ -39,11 +39,19 @@ func readValues(environ []string, envFile string) (map[string]string, error) {
 			env.values[upper], env.fixed[upper] = value, true
 		}
 	}
-	content, err := readEnvFile(envFile)
-	if err != nil {
-		return env.values, fmt.Errorf("read settings: %w", err)
+	for _, file := range envFiles {
+		content, err := readEnvFile(file)
+		if err != nil {
+			return env.values, fmt.Errorf("read settings: %w", err)
+		}
+		if err := env.parse(file, content); err != nil {
+			return env.values, err
+		}
+		for name := range env.values {
+			env.fixed[name] = true
+		}
 	}
-	return env.values, env.parse(envFile, content)
+	return env.values, nil
 }
 
 // readEnvFile returns the file as UTF-8 with Unix line ends, or nothing if there is no such file.

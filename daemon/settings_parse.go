@@ -169,3 +169,14 @@ func checkListener(address string) error {
 	}
 	return nil
 }
+
+// nodeID has at most four digits, which leaves an id 48 random bits.
+func nodeID(field *string) parser {
+	return func(value string) error {
+		if len(value) > 4 || strings.Trim(value, "0123456789abcdef") != "" {
+			return errors.New("want 1 to 4 lower-case hex digits")
+		}
+		*field = value
+		return nil
+	}
+}

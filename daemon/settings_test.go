@@ -28,6 +28,7 @@ func mustLoadSettings(t *testing.T, envFile string, environ ...string) *Settings
 	if err != nil || len(warnings) > 0 {
 		t.Fatalf("LoadSettings(%q): warnings %q, error %v", environ, warnings, err)
 	}
+	s.values = nil // These tests compare what was parsed.
 	return s
 }
 
@@ -43,6 +44,7 @@ func TestSettingsDefaults(t *testing.T) {
 		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600, ReconcileSeconds: 30,
 		Network: true, NetworkMaxFlows: 1024,
 		StateDir: "/var/lib/llm-sandbox", RunDir: "/run/llm-sandbox", LibDir: filepath.Dir(self),
+		AdminSocket:       "/run/llm-sandbox/admin.sock",
 		ContainerdAddress: "/run/llm-sandbox/containerd.sock",
 		LogLevel:          slog.LevelInfo, LogFormat: "auto", LogPayloads: true,
 	}

@@ -13,7 +13,7 @@ import (
 func (d *Daemon) keepSwept() {
 	for {
 		d.ended.prune(time.Now())
-		if _, err := d.sweep(d.life); err != nil && d.life.Err() == nil {
+		if err := d.sweep(d.life); err != nil && d.life.Err() == nil {
 			d.log.Warn("look for leftovers", "error", err)
 		}
 		if !sleep(d.life, time.Duration(d.Settings().ReconcileSeconds)*time.Second) {
@@ -23,15 +23,17 @@ func (d *Daemon) keepSwept() {
 }
 
 // sweep holds the host against the daemon's own list. It destroys the sandboxes
-// that belong to nothing, and gives their ids.
-func (d *Daemon) sweep(ctx context.Context) (leftovers []string, err error) {
+// that belong to nothing.
+func (d *Daemon) sweep(ctx context.Context) error {
+	d.sweeping.Lock()
+	defer d.sweeping.Unlock()
 	// Whatever comes or goes while the host is being read is not judged.
 	d.mu.Lock()
 	known, sessions := maps.Clone(d.sandboxes), maps.Clone(d.sessions)
 	d.mu.Unlock()
 	recorded, err := d.runtime.Traces(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for id, s := range sessions {
 		if !recorded[id] {
@@ -48,8 +50,7 @@ func (d *Daemon) sweep(ctx context.Context) (leftovers []string, err error) {
 		if !tracked && known[id] == nil {
 			d.log.Warn("removing a leftover", "session", id)
 			d.retire(d.track(runtime.Sandbox{ID: id}), deleted)
-			leftovers = append(leftovers, id)
 		}
 	}
-	return leftovers, d.runtime.PruneReleases(ctx)
+	return d.runtime.PruneReleases(ctx)
 }

@@ -205,3 +205,17 @@ func listFiles(file link.File, s *link.Stream) error {
 	}
 	return s.Send(list)
 }
+
+func (g *guest) diskUsed() (used int64) {
+	disks := []string{"/"}
+	if g.boot.Strict {
+		disks = []string{api.Workspace, "/tmp"}
+	}
+	for _, disk := range disks {
+		var stat syscall.Statfs_t
+		if syscall.Statfs(disk, &stat) == nil {
+			used += int64(stat.Blocks-stat.Bfree) * stat.Bsize
+		}
+	}
+	return used
+}

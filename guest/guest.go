@@ -85,6 +85,8 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 	case link.OpTidy:
 		g.groups.makeRoom()
 		return s.Send(struct{}{})
+	case link.OpDiskUsed:
+		return s.Send(g.diskUsed())
 	case link.OpExec:
 		return g.exec(req.Command, s)
 	case link.OpWrite:

@@ -13,9 +13,6 @@ import (
 	"path"
 	"path/filepath"
 
-	containerd "github.com/containerd/containerd/v2/client"
-	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/images/archive"
 	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
@@ -42,7 +39,7 @@ func (r *Runtime) ImportBundled(ctx context.Context, log *slog.Logger) error {
 		return fmt.Errorf("read %s: %w", f.Name(), err)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ImageTimeout)
 	defer cancel()
 	stored, err := r.client.ImageService().Get(ctx, bundledImage)
 	if err != nil && !errdefs.IsNotFound(err) {
@@ -52,37 +49,13 @@ func (r *Runtime) ImportBundled(ctx context.Context, log *slog.Logger) error {
 		return nil
 	}
 	log.Info("importing the default image, which takes a few seconds", "file", f.Name())
-	if err := r.importBundled(ctx, f, manifest); err != nil {
+	if _, err = f.Seek(0, io.SeekStart); err == nil {
+		_, err = r.importImages(ctx, bundledImage, f, true)
+	}
+	if err != nil {
 		return fmt.Errorf("import %s: %w", f.Name(), err)
 	}
 	return nil
-}
-
-// importBundled names the image last, so that no create meets it half unpacked.
-func (r *Runtime) importBundled(ctx context.Context, f io.ReadSeeker, manifest ocispec.Descriptor) error {
-	ctx, release, err := r.client.WithLease(ctx)
-	if err != nil {
-		return err
-	}
-	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // A lease expires by itself.
-	if _, err := f.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	store := r.client.ContentStore()
-	if _, err := archive.ImportIndex(ctx, store, f); err != nil {
-		return err
-	}
-	if err := images.Walk(ctx, images.SetChildrenLabels(store, images.ChildrenHandler(store)), manifest); err != nil {
-		return err
-	}
-	image := images.Image{Name: bundledImage, Target: manifest, Labels: map[string]string{bundledLabel: manifest.Digest.String()}}
-	if _, err := r.unpack(ctx, containerd.NewImage(r.client, image)); err != nil {
-		return err
-	}
-	if _, err = r.client.ImageService().Create(ctx, image); errdefs.IsAlreadyExists(err) {
-		_, err = r.client.ImageService().Update(ctx, image)
-	}
-	return err
 }
 
 // firstManifest reads the index of an OCI archive, seeking past the layers.

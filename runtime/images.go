@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// pullTimeout bounds the download and unpacking of one image.
-	pullTimeout = 15 * time.Minute
+	// ImageTimeout bounds the download and unpacking of one image.
+	ImageTimeout = 15 * time.Minute
 	// hostsDir is where containerd's users describe mirrors and private CAs.
 	hostsDir = "/etc/containerd/certs.d"
 )
@@ -59,7 +59,7 @@ func (r *Runtime) Image(ctx context.Context, name string) (Image, error) {
 	}
 	// One pull serves all who wait for it, and goes on if they give up.
 	done := r.pulls.DoChan(name, func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pullTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ImageTimeout)
 		defer cancel()
 		image, err := r.client.GetImage(ctx, name)
 		if errdefs.IsNotFound(err) {
@@ -103,7 +103,7 @@ func (r *Runtime) unpack(ctx context.Context, image containerd.Image) (Image, er
 func (r *Runtime) pull(ctx context.Context, name string) (containerd.Image, error) {
 	// No registry has this one, and a stranger's of that name must not run.
 	if name == bundledImage {
-		return nil, errors.New("the default image is missing: install the package llm-sandbox-image, or run `make setup`, and restart")
+		return nil, errors.New("the default image is missing: install the package llm-sandbox-image, or run `make setup` and `llm-sandbox reload`")
 	}
 	resolver := docker.NewResolver(docker.ResolverOptions{
 		Hosts: hosts.ConfigureHosts(ctx, hosts.HostOptions{Credentials: r.credentials, HostDir: hosts.HostDirFromRoot(hostsDir)}),

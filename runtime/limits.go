@@ -8,6 +8,8 @@ import (
 	"os"
 	"strconv"
 	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
 const (
@@ -64,6 +66,13 @@ func (c cgroup) limits() Limits {
 		quota = quota * cpuPeriod / period
 	}
 	return Limits{MemoryBytes: c.number(c.pick("memory.limit_in_bytes", "memory.max")), CPUQuota: quota, Threads: c.number("pids.max")}
+}
+
+// Cgroup gives the path of a sandbox's cgroup, and the limits that it has.
+func (r *Runtime) Cgroup(id string) (path string, limits api.HostLimits) {
+	c := r.cgroups.of(id)
+	got := c.limits()
+	return c.path, api.HostLimits{MemoryBytes: got.MemoryBytes, CPUs: float64(got.CPUQuota) / cpuPeriod, Threads: got.Threads}
 }
 
 // check compares the cgroup with what was asked for: runsc skips in silence

@@ -5,13 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"net"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,40 +22,38 @@ import (
 // containerdWait is how long a start waits for containerd, which may be starting too.
 const containerdWait = 20 * time.Second
 
-// tokenVariable stands in the curl line for a token that the operator chose, which is never printed.
-const tokenVariable = "$LLM_SANDBOX_TOKEN"
-
 func serveCommand() *cobra.Command {
-	var dev bool
+	var s service
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the daemon in the foreground",
-		Long:  "Run the daemon in the foreground. Settings come from the environment, then from .env.",
+		Long:  "Run the daemon in the foreground. Settings come from the environment, then from .env, then from the package's file.",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), dev) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return s.run(cmd.Context()) },
 	}
-	cmd.Flags().BoolVar(&dev, "dev", false, "start the private containerd, make up a token if none is set, and print a curl line")
+	cmd.Flags().BoolVar(&s.dev, "dev", false, "start the private containerd, make up a token if none is set, and print a curl line")
 	return cmd
 }
 
-func serve(ctx context.Context, dev bool) error {
-	settings, warnings, err := loadSettings()
+// service is the wiring of a running daemon.
+type service struct {
+	dev         bool
+	madeUpToken string
+
+	log       *slog.Logger
+	level     *slog.LevelVar
+	runtime   *runtime.Runtime
+	listeners *listeners
+	importing sync.Mutex
+}
+
+func (s *service) run(ctx context.Context) error {
+	hangUps := catchHangUps()
+	settings, err := s.load()
 	if err != nil {
 		return err
 	}
-	log := newLogger(settings)
-	for _, warning := range warnings {
-		log.Warn(warning)
-	}
-	reportVitals(ctx, log)
-	shownToken := tokenVariable
-	if dev && settings.Token == "" {
-		settings.Token = rand.Text()
-		shownToken = settings.Token
-	}
-	if err := settings.CheckListeners(); err != nil {
-		return err
-	}
+	reportVitals(ctx, s.log)
 	if os.Geteuid() != 0 {
 		return errors.New("serve starts sandboxes, which takes root: run it with sudo")
 	}
@@ -67,114 +62,134 @@ func serve(ctx context.Context, dev bool) error {
 		return err
 	}
 	defer lock.Close()
-
-	rt, err := openRuntime(ctx, settings, dev, log)
-	if err != nil {
+	if s.runtime, err = runtime.Open(runtimeConfig(settings)); err != nil {
 		return err
 	}
-	defer rt.Close()
-	d, err := daemon.New(ctx, settings, rt, netns.New(networkConfig(settings), log), log)
-	if err != nil {
+	defer s.runtime.Close()
+	if err := s.prepareContainerd(ctx, settings); err != nil {
 		return err
+	}
+	if s.listeners, err = listen(settings); err != nil {
+		return err
+	}
+	d, err := daemon.New(ctx, settings, daemon.Host{
+		Runtime: s.runtime, Network: netns.New(networkConfig(settings), s.log), Log: s.log,
+		Version: version, Listeners: s.listeners.urls(),
+		Load: s.load, Apply: func(next *daemon.Settings) error { return s.apply(ctx, next) },
+	})
+	if err != nil {
+		return errors.Join(err, s.listeners.close())
 	}
 	defer d.Close()
 
-	httpServer := server.NewHTTPServer(server.New(d, log), log)
-	defer httpServer.Close()
-	failed := make(chan error, len(settings.Listen))
-	for i, address := range settings.Listen {
-		l, err := server.Listen(address)
-		if err != nil {
-			return fmt.Errorf("%w: check SANDBOX_LISTEN", err)
-		}
-		go func() { failed <- httpServer.Serve(l) }()
-		log.Info("listening", "address", addressOf(l), "version", version)
-		if dev && i == 0 {
-			printCurl(os.Stdout, l, shownToken)
+	// The watchdog is fed for as long as calls may finish.
+	supervised, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	go supervise(supervised, d, hangUps)
+	return s.serve(ctx, d)
+}
+
+// load reads the settings, at the start and for each reload.
+func (s *service) load() (*daemon.Settings, error) {
+	settings, warnings, err := loadSettings()
+	if err == nil {
+		err = settings.ReadTokenFile()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.log == nil {
+		s.log, s.level = newLogger(settings)
+		if s.dev && settings.Token == "" {
+			s.madeUpToken = rand.Text()
 		}
 	}
+	for _, warning := range warnings {
+		s.log.Warn(warning)
+	}
+	if settings.Token == "" {
+		settings.SetToken(s.madeUpToken)
+	}
+	return settings, settings.CheckListeners()
+}
 
+// apply does the part of a reload that lies outside the daemon.
+func (s *service) apply(ctx context.Context, next *daemon.Settings) error {
+	if err := s.listeners.loadCertificate(next); err != nil {
+		return err
+	}
+	s.level.Set(next.LogLevel)
+	go func() {
+		s.importing.Lock()
+		defer s.importing.Unlock()
+		if err := s.runtime.ImportBundled(ctx, s.log); err != nil && ctx.Err() == nil {
+			s.log.Error("import the default image", "error", err)
+		}
+	}()
+	return nil
+}
+
+// prepareContainerd sees that containerd answers and has the default image.
+func (s *service) prepareContainerd(ctx context.Context, settings *daemon.Settings) error {
+	if config := runtimeConfig(settings); s.dev && config.Address == runtime.PrivateAddress(config.RunDir) {
+		if err := runtime.EnsureContainerd(ctx, config); err != nil {
+			return err
+		}
+	}
+	wait, cancel := context.WithTimeout(ctx, containerdWait)
+	defer cancel()
+	for err := s.runtime.Ready(wait); err != nil; err = s.runtime.Ready(wait) {
+		select {
+		case <-wait.Done():
+			return err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+	notifyBusy("Importing the default image", runtime.ImageTimeout)
+	return s.runtime.ImportBundled(ctx, s.log)
+}
+
+// serve answers until ctx ends, and then lets the calls in flight finish.
+func (s *service) serve(ctx context.Context, d *daemon.Daemon) error {
+	public := server.NewHTTPServer(server.New(d, s.log), s.log)
+	defer public.Close()
+	admin := server.NewAdminServer(server.NewAdmin(d, s.log), s.log)
+	defer admin.Close()
+
+	failed := make(chan error, len(s.listeners.public)+1)
+	go func() { failed <- admin.Serve(s.listeners.admin) }()
+	for _, l := range s.listeners.public {
+		s.log.Info("listening", "address", addressOf(l), "version", version)
+	}
+	if s.dev {
+		s.printCurl()
+	}
+	for _, l := range s.listeners.public {
+		go func() { failed <- public.Serve(s.listeners.secured(l)) }()
+	}
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
 	}
-	log.Info("stopping: calls in flight may finish, and sessions go on")
-	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Duration(settings.MaxExecSeconds)*time.Second+time.Minute)
+	s.log.Info("stopping: calls in flight may finish, and sessions go on")
+	limit := time.Duration(d.Settings().MaxExecSeconds)*time.Second + time.Minute
+	notify("STOPPING=1")
+	notifyBusy("Waiting for calls in flight", limit)
+	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
-	return httpServer.Shutdown(finish)
+	return public.Shutdown(finish)
 }
 
-// lockState keeps a second daemon away from a state folder.
-func lockState(dir string) (io.Closer, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("%w: check SANDBOX_STATE_DIR", err)
+// printCurl never prints a token that the operator chose.
+func (s *service) printCurl() {
+	target := s.listeners.urls()[0]
+	if path, ok := strings.CutPrefix(target, "unix:"); ok {
+		target = "--unix-socket '" + strings.ReplaceAll(path, "'", `'\''`) + "' http://localhost"
 	}
-	f, err := os.OpenFile(filepath.Join(dir, "daemon.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
+	step, token := "Make a session", s.madeUpToken
+	if token == "" {
+		step, token = "Export LLM_SANDBOX_TOKEN as it is set here, and make a session", "$LLM_SANDBOX_TOKEN"
 	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		_ = f.Close()
-		return nil, fmt.Errorf("another daemon is using %s: stop it, or set another SANDBOX_STATE_DIR", dir)
-	}
-	return f, nil
-}
-
-// openRuntime gives a runtime whose containerd answers and has the default image.
-func openRuntime(ctx context.Context, settings *daemon.Settings, startContainerd bool, log *slog.Logger) (*runtime.Runtime, error) {
-	config := runtimeConfig(settings)
-	rt, err := runtime.Open(config)
-	if err != nil {
-		return nil, err
-	}
-	if startContainerd && config.Address == runtime.PrivateAddress(config.RunDir) {
-		err = runtime.EnsureContainerd(ctx, config)
-	}
-	if err == nil {
-		err = awaitContainerd(ctx, rt)
-	}
-	if err == nil {
-		err = rt.ImportBundled(ctx, log)
-	}
-	if err != nil {
-		return nil, errors.Join(err, rt.Close())
-	}
-	return rt, nil
-}
-
-func awaitContainerd(ctx context.Context, rt *runtime.Runtime) error {
-	ctx, cancel := context.WithTimeout(ctx, containerdWait)
-	defer cancel()
-	for {
-		err := rt.Ready(ctx)
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-}
-
-// addressOf spells the address of l as SANDBOX_LISTEN does.
-func addressOf(l net.Listener) string {
-	if l.Addr().Network() == "unix" {
-		return "unix:" + l.Addr().String()
-	}
-	return l.Addr().String()
-}
-
-func printCurl(w io.Writer, l net.Listener, token string) {
-	target := "http://" + l.Addr().String()
-	if l.Addr().Network() == "unix" {
-		target = "--unix-socket '" + strings.ReplaceAll(l.Addr().String(), "'", `'\''`) + "' http://localhost"
-	}
-	step := "Make a session"
-	if token == tokenVariable {
-		step = "Export LLM_SANDBOX_TOKEN as it is set here, and make a session"
-	}
-	fmt.Fprintf(w, "\nllm-sandbox is ready. %s:\n\ncurl -X POST -H \"Authorization: Bearer %s\" %s/sessions\n\n", step, token, target)
+	fmt.Printf("\nllm-sandbox is ready. %s:\n\ncurl -X POST -H \"Authorization: Bearer %s\" %s/sessions\n\n", step, token, target)
 }

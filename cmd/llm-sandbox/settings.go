@@ -1,19 +1,22 @@
 package main
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
-
-	"golang.org/x/term"
 
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
+// loadSettings reads the environment, then .env, then the file beside the
+// executable, which a package makes a link into /etc.
 func loadSettings() (settings *daemon.Settings, warnings []string, err error) {
-	return daemon.LoadSettings(os.Environ(), ".env")
+	dir, err := daemon.ExecutableDir()
+	if err != nil {
+		return nil, nil, err
+	}
+	return daemon.LoadSettings(os.Environ(), ".env", filepath.Join(dir, "settings.env"))
 }
 
 func runtimeConfig(s *daemon.Settings) runtime.Config {
@@ -36,12 +39,4 @@ func networkConfig(s *daemon.Settings) netns.Config {
 		DNSServers: s.DNSServers,
 		MaxFlows:   s.NetworkMaxFlows,
 	}
-}
-
-func newLogger(s *daemon.Settings) *slog.Logger {
-	options := &slog.HandlerOptions{Level: s.LogLevel}
-	if s.LogFormat == "text" || (s.LogFormat == "auto" && term.IsTerminal(int(os.Stderr.Fd()))) {
-		return slog.New(slog.NewTextHandler(os.Stderr, options))
-	}
-	return slog.New(slog.NewJSONHandler(os.Stderr, options))
 }

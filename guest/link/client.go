@@ -106,6 +106,13 @@ func (c *Client) Tidy(ctx context.Context) error {
 	return c.ask(ctx, Request{Op: OpTidy}, &struct{}{})
 }
 
+// DiskUsed gives the bytes that the session has written.
+func (c *Client) DiskUsed(ctx context.Context) (int64, error) {
+	var used int64
+	err := c.ask(ctx, Request{Op: OpDiskUsed}, &used)
+	return max(used, 0), err
+}
+
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.
 func upload(s *Stream, content io.Reader, answer func() error) error {

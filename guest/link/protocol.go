@@ -67,6 +67,8 @@ const (
 	// OpTidy has the guest kill background jobs that fill the process table. It
 	// is answered with an empty message.
 	OpTidy Op = "tidy"
+	// OpDiskUsed is answered with a number of bytes.
+	OpDiskUsed Op = "disk_used"
 	// OpExec takes the source as data, and is answered with output and an Exit.
 	OpExec Op = "exec"
 	// OpWrite takes the content as data, and is answered with an empty message.

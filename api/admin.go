@@ -1,0 +1,92 @@
+package api
+
+import "time"
+
+// The types of the admin API, which is served on a Unix socket of its own.
+
+// HostStatus describes a daemon.
+type HostStatus struct {
+	Version   string    `json:"version"`
+	NodeID    string    `json:"node_id,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	// Ready says that a create would be taken. If not, Detail says why.
+	Ready    bool   `json:"ready"`
+	Detail   string `json:"detail,omitempty"`
+	Draining bool   `json:"draining"`
+
+	Sessions      int `json:"sessions"`
+	MaxSessions   int `json:"max_sessions"`
+	CallsInFlight int `json:"calls_in_flight"`
+
+	// Listeners are the public API's addresses: http://host:port, https://host:port or unix:PATH.
+	Listeners []string `json:"listeners"`
+}
+
+// Setting is one setting in force. A secret's value is "(hidden)".
+type Setting struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// Config is the settings in force.
+type Config struct {
+	Settings []Setting `json:"settings"`
+}
+
+// Reloaded names the settings that a reload found changed.
+type Reloaded struct {
+	Applied []string `json:"applied"`
+	// NeedRestart keep their old values until the daemon is restarted.
+	NeedRestart []string `json:"need_restart"`
+}
+
+// SessionList is every session of a host, oldest first.
+type SessionList struct {
+	Sessions []Session `json:"sessions"`
+}
+
+// SessionDetail is a session as the host sees it.
+type SessionDetail struct {
+	Session
+	ImageDigest string `json:"image_digest"`
+	// Cgroup is its path below the mount of the hierarchy, or of each controller.
+	Cgroup string `json:"cgroup"`
+	// HostLimits are read from that cgroup.
+	HostLimits HostLimits `json:"host_limits"`
+	// Address is that of a session with a network.
+	Address           string `json:"address,omitempty"`
+	DeniedConnections uint64 `json:"denied_connections"`
+	DeniedLookups     uint64 `json:"denied_lookups"`
+}
+
+// HostLimits are what the host's kernel holds a sandbox to. A limit that is not set is negative.
+type HostLimits struct {
+	MemoryBytes int64   `json:"memory_bytes"`
+	CPUs        float64 `json:"cpus"`
+	Threads     int64   `json:"threads"`
+}
+
+// Image is an image on the host.
+type Image struct {
+	Name      string    `json:"name"`
+	Digest    string    `json:"digest"`
+	SizeBytes int64     `json:"size_bytes"`
+	UpdatedAt time.Time `json:"updated_at"`
+	// Allowed says that callers may ask for it.
+	Allowed bool `json:"allowed"`
+}
+
+// ImageList is some of a host's images.
+type ImageList struct {
+	Images []Image `json:"images"`
+}
+
+// PullRequest fetches an image, anew if the host has it already.
+type PullRequest struct {
+	Image string `json:"image"`
+}
+
+// Cleaned names the sandboxes whose leftovers were removed.
+type Cleaned struct {
+	Removed []string `json:"removed"`
+}

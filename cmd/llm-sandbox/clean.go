@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/netns"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+func cleanCommand() *cobra.Command {
+	var all, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "clean",
+		Short: "Remove what a crash left behind",
+		Long:  "Remove what a crash left behind. Live sessions stay. It needs containerd, but works while the daemon is down.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cleaned, err := clean(cmd.Context(), all)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(cleaned)
+			}
+			for _, id := range cleaned.Removed {
+				fmt.Fprintln(cmd.OutOrStdout(), "removed", id)
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "Nothing is left over.")
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "also end every session and remove the network; the daemon must be stopped")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func clean(ctx context.Context, all bool) (api.Cleaned, error) {
+	settings, _, err := loadSettings()
+	if err != nil {
+		return api.Cleaned{}, err
+	}
+	lock, err := lockState(settings.StateDir)
+	if !all && (errors.Is(err, errLocked) || os.Geteuid() != 0) {
+		return client.NewAdmin(settings.AdminSocket).Clean(ctx)
+	} else if err != nil {
+		return api.Cleaned{}, err
+	}
+	defer lock.Close()
+	cleaned, err := cleanAlone(ctx, settings, all)
+	if all {
+		err = errors.Join(err, netns.Remove(ctx, networkConfig(settings)))
+	}
+	return cleaned, err
+}
+
+// cleanAlone plays the daemon for a moment, with nobody to serve.
+func cleanAlone(ctx context.Context, settings *daemon.Settings, all bool) (api.Cleaned, error) {
+	rt, err := runtime.Open(runtimeConfig(settings))
+	if err != nil {
+		return api.Cleaned{}, err
+	}
+	defer rt.Close()
+	log, _ := newLogger(settings)
+	d, err := daemon.New(ctx, settings, daemon.Host{Runtime: rt, Network: netns.New(networkConfig(settings), log), Log: log})
+	if err != nil {
+		return api.Cleaned{}, err
+	}
+	defer d.Close()
+	if all {
+		d.RemoveAll()
+	}
+	return d.Clean(ctx)
+}

@@ -1,0 +1,78 @@
+package daemon
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// metrics have no label that a caller or a sandbox can choose.
+type metrics struct {
+	registry *prometheus.Registry
+
+	requests, refusals, ended, commands, denied *prometheus.CounterVec
+	created, memoryKills                        prometheus.Counter
+	requestTime, commandTime                    *prometheus.HistogramVec
+}
+
+func (d *Daemon) newMetrics() *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	factory := promauto.With(prometheus.WrapRegistererWithPrefix("llm_sandbox_", registry))
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
+		return factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 3, 13)}, labels)
+	}
+	gauge := func(name, help string, value func(api.HostStatus) int) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value(d.Counts())) })
+	}
+
+	gauge("sessions", "Live sessions.", func(s api.HostStatus) int { return s.Sessions })
+	gauge("max_sessions", "The cap on sessions; 0 is none.", func(s api.HostStatus) int { return s.MaxSessions })
+	gauge("calls_in_flight", "Calls that are running.", func(s api.HostStatus) int { return s.CallsInFlight })
+	gauge("draining", "1 while new sessions are refused.", func(s api.HostStatus) int { return map[bool]int{true: 1}[s.Draining] })
+	factory.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "The version.", ConstLabels: prometheus.Labels{"version": d.host.Version}}).Set(1)
+	m := &metrics{
+		registry:    registry,
+		requests:    counter("requests_total", "Requests answered.", "method", "route", "status"),
+		requestTime: histogram("request_duration_seconds", "Time to answer a request.", "method", "route"),
+		refusals:    counter("refusals_total", "Requests answered with an error.", "code"),
+		created:     counter("sessions_created_total", "Sessions made, one-shots too.").WithLabelValues(),
+		ended:       counter("sessions_ended_total", "Sessions ended.", "reason"),
+		commands:    counter("commands_total", "Commands and scripts, by outcome.", "kind", "status"),
+		commandTime: histogram("command_duration_seconds", "Time that a command or script ran.", "kind"),
+		memoryKills: counter("memory_kills_total", "Times that a session went over its memory.").WithLabelValues(),
+		denied:      counter("network_denied_total", "Connections and lookups that the fence refused.", "kind"),
+	}
+	// A rate cannot see the first spike of a series that begins with it.
+	for _, kind := range []string{"exec", "run"} {
+		for _, status := range []api.Status{api.StatusExited, api.StatusSignaled, api.StatusTimedOut, api.StatusOutOfMemory} {
+			m.commands.WithLabelValues(kind, string(status))
+		}
+	}
+	m.denied.WithLabelValues("connection")
+	m.denied.WithLabelValues("lookup")
+	return m
+}
+
+// Metrics gives the daemon's metrics.
+func (d *Daemon) Metrics() prometheus.Gatherer { return d.metrics.registry }
+
+// ObserveRequest counts a request. route is a pattern, or empty if none matched.
+func (d *Daemon) ObserveRequest(method, route string, status int, code api.Code, took time.Duration) {
+	if route == "" {
+		method = "" // It is the caller's own text.
+	}
+	d.metrics.requests.WithLabelValues(method, route, strconv.Itoa(status)).Inc()
+	d.metrics.requestTime.WithLabelValues(method, route).Observe(took.Seconds())
+	if code != "" {
+		d.metrics.refusals.WithLabelValues(string(code)).Inc()
+	}
+}
