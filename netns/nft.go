@@ -2,6 +2,7 @@ package netns
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"encoding/binary"
@@ -92,5 +93,5 @@ func generation() (uint32, error) {
 			}
 		}
 	}
-	return 0, fmt.Errorf("ask the kernel about nftables (%v): load the module nf_tables", err)
+	return 0, fmt.Errorf("ask the kernel about nftables: %w: load the module nf_tables", cmp.Or(err, errors.New("no answer")))
 }
