@@ -7,6 +7,7 @@ package client
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,31 +46,22 @@ func WithTransport(wrap func(http.RoundTripper) http.RoundTripper) Option {
 	return func(c *Client) { c.http.Transport = wrap(c.http.Transport) }
 }
 
+// WithTLS sets how an https address is checked, say against a private authority.
+func WithTLS(config *tls.Config) Option {
+	return func(c *Client) { c.transport.TLSClientConfig = config.Clone() }
+}
+
 // New makes a client of the daemon at address, which is an http or https URL,
 // or unix:PATH. The token is empty for a daemon that has none.
 func New(address, token string, opts ...Option) (*Client, error) {
-	dialer := &net.Dialer{Timeout: connectTimeout}
-	transport := &http.Transport{
-		ForceAttemptHTTP2:   true,
-		TLSHandshakeTimeout: connectTimeout,
-		IdleConnTimeout:     idleTimeout,
-		MaxIdleConnsPerHost: maxIdleConns,
-	}
-	c := &Client{token: token, transport: transport, http: &http.Client{
-		Transport: transport,
-		// Following a redirect could turn a POST into a GET that seems to succeed.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	c := newClient(token)
 	switch socket, unix := strings.CutPrefix(address, "unix:"); {
 	case unix && socket != "":
-		c.base = "http://localhost"
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", socket)
-		}
+		c.useSocket(socket)
 	case isBaseURL(address):
 		c.base = strings.TrimRight(address, "/")
-		transport.DialContext = dialer.DialContext
-		transport.Proxy = http.ProxyFromEnvironment
+		c.transport.DialContext = (&net.Dialer{Timeout: connectTimeout}).DialContext
+		c.transport.Proxy = http.ProxyFromEnvironment
 	default:
 		return nil, fmt.Errorf("address %q: write http://HOST:PORT, https://HOST:PORT or unix:PATH", address)
 	}
@@ -77,6 +69,27 @@ func New(address, token string, opts ...Option) (*Client, error) {
 		opt(c)
 	}
 	return c, nil
+}
+
+func newClient(token string) *Client {
+	transport := &http.Transport{
+		ForceAttemptHTTP2:   true,
+		TLSHandshakeTimeout: connectTimeout,
+		IdleConnTimeout:     idleTimeout,
+		MaxIdleConnsPerHost: maxIdleConns,
+	}
+	return &Client{token: token, transport: transport, http: &http.Client{
+		Transport: transport,
+		// Following a redirect could turn a POST into a GET that seems to succeed.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+func (c *Client) useSocket(socket string) {
+	c.base = "http://localhost"
+	c.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "unix", socket)
+	}
 }
 
 func isBaseURL(address string) bool {
@@ -101,11 +114,15 @@ func (c *Client) Ready(ctx context.Context) error {
 
 // call sends body, unless it is nil, as JSON and decodes the reply.
 func call[Reply any](ctx context.Context, c *Client, method, target string, body any) (Reply, error) {
-	var reply Reply
 	req, err := c.newRequest(ctx, method, target, body)
 	if err != nil {
-		return reply, err
+		return *new(Reply), err
 	}
+	return send[Reply](c, req)
+}
+
+func send[Reply any](c *Client, req *http.Request) (Reply, error) {
+	var reply Reply
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return reply, err
@@ -122,7 +139,7 @@ func call[Reply any](ctx context.Context, c *Client, method, target string, body
 		err = json.Unmarshal(data, &reply)
 	}
 	if err != nil {
-		return reply, fmt.Errorf("read the reply to %s %s: %w", method, req.URL.EscapedPath(), err)
+		return reply, fmt.Errorf("read the reply to %s %s: %w", req.Method, req.URL.EscapedPath(), err)
 	}
 	return reply, nil
 }

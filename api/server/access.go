@@ -19,18 +19,21 @@ const (
 	private       access = iota // needs the token
 	probe                       // needs no token
 	documentation               // open to all if the operator exposes it
+	operator                    // needs root or the group, on the admin socket
 	anyone
 )
 
 func (a access) check(c *call) error {
 	switch {
+	case a == operator:
+		return peerOf(c.r).check()
 	case a == documentation && !c.settings.ExposeDocs:
 		return noRoute(c)
 	case a == documentation, a == anyone:
 		return nil
 	case c.settings.Token == "":
 		return refuseBrowser(c.r)
-	case a == probe, hasToken(c.r, c.settings.Token):
+	case a == probe, hasToken(c.r, c.settings.Token), hasToken(c.r, c.settings.PreviousToken):
 		return nil
 	default:
 		return api.Errorf(api.CodeUnauthorized, "missing or wrong token: send the header Authorization: Bearer <LLM_SANDBOX_TOKEN>")
@@ -41,7 +44,7 @@ func hasToken(r *http.Request, token string) bool {
 	scheme, sent, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	// Digests have one length, so the comparison does not give away the token's.
 	got, want := sha256.Sum256([]byte(strings.TrimSpace(sent))), sha256.Sum256([]byte(token))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer") && token != ""
 }
 
 // refuseBrowser guards a daemon with no token, which any web page could

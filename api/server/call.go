@@ -21,7 +21,7 @@ type call struct {
 	w        http.ResponseWriter
 	r        *http.Request
 	route    route
-	service  Service
+	service  Service // nil on the admin socket
 	settings *daemon.Settings
 	load     *load
 
@@ -36,24 +36,24 @@ type call struct {
 
 func (c *call) ctx() context.Context { return c.r.Context() }
 
-// serve answers the request and logs one line about it.
-func (c *call) serve(log *slog.Logger) {
+// serve answers the request and logs one line about it. code is that of a refusal.
+func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
 	err := c.handle()
 	if err != nil && c.status == 0 {
 		c.refuse(err)
 	}
 
+	code, took = api.CodeOf(err), time.Since(start)
 	attrs := []slog.Attr{
 		slog.String("method", c.r.Method),
 		slog.String("route", c.route.pattern),
 		slog.Int("status", c.status),
-		slog.Duration("duration", time.Since(start)),
+		slog.Duration("duration", took),
 	}
 	if c.session != "" {
 		attrs = append(attrs, slog.String("session", c.session))
 	}
-	code := api.CodeOf(err)
 	if code != "" {
 		attrs = append(attrs, slog.String("code", string(code)))
 	}
@@ -62,6 +62,7 @@ func (c *call) serve(log *slog.Logger) {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
 	log.LogAttrs(c.ctx(), c.logLevel(), "request", attrs...)
+	return code, took
 }
 
 func (c *call) handle() (err error) {
@@ -84,7 +85,7 @@ func (c *call) logLevel() slog.Level {
 	switch {
 	case c.status == http.StatusInternalServerError:
 		return slog.LevelError
-	case c.route.access == probe:
+	case c.route.access == probe, c.route.access == operator && c.r.Method == http.MethodGet && c.status == http.StatusOK:
 		return slog.LevelDebug
 	case c.status > http.StatusInternalServerError:
 		return slog.LevelWarn

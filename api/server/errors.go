@@ -15,6 +15,7 @@ const statusHungUp = 499
 var statuses = map[api.Code]int{
 	api.CodeImageNotAllowed:  http.StatusBadRequest,
 	api.CodeNetworkDisabled:  http.StatusBadRequest,
+	api.CodeInvalidSettings:  http.StatusBadRequest,
 	api.CodeIsDirectory:      http.StatusBadRequest,
 	api.CodeNotADirectory:    http.StatusBadRequest,
 	api.CodeNotARegularFile:  http.StatusBadRequest,

@@ -29,7 +29,13 @@ const (
 
 // NewHTTPServer gives a server that a slow or silent peer cannot tie up.
 func NewHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
-	srv := &http.Server{
+	srv := newHTTPServer(handler, log)
+	capConns(srv, maxSpareConns)
+	return srv
+}
+
+func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: headerTimeout,
 		// This ends with the request's body. WriteTimeout would also count the
@@ -39,8 +45,6 @@ func NewHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
-	capConns(srv, maxSpareConns)
-	return srv
 }
 
 // Listen listens on host:port or on unix:PATH. A socket is open to its owner

@@ -1,4 +1,4 @@
-// Package server serves the public HTTP API: it authenticates and validates a
+// Package server serves the public API and the admin API: it authenticates and validates a
 // request, hands it to the daemon, and turns the outcome into a reply.
 package server
 
@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/julienschmidt/httprouter"
 
@@ -20,6 +21,7 @@ import (
 type Service interface {
 	Settings() *daemon.Settings
 	Ready(ctx context.Context) error
+	ObserveRequest(method, route string, status int, code api.Code, took time.Duration)
 
 	Create(ctx context.Context, req api.CreateRequest) (api.Created, error)
 	Update(ctx context.Context, id string, req api.UpdateRequest) (api.Session, error)
@@ -41,7 +43,7 @@ type route struct {
 	handle  func(*call) error
 }
 
-// routes is the whole API. A test holds it equal to openapi.yaml.
+// routes is the whole public API. A test holds it equal to openapi.yaml.
 var routes = []route{
 	{http.MethodPost, "/sessions", private, createSession},
 	{http.MethodPatch, "/sessions/{id}", private, updateSession},
@@ -61,12 +63,16 @@ var routes = []route{
 // New gives the handler of the public API.
 func New(service Service, log *slog.Logger) http.Handler {
 	shared := newLoad(service.Settings())
-	handler := func(rt route) http.HandlerFunc {
+	return newRouter(routes, func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), load: shared}
-			c.serve(log)
+			code, took := c.serve(log)
+			service.ObserveRequest(r.Method, rt.pattern, c.status, code, took)
 		}
-	}
+	})
+}
+
+func newRouter(routes []route, handler func(route) http.HandlerFunc) http.Handler {
 	router := &httprouter.Router{
 		RedirectTrailingSlash:  true,
 		HandleMethodNotAllowed: true,

@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
@@ -58,6 +59,8 @@ func (s *recorder) note(got any) error {
 func (s *recorder) Settings() *daemon.Settings                { return &s.settings }
 func (s *recorder) Ready(context.Context) error               { return s.note("ready") }
 func (s *recorder) Delete(_ context.Context, id string) error { return s.note(id) }
+
+func (s *recorder) ObserveRequest(string, string, int, api.Code, time.Duration) {}
 
 func (s *recorder) Create(_ context.Context, req api.CreateRequest) (api.Created, error) {
 	return api.Created{SessionID: testID, Provider: api.Provider}, s.note(req)

@@ -1,0 +1,166 @@
+package server
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+// importTimeout bounds the upload of an image archive, which may have any size.
+const importTimeout = 30 * time.Minute
+
+// AdminService is what the admin API needs from the daemon.
+type AdminService interface {
+	Status(ctx context.Context) api.HostStatus
+	Config() api.Config
+	Metrics() prometheus.Gatherer
+
+	Sessions(ctx context.Context) api.SessionList
+	Inspect(ctx context.Context, id string) (api.SessionDetail, error)
+	Remove(ctx context.Context, id string) error
+
+	Images(ctx context.Context) (api.ImageList, error)
+	PullImage(ctx context.Context, name string) (api.ImageList, error)
+	ImportImage(ctx context.Context, name string, archive io.Reader) (api.ImageList, error)
+
+	Drain(on bool)
+	Reload() (api.Reloaded, error)
+	Clean(ctx context.Context) (api.Cleaned, error)
+}
+
+// NewAdmin gives the handler of the admin API. It refuses every request unless
+// NewAdminServer serves it.
+func NewAdmin(service AdminService, log *slog.Logger) http.Handler {
+	// The admin API shares no budget with the public one, so it answers under any load.
+	settings := &daemon.Settings{MaxRequestBytes: smallBody, MaxReadBytes: 64 << 20}
+	shared := newLoad(settings)
+	return newRouter(admin{service}.routes(), func(rt route) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			c := &call{w: w, r: r, route: rt, settings: settings, load: shared}
+			c.serve(log.With("admin_uid", peerOf(r).uid))
+		}
+	})
+}
+
+type admin struct{ service AdminService }
+
+// routes is the whole admin API. A test holds it equal to admin.openapi.yaml.
+func (a admin) routes() []route {
+	return []route{
+		{http.MethodGet, "/status", operator, a.status},
+		{http.MethodGet, "/config", operator, a.config},
+		{http.MethodGet, "/metrics", operator, a.metrics},
+		{http.MethodGet, "/sessions", operator, a.sessions},
+		{http.MethodGet, "/sessions/{id}", operator, a.inspect},
+		{http.MethodDelete, "/sessions/{id}", operator, a.remove},
+		{http.MethodGet, "/images", operator, a.images},
+		{http.MethodPost, "/images/pull", operator, a.pullImage},
+		{http.MethodPost, "/images/import", operator, a.importImage},
+		{http.MethodPost, "/drain", operator, a.drain(true)},
+		{http.MethodPost, "/undrain", operator, a.drain(false)},
+		{http.MethodPost, "/reload", operator, a.reload},
+		{http.MethodPost, "/clean", operator, a.clean},
+		{http.MethodGet, "/debug/pprof/", operator, profile},
+		{http.MethodGet, "/debug/pprof/{profile}", operator, profile},
+	}
+}
+
+func (a admin) status(c *call) error   { return c.reply(a.service.Status(c.ctx()), nil) }
+func (a admin) config(c *call) error   { return c.reply(a.service.Config(), nil) }
+func (a admin) sessions(c *call) error { return c.reply(a.service.Sessions(c.ctx()), nil) }
+func (a admin) images(c *call) error   { return c.reply(a.service.Images(c.ctx())) }
+func (a admin) reload(c *call) error   { return c.reply(a.service.Reload()) }
+func (a admin) clean(c *call) error    { return c.reply(a.service.Clean(c.ctx())) }
+
+func (a admin) drain(on bool) func(*call) error {
+	return func(c *call) error {
+		a.service.Drain(on)
+		return a.status(c)
+	}
+}
+
+func (a admin) inspect(c *call) error {
+	id := c.sessionID()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(a.service.Inspect(c.ctx(), id))
+}
+
+func (a admin) remove(c *call) error {
+	id := c.sessionID()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.replyOK(a.service.Remove(c.ctx(), id))
+}
+
+func (a admin) pullImage(c *call) error {
+	body, err := c.body()
+	if err != nil {
+		return err
+	}
+	name := body.required("image").cString(maxImageBytes)
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(a.service.PullImage(c.ctx(), name))
+}
+
+func (a admin) importImage(c *call) error {
+	query, err := c.query()
+	if err != nil {
+		return err
+	}
+	name := query.optional("name").cString(maxImageBytes)
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	// This fails only for a writer with no connection behind it.
+	_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(importTimeout))
+	return c.reply(a.service.ImportImage(c.ctx(), name, c.r.Body))
+}
+
+func (a admin) metrics(c *call) error {
+	return c.delegate(promhttp.HandlerFor(a.service.Metrics(), promhttp.HandlerOpts{}).ServeHTTP)
+}
+
+func profile(c *call) error {
+	switch c.r.URL.Path {
+	case "/debug/pprof/profile":
+		return c.delegate(pprof.Profile)
+	case "/debug/pprof/trace":
+		return c.delegate(pprof.Trace)
+	case "/debug/pprof/cmdline":
+		return c.delegate(pprof.Cmdline)
+	default:
+		return c.delegate(pprof.Index)
+	}
+}
+
+// delegate has a library's handler write the reply.
+func (c *call) delegate(handler http.HandlerFunc) error {
+	c.status = http.StatusOK
+	handler(notedWriter{c.w, &c.status}, c.r)
+	return nil
+}
+
+// notedWriter notes the status of a reply, for the log.
+type notedWriter struct {
+	http.ResponseWriter
+	status *int
+}
+
+func (w notedWriter) WriteHeader(status int) {
+	*w.status = status
+	w.ResponseWriter.WriteHeader(status)
+}
