@@ -1,0 +1,17 @@
+#!/bin/sh
+# A removal keeps the token and the stored images. dpkg's "purge" takes them too.
+set -e
+
+case $1 in
+remove | 0)
+	rm -rf --one-file-system /run/llm-sandbox || true
+	if [ -d /run/systemd/system ]; then
+		systemctl daemon-reload
+	fi
+	;;
+purge)
+	rm -f /etc/llm-sandbox/token /etc/systemd/system/*.wants/llm-sandbox*
+	rm -rf --one-file-system /var/lib/llm-sandbox
+	rmdir /etc/llm-sandbox 2>/dev/null || true
+	;;
+esac
