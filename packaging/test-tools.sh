@@ -4,6 +4,17 @@
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+# The tests run an nginx of their own. Debian's package would also serve port 80, now and at every
+# boot, unless the unit is masked while it installs.
+need_nginx() (
+	if ! have nginx && ((EUID == 0)) && have apt-get && [[ -d /run/systemd/system ]]; then
+		systemctl mask --runtime --quiet nginx.service
+		trap 'systemctl unmask --runtime --quiet nginx.service; systemctl disable --quiet nginx.service' EXIT
+	fi
+	# Without systemd, the package starts nothing in runlevel 1.
+	RUNLEVEL=1 need nginx:nginx:nginx-core
+)
+
 case ${1:-} in
 unit)
 	need gcc:gcc:gcc python3:python3:python3
@@ -12,6 +23,9 @@ unit)
 		apt_install libc6-dev
 	fi
 	;;
-e2e) need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft ;;
+e2e)
+	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft
+	need_nginx
+	;;
 *) die "usage: $0 unit|e2e" ;;
 esac
