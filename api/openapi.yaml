@@ -481,7 +481,7 @@ components:
       type: object
       description: A session, with the limits that are in force. It has `allow_hosts` only if a list applies.
       additionalProperties: false
-      required: [session_id, state, image, profile, network, memory_mb, cpus, disk_mb, max_pids, created_at, expires_at]
+      required: [session_id, state, image, profile, network, memory_mb, cpus, disk_mb, max_pids, created_at, expires_at, usage]
       properties:
         session_id: {$ref: "#/components/schemas/SessionID"}
         state: {type: string, enum: [running]}
@@ -495,6 +495,19 @@ components:
         max_pids: {type: integer}
         created_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}
+        usage: {$ref: "#/components/schemas/Usage"}
+
+    Usage:
+      type: object
+      description: What a session has used of its limits.
+      additionalProperties: false
+      required: [memory_bytes, cpu_seconds, disk_bytes]
+      properties:
+        memory_bytes:
+          type: integer
+          description: It includes gVisor's own, and no cache that the host can reclaim.
+        cpu_seconds: {type: number}
+        disk_bytes: {type: integer}
 
     ExecRequest:
       type: object
@@ -715,6 +728,7 @@ components:
           enum:
             - image_not_allowed
             - network_disabled
+            - invalid_settings
             - is_directory
             - not_a_directory
             - not_a_regular_file

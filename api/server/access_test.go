@@ -2,8 +2,10 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -23,6 +25,15 @@ func TestEverySessionRouteNeedsTheToken(t *testing.T) {
 			wantRefusal(t, w, 401, api.CodeUnauthorized)
 			checkAgainstSpec(t, r, w)
 		}
+	}
+}
+
+func TestAdminRoutesRefuseAnUnknownPeer(t *testing.T) {
+	handler := NewAdmin(nil, slog.New(slog.DiscardHandler))
+	for _, rt := range (admin{}).routes() {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, request(t, rt.method+" "+rt.pattern, ""))
+		wantRefusal(t, w, 403, api.CodePermissionDenied)
 	}
 }
 

@@ -36,6 +36,18 @@ func spec(t *testing.T) *openapi3.T {
 	return doc
 }
 
+func adminSpec(t *testing.T) *openapi3.T {
+	t.Helper()
+	doc, err := openapi3.NewLoader().LoadFromFile("../admin.openapi.yaml")
+	if err == nil {
+		err = doc.Validate(t.Context())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return doc
+}
+
 func checkAgainstSpec(t *testing.T, r *http.Request, w *httptest.ResponseRecorder) {
 	t.Helper()
 	router, err := legacy.NewRouter(spec(t)) // which validates the spec too
@@ -72,6 +84,21 @@ func TestRoutesMatchTheSpec(t *testing.T) {
 	}
 }
 
+func TestAdminRoutesMatchTheSpec(t *testing.T) {
+	served, documented := map[string]access{}, map[string]access{}
+	for _, rt := range (admin{}).routes() {
+		served[rt.method+" "+rt.pattern] = rt.access
+	}
+	for path, item := range adminSpec(t).Paths.Map() {
+		for method := range item.Operations() {
+			documented[method+" "+path] = operator
+		}
+	}
+	if !maps.Equal(served, documented) {
+		t.Errorf("routes, and who may use them:\nserved     %v\ndocumented %v", served, documented)
+	}
+}
+
 func TestErrorCodesMatchTheSpec(t *testing.T) {
 	doc := spec(t)
 	var documented []api.Code
@@ -87,7 +114,7 @@ func TestErrorCodesMatchTheSpec(t *testing.T) {
 	}
 
 	explained := map[api.Code]int{api.CodeMethodNotAllowed: 405} // belongs to no operation
-	for _, item := range doc.Paths.Map() {
+	for _, item := range slices.AppendSeq(slices.Collect(maps.Values(adminSpec(t).Paths.Map())), maps.Values(doc.Paths.Map())) {
 		for _, op := range item.Operations() {
 			for status, reply := range op.Responses.Map() {
 				for code := range statuses {
