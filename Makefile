@@ -1,7 +1,7 @@
 # Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache.
 
 .DEFAULT_GOAL := help
-.PHONY: help setup build run test lint unit e2e stress clean
+.PHONY: help setup build run test lint unit e2e stress packages install uninstall test-vm clean
 # Set-up steps share the system's package manager, and tests need the machine to themselves.
 .NOTPARALLEL:
 
@@ -13,7 +13,7 @@ export GOTOOLCHAIN := auto
 export GOFLAGS += -buildvcs=false
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Build containerd, gVisor, the CNI plugins and the image, or find them in the cache (root)
 	@packaging/setup.sh
@@ -39,6 +39,18 @@ e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks s
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')
+
+packages: ## Build the .deb and .rpm packages into dist/; ARCHES=amd64 picks one architecture (root)
+	@packaging/build-packages.sh dist $(ARCHES)
+
+install: ## Install and start the service without a package; with DESTDIR, only copy the files (root)
+	@packaging/install.sh install
+
+uninstall: ## End every session and remove what `make install` put in place (root)
+	@packaging/install.sh uninstall
+
+test-vm: ## Install, upgrade and purge the .deb under systemd in QEMU (root)
+	@e2e/vm/run.sh
 
 clean: ## Remove what was built in the checkout; the cache stays
 	rm -rf bin dist .mypy_cache .ruff_cache

@@ -98,3 +98,28 @@ cached() (
 	fi
 	echo "$entry"
 )
+
+# cached_runtime ARCH VARIANT prints the folder of the pinned containerd, gVisor and CNI plugins.
+cached_runtime() {
+	local script=$REPO/packaging/build-runtime.sh
+	cached "runtime-$1-$2" \
+		"$GVISOR_VERSION $GVISOR_TOOLCHAIN $CONTAINERD_VERSION $CNI_PLUGINS_VERSION $GO_TOOLCHAIN $(<"$script")" \
+		"$script" "$1" "$2"
+}
+
+# cached_image prints the path of the default image, for this machine's architecture.
+cached_image() {
+	local script=$REPO/packaging/build-image.sh
+	cached "image-$(host_arch)" "$DEBIAN_SUITE ${BASE_IMAGE:-} $(cat "$REPO/sandbox.Dockerfile" "$script")" "$script"
+}
+
+# package_version prints a version that dpkg and rpm both sort: the last tag, and the commits since.
+package_version() {
+	local git=(git -c "safe.directory=$REPO" -C "$REPO") tag commits
+	tag=$("${git[@]}" describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null) || tag=
+	commits=$("${git[@]}" rev-list --count "${tag:+$tag..}HEAD" 2>/dev/null) || commits=0
+	tag=${tag:-v0.0.0}
+	printf %s "${tag#v}" | tr - '~'
+	((commits == 0)) || printf '+%s.g%s' "$commits" "$("${git[@]}" rev-parse --short HEAD)"
+	echo
+}

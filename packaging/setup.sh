@@ -37,12 +37,8 @@ if [[ ! -d bin ]]; then
 	chown --reference=. bin
 fi
 
-runtime=$(cached "runtime-$arch-$variant" \
-	"$GVISOR_VERSION $GVISOR_TOOLCHAIN $CONTAINERD_VERSION $CNI_PLUGINS_VERSION $GO_TOOLCHAIN $(<packaging/build-runtime.sh)" \
-	packaging/build-runtime.sh "$arch" "$variant")
+runtime=$(cached_runtime "$arch" "$variant")
 link runtime "$runtime"
 
-image=$(cached "image-$arch" \
-	"$DEBIAN_SUITE ${BASE_IMAGE:-} $(cat sandbox.Dockerfile packaging/build-image.sh)" \
-	packaging/build-image.sh)
+image=$(cached_image)
 link image.tar "$image"

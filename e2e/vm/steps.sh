@@ -1,0 +1,250 @@
+#!/usr/bin/env bash
+# The life of a package on a bare host. run.sh has the VM run this at each of its two boots.
+
+[[ $(hostname) == test-vm ]] || {
+	echo "this installs packages and reboots: run \`make test-vm\`, which does that in a VM" >&2
+	exit 1
+}
+# shellcheck source=e2e/vm/lib.sh
+source /test/lib.sh
+export DEBIAN_FRONTEND=noninteractive
+SETTINGS=/etc/llm-sandbox/llm-sandbox.env
+# Mocks in a namespace of the VM: one stands for the internet, one for a private network.
+PUBLIC=203.0.113.2 PRIVATE=10.77.0.2
+
+host_is_bare() {
+	is cgroup2fs "$(stat -f -c %T /sys/fs/cgroup)"
+	is lo "$(ls /sys/class/net)"
+	is '' "$(traces)"
+}
+
+install_starts_the_service() {
+	apt-get install -y /test/old/*.deb
+	systemctl is-active llm-sandbox{,-containerd}.service llm-sandbox{,-admin}.socket llm-sandbox-expire.timer
+	api GET /readyz
+	is '600 root' "$(stat -c '%a %U' $TOKEN_FILE)"
+	grep -Eqx '[0-9a-f]{64}' $TOKEN_FILE
+	TOKEN=wrong fails api POST /sessions '{}'
+	[[ $(property llm-sandbox StatusText) == '0 sessions'* ]]
+}
+
+units_are_valid() {
+	is '' "$(systemd-analyze verify --man=no /usr/lib/systemd/system/llm* 2>&1)"
+	systemd-analyze security llm-sandbox.service | tail -n 1
+}
+
+admin_socket_is_for_the_group() {
+	setpriv --reuid nobody --regid llm-sandbox --clear-groups llm-sandbox status
+	fails setpriv --reuid nobody --regid nogroup --clear-groups llm-sandbox status
+}
+
+doctor_passes() { llm-sandbox doctor; }
+smoke_passes() { llm-sandbox smoke; }
+verify_passes() { llm-sandbox verify; }
+
+# Later steps hold that this session lives on.
+session_is_a_capped_scope() {
+	local id scope
+	id=$(create '{"timeout_seconds": 3600, "network": true, "memory_mb": 256}')
+	echo "$id" >$STATE/session
+	run "$id" 'echo kept >note; sleep 3600 >/dev/null 2>&1 & echo $! >pid'
+	scope=$(scope "$id")
+	is $(((256 + 128) << 20)) "$(<"$scope/memory.max")"
+	is '100000 100000' "$(<"$scope/cpu.max")"
+	(($(<"$scope/../memory.max") < $(awk '/MemTotal/ { print $2 }' /proc/meminfo) * 1024))
+	[[ $(<"$scope/../pids.max") != max ]]
+}
+
+session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
+
+# A shim keeps the score that it sets itself, but inherits the same from containerd. So that is raised first.
+shim_is_unchanged() {
+	local id pid
+	choom -n 0 -p "$(property llm-sandbox-containerd MainPID)"
+	id=$(create '{}')
+	is -999 "$(<"/proc/$(pgrep -f "containerd-shim-runsc-v1 .*$id")/oom_score_adj")"
+	# Under pressure the host must kill sandboxes before its own services.
+	pid=$(pgrep -f "^runsc-sandbox .*$id")
+	(($(<"/proc/$pid/oom_score_adj") > 0))
+	api DELETE "/sessions/$id"
+	eventually fails scope "$id"
+}
+
+greets() { grep -q hello <"/dev/tcp/$1/7000"; }
+
+start_mocks() {
+	ip netns add outside
+	ip link add outside type veth peer eth0 netns outside
+	local address
+	for address in $PUBLIC $PRIVATE; do
+		ip address add "${address%2}1/24" dev outside
+		ip -n outside address add "$address/24" dev eth0
+	done
+	ip link set outside up
+	ip -n outside link set eth0 up
+	systemd-run --unit mock-outside ip netns exec outside systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
+	systemd-run --unit mock-host systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
+	for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
+		eventually greets "$address"
+	done
+}
+
+fence_holds() {
+	is 'hello refused refused ' "$(run "$(<$STATE/session)" "for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
+		bash -c \"cat </dev/tcp/\$address/7000\" 2>&1 | grep -o -m 1 -e hello -e refused; done" | xargs printf '%s ')"
+	# The host sees the pin, so it outlives the daemon's private mounts.
+	nsenter --net=/run/llm-sandbox/gateway nft list table inet fence | grep "session_$(<$STATE/session)"
+}
+
+memory_kill_spares_the_session() {
+	local result
+	result=$(call "$(<$STATE/session)" 'python3 -c "
+held = []
+for _ in range(1024): held.append(b\"x\" * (1 << 20))"')
+	is out_of_memory "$(jq -r .status <<<"$result")"
+	session_lives
+	eventually grep -qx $(((256 + 128) << 20)) "$(scope "$(<$STATE/session)")/memory.max"
+}
+
+journal_is_readable_and_has_no_payloads() {
+	journalctl --sync
+	journalctl --unit llm-sandbox --output cat "SESSION=$(<$STATE/session)" | grep "^[a-z ]* .*session=$(<$STATE/session)"
+	journalctl --unit llm-sandbox --output export >$STATE/journal
+	fails grep -a -e 'echo kept' -e "$(<$TOKEN_FILE)" $STATE/journal
+	is '' "$(journalctl --quiet --unit llm-sandbox-expire.service)"
+}
+
+reload_rotates_the_token() {
+	local old pid
+	old=$(<$TOKEN_FILE) pid=$(property llm-sandbox MainPID)
+	printf '%s\n' "new-$old" "$old" >$TOKEN_FILE
+	echo SANDBOX_MAX_SESSIONS=7 >>$SETTINGS
+	systemctl reload llm-sandbox
+	is 7 "$(llm-sandbox status --json | jq .max_sessions)"
+	session_lives
+	TOKEN=$old session_lives
+
+	echo "new-$old" >$TOKEN_FILE
+	systemctl kill --kill-whom=main --signal=HUP llm-sandbox
+	TOKEN=$old eventually fails api GET "/sessions/$(<$STATE/session)"
+	session_lives
+	is "$pid" "$(property llm-sandbox MainPID)"
+}
+
+reload_refuses_a_bad_setting() {
+	echo SANDBOX_MAX_CPUS=many >>$SETTINGS
+	trap 'sed -i /=many/d $SETTINGS' EXIT
+	fails systemctl reload llm-sandbox
+	session_lives
+}
+
+socket_starts_the_daemon() {
+	systemctl stop llm-sandbox.service
+	is inactive "$(property llm-sandbox ActiveState)"
+	session_lives
+	systemctl stop llm-sandbox.service
+	llm-sandbox status
+}
+
+restart_keeps_the_session() {
+	systemctl restart llm-sandbox{,-containerd,-gateway}.service llm-sandbox{,-admin}.socket
+	session_lives
+	fence_holds
+}
+
+watchdog_replaces_a_stuck_daemon() {
+	is 0 "$(property llm-sandbox NRestarts)"
+	systemctl kill --kill-whom=main --signal=STOP llm-sandbox
+	eventually journalctl --quiet --unit llm-sandbox --grep 'Watchdog timeout'
+	eventually session_lives
+	is 1 "$(property llm-sandbox NRestarts)"
+}
+
+deadline_holds_without_the_daemon() {
+	local id
+	id=$(create '{"timeout_seconds": 30}')
+	systemctl stop llm-sandbox{,-admin}.socket llm-sandbox{,-containerd}.service
+	trap 'systemctl start llm-sandbox' EXIT
+	# Frozen, the guest cannot keep the deadline itself, as if hostile code had taken it over.
+	echo 1 >"$(scope "$id")/cgroup.freeze"
+	eventually fails scope "$id"
+	is inactive "$(property llm-sandbox ActiveState)"
+	journalctl --sync
+	journalctl --identifier llm-sandbox | grep "killed the expired session $id"
+	systemctl start llm-sandbox
+	fails api GET "/sessions/$id"
+	session_lives
+}
+
+upgrade_keeps_settings_and_session() {
+	local kept
+	kept=$(cat $SETTINGS $TOKEN_FILE)
+	apt-get install -y /test/new/*.deb
+	is 1.0.1 "$(llm-sandbox status --json | jq -r .version)"
+	is "$kept" "$(cat $SETTINGS $TOKEN_FILE)"
+	session_lives
+	fence_holds
+	is new "$(run "$(create '{}')" 'echo new')"
+}
+
+reboot_brings_the_service_back() {
+	eventually systemctl is-active llm-sandbox.service
+	fails api GET "/sessions/$(<$STATE/session)"
+	is 0 "$(llm-sandbox status --json | jq .sessions)"
+	is again "$(run "$(create '{"network": true}')" 'echo again')"
+	is '' "$(journalctl --quiet --boot -1 --grep 'llm.*timed out')"
+}
+
+removal_leaves_nothing_running() {
+	[[ $(traces) == *runsc*gateway*scope*table* ]]
+	apt-get remove -y llm-sandbox 2>&1 | tee $STATE/removal
+	fails grep '^llm-sandbox:' $STATE/removal
+	is '' "$(traces)"
+	is '' "$(systemctl list-units --no-legend 'llm*')"
+	[[ -s $TOKEN_FILE ]]
+}
+
+reinstall_starts_it_again() {
+	apt-get install -y /test/new/*.deb
+	systemctl is-active llm-sandbox.service
+	is 7 "$(llm-sandbox status --json | jq .max_sessions)"
+	create '{"network": true}'
+}
+
+purge_leaves_nothing() {
+	apt-get purge -y llm-sandbox llm-sandbox-image
+	is '' "$(traces)"
+	is '' "$(find /etc /run /usr /var/lib -name '*llm*sandbox*')"
+}
+
+if [[ ! -d $STATE ]]; then
+	mkdir $STATE
+	step host_is_bare
+	step install_starts_the_service
+	step units_are_valid
+	step admin_socket_is_for_the_group
+	step doctor_passes
+	step smoke_passes
+	step start_mocks
+	step session_is_a_capped_scope
+	step shim_is_unchanged
+	step fence_holds
+	step memory_kill_spares_the_session
+	step journal_is_readable_and_has_no_payloads
+	step verify_passes
+	step reload_rotates_the_token
+	step reload_refuses_a_bad_setting
+	step socket_starts_the_daemon
+	step restart_keeps_the_session
+	step watchdog_replaces_a_stuck_daemon
+	step deadline_holds_without_the_daemon
+	step upgrade_keeps_settings_and_session
+	systemctl reboot
+else
+	step reboot_brings_the_service_back
+	step removal_leaves_nothing_running
+	step reinstall_starts_it_again
+	step purge_leaves_nothing
+	cat $STATE/failed 2>/dev/null || echo "All steps passed"
+	systemctl poweroff
+fi

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Builds all that is installed, but for the image, into a folder that stands for a host's root.
+#
+#   stage.sh amd64|arm64 VERSION DEST
+
+# shellcheck source=packaging/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+(($# == 3)) || die "usage: $0 amd64|arm64 VERSION DEST"
+arch=$1 version=$2 root=$(realpath -m "$3")
+lib=$root/usr/lib/llm-sandbox share=$root/usr/share doc=$root/usr/share/doc/llm-sandbox
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$REPO"
+use_go
+
+# build ARCH DEST PACKAGES
+build() {
+	CGO_ENABLED=0 GOOS=linux GOARCH=$1 go build -buildvcs=false -trimpath -ldflags "-s -w -X main.version=$version" -o "$2/" "$3"
+}
+
+# put DEST writes its input to a file that all can read.
+put() { install -D -m 644 /dev/stdin "$1"; }
+
+stage_programs() {
+	local runtime
+	runtime=$(cached_runtime "$arch" stock)
+	say "Building llm-sandbox $version for $arch"
+	build "$arch" "$lib" ./cmd/...
+	cp -R "$runtime" "$lib/runtime"
+	mkdir -p "$root/usr/bin"
+	ln -s ../lib/llm-sandbox/llm-sandbox "$root/usr/bin/llm-sandbox"
+}
+
+stage_service() {
+	put "$root/etc/llm-sandbox/llm-sandbox.env" <packaging/package/llm-sandbox.env
+	ln -s /etc/llm-sandbox/llm-sandbox.env "$lib/settings.env"
+	put "$root/usr/lib/sysusers.d/llm-sandbox.conf" <packaging/package/sysusers.conf
+	install -D -m 644 -t "$root/usr/lib/systemd/system" systemd/*.{service,socket,timer,slice}
+}
+
+stage_help() {
+	local program=$lib/llm-sandbox
+	if [[ $arch != "$(host_arch)" ]]; then
+		build "$(host_arch)" "$work" ./cmd/llm-sandbox
+		program=$work/llm-sandbox
+	fi
+	"$program" man | gzip -9n | put "$share/man/man1/llm-sandbox.1.gz"
+	"$program" completion bash | put "$share/bash-completion/completions/llm-sandbox"
+	"$program" completion zsh | put "$share/zsh/site-functions/_llm-sandbox"
+	"$program" completion fish | put "$share/fish/vendor_completions.d/llm-sandbox.fish"
+	install -D -m 644 -t "$doc" docs/*.md packaging/alerts.yml
+	install -D -m 644 -t "$doc/fleet" packaging/fleet/*
+}
+
+stage_licenses() {
+	local module dir
+	put "$doc/copyright" <packaging/package/copyright
+	GOOS=linux GOARCH=$arch go list -buildvcs=false -deps -f '{{with .Module}}{{.Path}} {{.Dir}}{{end}}' ./cmd/... | sort -u |
+		while read -r module dir; do
+			find "$dir" -maxdepth 1 -type f \( -name 'LICENSE*' -o -name 'NOTICE*' -o -name 'COPYING*' \) \
+				-exec install -D -m 644 -t "$doc/licenses/$module" {} +
+		done
+}
+
+stage_programs
+stage_service
+stage_help
+stage_licenses
