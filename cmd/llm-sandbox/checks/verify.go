@@ -1,0 +1,143 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/netns"
+)
+
+// Patience bounds one step. It is far above what a step takes, so that a slow
+// host passes too.
+const Patience = 10 * time.Minute
+
+// Service is a running daemon on this host.
+type Service struct {
+	Public  *client.Client
+	Admin   *client.Admin
+	Network netns.Config
+	// Secrets are what no sandbox may see.
+	Secrets []string
+}
+
+// verifier holds the sessions of one run.
+type verifier struct {
+	Service
+	// plain and strict have those profiles.
+	plain, strict *subject
+	made          []*client.Session
+	// confined is set once the host's limits have been seen to be in force.
+	confined bool
+}
+
+// subject is a session, with what the admin API says of it.
+type subject struct {
+	*client.Session
+	detail api.SessionDetail
+}
+
+func (s *subject) cgroup() cgroup { return cgroup(s.detail.Cgroup) }
+
+// Verify proves on the live service that sessions are isolated. It holds two
+// sessions at a time, and sends nothing off the host. The error is that of
+// deleting them: all else is a finding.
+func Verify(ctx context.Context, service Service, to Reporter) error {
+	v := &verifier{Service: service}
+	run := func(name string, check func(context.Context) Finding) Outcome {
+		ctx, cancel := context.WithTimeout(ctx, Patience)
+		defer cancel()
+		return report(to, name, func() Finding { return check(ctx) })
+	}
+	if run("create", v.create) != Passed {
+		return v.deleteAll(ctx)
+	}
+	for _, step := range []struct {
+		name  string
+		check func(context.Context) Finding
+	}{
+		{"limits", v.limits},
+		{"own sandbox", v.ownSandbox},
+		{"gVisor", v.gVisor},
+		{"files", v.files},
+		{"no network", v.noNetwork},
+		{"no secrets", v.noSecrets},
+		{"strict root", v.hostile(v.writeToRoot)},
+		{"endless sleep", v.hostile(v.endlessSleep)},
+		{"fork bomb", v.hostile(v.forkBomb)},
+		{"memory", v.hostile(v.memoryHog)},
+		{"delete", v.deletion},
+		{"fence", v.fence},
+	} {
+		if ctx.Err() == nil {
+			run(step.name, step.check)
+		}
+	}
+	return v.deleteAll(ctx)
+}
+
+func (v *verifier) both() []*subject { return []*subject{v.plain, v.strict} }
+
+func (v *verifier) create(ctx context.Context) Finding {
+	var err error
+	if v.plain, err = v.start(ctx, api.CreateRequest{MemoryMB: 384}); err == nil {
+		v.strict, err = v.start(ctx, api.CreateRequest{MemoryMB: 128, Profile: api.ProfileStrict})
+	}
+	if err != nil {
+		return failed("%v", err)
+	}
+	return passed("%s, and %s with the strict profile", v.plain.ID, v.strict.ID)
+}
+
+func (v *verifier) start(ctx context.Context, req api.CreateRequest) (*subject, error) {
+	req.TimeoutSeconds = int(time.Hour.Seconds())
+	session, err := v.Public.Create(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	v.made = append(v.made, session)
+	detail, err := v.Admin.Inspect(ctx, session.ID)
+	return &subject{session, detail}, err
+}
+
+func (v *verifier) deleteAll(ctx context.Context) (err error) {
+	for _, session := range v.made {
+		err = errors.Join(err, discard(ctx, session))
+	}
+	return err
+}
+
+// discard deletes a session, also after an interrupt.
+func discard(ctx context.Context, session *client.Session) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	if err := session.Delete(ctx); err != nil {
+		return fmt.Errorf("delete session %[1]s: %[2]w: run `llm-sandbox rm %[1]s`", session.ID, err)
+	}
+	return nil
+}
+
+func (s *subject) python(ctx context.Context, code string) (api.Result, error) {
+	return s.Run(ctx, api.RunRequest{Code: code, TimeoutSeconds: int(Patience.Seconds())})
+}
+
+// output gives what a command prints. It must succeed.
+func (s *subject) output(ctx context.Context, command string) (string, error) {
+	result, err := s.Exec(ctx, api.ExecRequest{Command: command, TimeoutSeconds: int(Patience.Seconds())})
+	if err == nil && result.ExitCode != 0 {
+		err = unexpected(result)
+	}
+	if err != nil {
+		return "", fmt.Errorf("`%s` in session %s: %w", command, s.ID, err)
+	}
+	return strings.TrimSpace(result.Stdout), nil
+}
+
+// unexpected says briefly how a command ended, for a person who expected otherwise.
+func unexpected(r api.Result) error {
+	return fmt.Errorf("%s with code %d, stdout %.200q, stderr %.200q", r.Status, r.ExitCode, r.Stdout, r.Stderr)
+}

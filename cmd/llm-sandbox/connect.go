@@ -1,0 +1,166 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/cmd/llm-sandbox/checks"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+// adminTimeout bounds a call that has no long work to do.
+const adminTimeout = 30 * time.Second
+
+// adminAction does a command's work, and gives its reply, which it has also put in a table.
+type adminAction func(ctx context.Context, admin *client.Admin, args []string, out *table) (reply any, err error)
+
+// adminCommand completes cmd as one that calls the admin API and prints a table
+// or JSON. An action that fails may still give a reply. A timeout of 0 is none.
+func adminCommand(cmd *cobra.Command, timeout time.Duration, action adminAction) *cobra.Command {
+	asJSON := jsonFlag(cmd)
+	socket := cmd.Flags().String("socket", "", "`path` of the admin socket (default: from the settings)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *socket == "" {
+			settings, _, err := loadSettings()
+			if err != nil {
+				return fmt.Errorf("%w\nmend the settings, or name the admin socket with --socket", err)
+			}
+			*socket = settings.AdminSocket
+		}
+		ctx := cmd.Context()
+		if timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		var out table
+		reply, err := action(ctx, client.NewAdmin(*socket), args, &out)
+		err = explain(err, *socket)
+		switch {
+		case reply == nil:
+			return err
+		case *asJSON:
+			return errors.Join(err, printJSON(cmd.OutOrStdout(), reply))
+		default:
+			return errors.Join(err, out.print(cmd.OutOrStdout()))
+		}
+	}
+	return cmd
+}
+
+func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
+
+// explain says the fix for a call that did not get through to the admin API.
+func explain(err error, socket string) error {
+	_, onSocket := errors.AsType[*net.OpError](err)
+	switch {
+	case onSocket && errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("no permission to use %s: run this with sudo, or join the group llm-sandbox", socket)
+	case onSocket && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):
+		return fmt.Errorf("the daemon is not running at %s: start it with `systemctl start llm-sandbox`, or ask `llm-sandbox doctor`", socket)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the daemon at %s did not answer in time: see `journalctl -u llm-sandbox`", socket)
+	}
+	return err
+}
+
+// findService connects to the daemon of this host as a caller would.
+func findService(ctx context.Context) (checks.Service, error) {
+	settings, _, err := loadSettings()
+	if err != nil {
+		return checks.Service{}, err
+	}
+	// A daemon that has just been started may still be importing its image.
+	ctx, cancel := context.WithTimeout(ctx, checks.Patience)
+	defer cancel()
+	admin := client.NewAdmin(settings.AdminSocket)
+	status, err := admin.Status(ctx)
+	if err != nil {
+		return checks.Service{}, explain(err, settings.AdminSocket)
+	}
+	if err := settings.ReadTokenFile(); err != nil {
+		return checks.Service{}, err
+	}
+	public, err := publicClient(settings, status.Listeners)
+	if err != nil {
+		return checks.Service{}, err
+	}
+	// Deleting what does not exist tries the token, and changes nothing.
+	if err := public.Session(strings.Repeat("0", api.SessionIDLength)).Delete(ctx); api.CodeOf(err) == api.CodeUnauthorized {
+		return checks.Service{}, errors.New("the daemon has another token than the settings: run `llm-sandbox reload`, or set LLM_SANDBOX_TOKEN to the daemon's")
+	} else if err != nil {
+		return checks.Service{}, err
+	}
+	return checks.Service{
+		Public: public, Admin: admin, Network: networkConfig(settings), Secrets: []string{settings.Token, settings.PreviousToken},
+	}, nil
+}
+
+func publicClient(settings *daemon.Settings, listeners []string) (*client.Client, error) {
+	if len(listeners) == 0 {
+		return nil, errors.New("the daemon has no public listener: set SANDBOX_LISTEN")
+	}
+	address := listeners[0]
+	scheme, hostPort, _ := strings.Cut(address, "://")
+	if bound, err := netip.ParseAddrPort(hostPort); err == nil && bound.Addr().IsUnspecified() {
+		address = fmt.Sprintf("%s://127.0.0.1:%d", scheme, bound.Port())
+	}
+	options := []client.Option{client.WithTransport(withoutProxy)}
+	if scheme == "https" {
+		config, err := trustOnly(settings.TLSCert)
+		if err != nil {
+			return nil, fmt.Errorf("read SANDBOX_TLS_CERT: %w", err)
+		}
+		options = append(options, client.WithTLS(config))
+	}
+	return client.New(address, settings.Token, options...)
+}
+
+// withoutProxy keeps the token on this host, whatever HTTP_PROXY says.
+func withoutProxy(next http.RoundTripper) http.RoundTripper {
+	if transport, ok := next.(*http.Transport); ok {
+		transport.Proxy = nil
+	}
+	return next
+}
+
+// trustOnly accepts the first certificate of a file and no other. Its names are
+// for other hosts, and need not cover the address that this one dials.
+func trustOnly(file string) (*tls.Config, error) {
+	rest, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	leaf, rest := pem.Decode(rest)
+	for leaf != nil && leaf.Type != "CERTIFICATE" {
+		leaf, rest = pem.Decode(rest)
+	}
+	if leaf == nil {
+		return nil, fmt.Errorf("%s holds no certificate", file)
+	}
+	return &tls.Config{
+		InsecureSkipVerify: true, // VerifyConnection takes the place of the usual check.
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if !bytes.Equal(state.PeerCertificates[0].Raw, leaf.Bytes) {
+				return fmt.Errorf("the daemon has another certificate than %s: run `llm-sandbox reload`", file)
+			}
+			return nil
+		},
+	}, nil
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// imageTimeout leaves it to the daemon to give up first, and to say why.
+const imageTimeout = runtime.ImageTimeout + adminTimeout
+
+func imageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "image",
+		Short: "List, pull and import images",
+		// Without these two, a misspelt subcommand would print the help and succeed.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(imageListCommand(), imagePullCommand(), imageImportCommand())
+	return cmd
+}
+
+func imageListCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the images on this host",
+		Args:    cobra.NoArgs,
+	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		list, err := admin.Images(ctx)
+		return tabulateImages(out, list, err)
+	})
+}
+
+func imagePullCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "pull IMAGE",
+		Short: "Fetch an image from its registry",
+		Long:  "Fetch an image from its registry, anew if the host has it. Callers may use it once it is in SANDBOX_ALLOWED_IMAGES.",
+		Args:  cobra.ExactArgs(1),
+	}, imageTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
+		defer showProgress(func() string { return "Pulling " + args[0] })()
+		list, err := admin.PullImage(ctx, args[0])
+		return tabulateImages(out, list, err)
+	})
+}
+
+func imageImportCommand() *cobra.Command {
+	var name string
+	cmd := adminCommand(&cobra.Command{
+		Use:   "import FILE",
+		Short: "Store the images of an OCI or Docker archive",
+		Long:  "Store the images of an OCI or Docker archive, which may be compressed. The FILE - is standard input.",
+		Args:  cobra.ExactArgs(1),
+	}, imageTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
+		file, err := openArchive(args[0])
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		archive := &upload{from: file}
+		defer showProgress(archive.describe)()
+		list, err := admin.ImportImage(ctx, name, archive)
+		return tabulateImages(out, list, err)
+	})
+	cmd.Flags().StringVar(&name, "name", "", "store the first image under this `name`, not its own")
+	return cmd
+}
+
+func openArchive(path string) (*os.File, error) {
+	if path != "-" {
+		return os.Open(path)
+	}
+	if term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil, errors.New("standard input is a terminal: pipe an archive in, or name a file")
+	}
+	return os.Stdin, nil
+}
+
+// upload counts what is read through it.
+type upload struct {
+	from  io.Reader
+	bytes atomic.Int64
+	ended atomic.Bool
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.from.Read(p)
+	u.bytes.Add(int64(n))
+	u.ended.Store(err != nil)
+	return n, err
+}
+
+func (u *upload) describe() string {
+	if u.ended.Load() {
+		return "Unpacking " + megabytes(u.bytes.Load())
+	}
+	return "Importing: " + megabytes(u.bytes.Load()) + " read"
+}
+
+func tabulateImages(out *table, list api.ImageList, err error) (any, error) {
+	if err != nil {
+		return nil, err
+	}
+	out.row("IMAGE", "DIGEST", "SIZE", "AGE", "ALLOWED")
+	for _, image := range list.Images {
+		allowed := "no"
+		if image.Allowed {
+			allowed = "yes"
+		}
+		out.row(image.Name, fmt.Sprintf("%.19s", image.Digest), megabytes(image.SizeBytes), span(time.Since(image.UpdatedAt)), allowed)
+	}
+	return list, nil
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+	"unicode/utf16"
+
+	"golang.org/x/term"
+)
+
+// printable spells out whatever a terminal would obey instead of show.
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}
+
+// printJSON also escapes the control characters that JSON would let through.
+func printJSON(w io.Writer, value any) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	var safe strings.Builder
+	for _, r := range string(text) {
+		if r == '\n' || strconv.IsPrint(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err = fmt.Fprintln(w, safe.String())
+	return err
+}
+
+// table is output for people. Its cells are made printable.
+type table struct{ rows [][]string }
+
+func (t *table) row(cells ...any) {
+	row := make([]string, len(cells))
+	for i, cell := range cells {
+		row[i] = printable(fmt.Sprint(cell))
+	}
+	t.rows = append(t.rows, row)
+}
+
+func (t *table) print(w io.Writer) error {
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, row := range t.rows {
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
+	}
+	return columns.Flush()
+}
+
+func megabytes(bytes int64) string { return fmt.Sprintf("%.0f MB", float64(bytes)/(1<<20)) }
+
+// span keeps the two largest units of a duration.
+func span(d time.Duration) string {
+	switch seconds := int(max(d, 0).Seconds()); {
+	case seconds < 60:
+		return fmt.Sprintf("%ds", seconds)
+	case seconds < 3600:
+		return fmt.Sprintf("%dm%02ds", seconds/60, seconds%60)
+	case seconds < 86400:
+		return fmt.Sprintf("%dh%02dm", seconds/3600, seconds/60%60)
+	default:
+		return fmt.Sprintf("%dd%02dh", seconds/86400, seconds/3600%24)
+	}
+}
+
+// showProgress keeps stderr told of long work until stop is called: on a
+// terminal in one line that is then erased, and else in a line now and then.
+func showProgress(describe func() string) (stop func()) {
+	interval, start, end := 5*time.Second, "", "\n"
+	width, _, err := term.GetSize(int(os.Stderr.Fd()))
+	if err == nil && width > 20 {
+		interval, start, end = 200*time.Millisecond, "\r\x1b[K", ""
+	} else {
+		width = 1000
+	}
+	began, done := time.Now(), make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for {
+			select {
+			case <-done:
+				fmt.Fprint(os.Stderr, start)
+				return
+			case <-time.After(interval):
+				fmt.Fprintf(os.Stderr, "%s%.*s (%s)%s", start, width-12, printable(describe()), span(time.Since(began)), end)
+			}
+		}
+	})
+	return func() {
+		close(done)
+		showing.Wait()
+	}
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+)
+
+func psCommand() *cobra.Command {
+	var quiet bool
+	cmd := adminCommand(&cobra.Command{
+		Use:   "ps",
+		Short: "List the sessions, with what they use",
+		Args:  cobra.NoArgs,
+	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		list, err := admin.Sessions(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if quiet {
+			for _, s := range list.Sessions {
+				out.row(s.SessionID)
+			}
+			return list, nil
+		}
+		out.row("SESSION", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE")
+		for _, s := range list.Sessions {
+			out.row(s.SessionID, s.State, span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)),
+				share(s.Usage.MemoryBytes, s.MemoryMB), fmt.Sprintf("%.1fs", s.Usage.CPUSeconds), share(s.Usage.DiskBytes, s.DiskMB),
+				reach(s), s.Profile, s.Image)
+		}
+		return list, nil
+	})
+	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the ids")
+	return cmd
+}
+
+func share(usedBytes int64, limitMB int) string {
+	return fmt.Sprintf("%d/%d MB", usedBytes>>20, limitMB)
+}
+
+func reach(s api.Session) string {
+	switch {
+	case !s.Network:
+		return "none"
+	case s.AllowHosts == nil:
+		return "internet"
+	default:
+		return "allow-list"
+	}
+}
+
+func inspectCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:               "inspect SESSION",
+		Short:             "Show a session as the host sees it",
+		Args:              cobra.MatchAll(cobra.ExactArgs(1), sessionIDs),
+		ValidArgsFunction: completeSessions,
+	}, adminTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
+		s, err := admin.Inspect(ctx, args[0])
+		if err != nil {
+			return nil, err
+		}
+		out.row("Session:", s.SessionID)
+		out.row("State:", s.State)
+		out.row("Image:", s.Image+" ("+s.ImageDigest+")")
+		out.row("Profile:", s.Profile)
+		out.row("Created:", fmt.Sprintf("%s (%s ago)", s.CreatedAt.Format(time.RFC3339), span(time.Since(s.CreatedAt))))
+		out.row("Expires:", fmt.Sprintf("%s (in %s)", s.ExpiresAt.Format(time.RFC3339), span(time.Until(s.ExpiresAt))))
+		out.row("Memory:", share(s.Usage.MemoryBytes, s.MemoryMB))
+		out.row("CPU:", fmt.Sprintf("%.1fs used, %g at a time", s.Usage.CPUSeconds, s.CPUs))
+		out.row("Disk:", share(s.Usage.DiskBytes, s.DiskMB))
+		out.row("Processes:", fmt.Sprintf("at most %d", s.MaxPids))
+		out.row("Cgroup:", s.Cgroup)
+		out.row("Host limits:", fmt.Sprintf("%s, %g CPU, %d threads", megabytes(s.HostLimits.MemoryBytes), s.HostLimits.CPUs, s.HostLimits.Threads))
+		out.row("Network:", reach(s.Session))
+		if len(s.AllowHosts) > 0 {
+			out.row("Allowed:", strings.Join(s.AllowHosts, ", "))
+		}
+		if s.Network {
+			out.row("Address:", s.Address)
+			out.row("Denied:", fmt.Sprintf("%d connections, %d lookups", s.DeniedConnections, s.DeniedLookups))
+		}
+		return s, nil
+	})
+}
+
+func rmCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:               "rm SESSION...",
+		Short:             "End sessions",
+		Long:              "End sessions. Their callers get session_ended with the reason removed.",
+		Args:              cobra.MatchAll(cobra.MinimumNArgs(1), sessionIDs),
+		ValidArgsFunction: completeSessions,
+	}, 0, func(ctx context.Context, admin *client.Admin, ids []string, out *table) (any, error) {
+		removed := api.Cleaned{Removed: []string{}}
+		var refusals error
+		for _, id := range ids {
+			_, err := ask(ctx, func(ctx context.Context) (api.OK, error) { return admin.Remove(ctx, id) })
+			switch {
+			case err == nil:
+				removed.Removed = append(removed.Removed, id)
+				out.row("removed", id)
+			case api.CodeOf(err) == "":
+				return removed, err
+			default:
+				refusals = errors.Join(refusals, err)
+			}
+		}
+		return removed, refusals
+	})
+}
+
+func sessionIDs(_ *cobra.Command, args []string) error {
+	for _, arg := range args {
+		if !api.ValidSessionID(arg) {
+			return fmt.Errorf("%.40q is not a session id: `llm-sandbox ps` lists them", arg)
+		}
+	}
+	return nil
+}
+
+func completeSessions(cmd *cobra.Command, _ []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
+	if settings, _, err := loadSettings(); err == nil {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		list, _ := client.NewAdmin(settings.AdminSocket).Sessions(ctx) // Without a daemon there is nothing to offer.
+		for _, s := range list.Sessions {
+			ids = append(ids, s.SessionID)
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+)
+
+func statusCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "status",
+		Short: "Show the daemon's state",
+		Long:  "Show the daemon's state. It fails if the daemon is down or cannot start sandboxes, but not because it is draining.",
+		Args:  cobra.NoArgs,
+	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		status, err := admin.Status(ctx)
+		if err != nil {
+			return nil, err
+		}
+		state := "ready"
+		if status.Draining {
+			state = "draining"
+		} else if !status.Ready {
+			state, err = "not ready", errors.New(status.Detail)
+		}
+		out.row("State:", state)
+		out.row("Version:", status.Version)
+		if status.NodeID != "" {
+			out.row("Node:", status.NodeID)
+		}
+		out.row("Up for:", span(time.Since(status.StartedAt)))
+		if status.MaxSessions > 0 {
+			out.row("Sessions:", fmt.Sprintf("%d of %d", status.Sessions, status.MaxSessions))
+		} else {
+			out.row("Sessions:", status.Sessions)
+		}
+		out.row("Calls in flight:", status.CallsInFlight)
+		out.row("Listening on:", strings.Join(status.Listeners, ", "))
+		return status, err
+	})
+}
+
+func drainCommand() *cobra.Command {
+	var wait bool
+	cmd := adminCommand(&cobra.Command{
+		Use:   "drain",
+		Short: "Refuse new sessions, and let those that exist go on",
+		Long:  "Refuse new sessions, and let those that exist go on. This lasts until undrain, or until the daemon restarts.",
+		Args:  cobra.NoArgs,
+	}, 0, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		status, err := ask(ctx, admin.Drain)
+		if err == nil && wait {
+			status, err = awaitEmpty(ctx, admin, status)
+		}
+		if err != nil {
+			return nil, err
+		}
+		out.row(fmt.Sprintf("Draining. Sessions left: %d. Undo it with `llm-sandbox undrain`.", status.Sessions))
+		return status, nil
+	})
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the last session has ended")
+	return cmd
+}
+
+// ask bounds one call of a command that has no bound of its own.
+func ask[Reply any](ctx context.Context, call func(context.Context) (Reply, error)) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
+	defer cancel()
+	return call(ctx)
+}
+
+func awaitEmpty(ctx context.Context, admin *client.Admin, status api.HostStatus) (_ api.HostStatus, err error) {
+	var left atomic.Int64
+	left.Store(int64(status.Sessions))
+	defer showProgress(func() string { return fmt.Sprintf("Waiting for sessions to end: %d left", left.Load()) })()
+	for status.Sessions > 0 || status.CallsInFlight > 0 {
+		select {
+		case <-ctx.Done():
+			return status, errors.New("stopped waiting: the host is still draining")
+		case <-time.After(250 * time.Millisecond):
+		}
+		if status, err = ask(ctx, admin.Status); err != nil {
+			return status, err
+		}
+		if !status.Draining {
+			return status, errors.New("the host takes sessions again, after an undrain or a restart: drain it anew")
+		}
+		left.Store(int64(status.Sessions))
+	}
+	return status, nil
+}
+
+func undrainCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "undrain",
+		Short: "Take new sessions again",
+		Args:  cobra.NoArgs,
+	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		status, err := admin.Undrain(ctx)
+		if err != nil {
+			return nil, err
+		}
+		out.row("Taking new sessions.")
+		return status, nil
+	})
+}
+
+func reloadCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "reload",
+		Short: "Apply changed settings, tokens and the TLS certificate",
+		Long:  "Apply changed settings, tokens and the TLS certificate. If any is bad, nothing changes.",
+		Args:  cobra.NoArgs,
+	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		reloaded, err := admin.Reload(ctx)
+		if err != nil {
+			return nil, err
+		}
+		out.row("Applied:", cmp.Or(strings.Join(reloaded.Applied, ", "), "no setting has a new value"))
+		if len(reloaded.NeedRestart) > 0 {
+			out.row("Need a restart:", strings.Join(reloaded.NeedRestart, ", "))
+		}
+		return reloaded, nil
+	})
+}
+
+// versions is the reply of the version command. Daemon is empty if none answers.
+type versions struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+	Daemon   string `json:"daemon,omitempty"`
+}
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Show the version of this program and of the running daemon", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		v := versions{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+		if settings, _, err := loadSettings(); err == nil {
+			ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+			defer cancel()
+			status, _ := client.NewAdmin(settings.AdminSocket).Status(ctx) // The status command says why not.
+			v.Daemon = status.Version
+		}
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), v)
+		}
+		var out table
+		out.row("llm-sandbox:", fmt.Sprintf("%s (%s, %s)", v.Version, v.Go, v.Platform))
+		out.row("Daemon:", cmp.Or(v.Daemon, "not reached"))
+		return out.print(cmd.OutOrStdout())
+	}
+	return cmd
+}
