@@ -37,12 +37,17 @@ func spawn(ns *Namespace, dir string, env []string, args ...string) (*process, e
 	if err := ns.do(cmd.Start); err != nil {
 		return nil, err
 	}
+	return watch(cmd), nil
+}
+
+// watch reaps a command that has been started.
+func watch(cmd *exec.Cmd) *process {
 	p := &process{cmd: cmd, done: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // ProcessState has the outcome
 		close(p.done)
 	}()
-	return p, nil
+	return p
 }
 
 // Running reports whether the process has been started and has not ended.
