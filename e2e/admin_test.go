@@ -60,20 +60,23 @@ func TestAdminRoutesAreNotPublic(t *testing.T) {
 	d.AdminDo("POST /images/pull", strings.Repeat(" ", 70_000)).Refused(413, api.CodeRequestTooLarge)
 }
 
-// dialAs connects from a thread with those credentials, which ends with its goroutine.
-func dialAs(socket string, uid, gid uintptr, extraGroup uint32) (conn net.Conn, err error) {
+// groupSocket is in a folder that every user may enter.
+const groupSocket = "/run/admin-test.sock"
+
+// dialAs connects as a plain user with those groups, from a thread that ends with its goroutine.
+func dialAs(gid uintptr, extraGroup uint32) (conn net.Conn, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		runtime.LockOSThread()
 		_, _, groupsErr := unix.RawSyscall(unix.SYS_SETGROUPS, 1, uintptr(unsafe.Pointer(&extraGroup)), 0)
 		_, _, gidErr := unix.RawSyscall(unix.SYS_SETRESGID, gid, gid, gid)
-		_, _, uidErr := unix.RawSyscall(unix.SYS_SETRESUID, 0, uid, 0)
+		_, _, uidErr := unix.RawSyscall(unix.SYS_SETRESUID, 0, 61000, 0)
 		if groupsErr != 0 || gidErr != 0 || uidErr != 0 {
-			err = fmt.Errorf("change credentials: %d, %d, %d", groupsErr, gidErr, uidErr)
+			err = fmt.Errorf("change credentials: %w, %w, %w", groupsErr, gidErr, uidErr)
 			return
 		}
-		conn, err = net.Dial("unix", socket)
+		conn, err = net.Dial("unix", groupSocket)
 	}()
 	<-done
 	return conn, err
@@ -81,8 +84,8 @@ func dialAs(socket string, uid, gid uintptr, extraGroup uint32) (conn net.Conn, 
 
 // The test replaces /etc/group in the run's mount namespace, so it runs alone.
 func TestAdminIsForRootAndTheGroup(t *testing.T) {
-	const socket, user, others, members = "/run/admin-test.sock", 61000, 61000, 61001
-	d := harness.New(t, "SANDBOX_ADMIN_SOCKET="+socket)
+	const others, members = 61000, 61001
+	d := harness.New(t, "SANDBOX_ADMIN_SOCKET="+groupSocket)
 	groups := filepath.Join(d.Dir, "group")
 	check(t, os.WriteFile(groups, fmt.Appendf(nil, "root:x:0:\nllm-sandbox:x:%d:\n", members), 0o644))
 	check(t, unix.Mount(groups, "/etc/group", "", unix.MS_BIND, ""))
@@ -90,14 +93,14 @@ func TestAdminIsForRootAndTheGroup(t *testing.T) {
 	d.Start()
 	check(t, d.Client().Health(t.Context()))
 
-	d.DoOn(given(dialAs(socket, user, members, others))(t), "GET /status", "").OK()
-	d.DoOn(given(dialAs(socket, user, others, members))(t), "GET /status", "").OK()
-	_, err := dialAs(socket, user, others, others)
+	d.DoOn(given(dialAs(members, others))(t), "GET /status", "").OK()
+	d.DoOn(given(dialAs(others, members))(t), "GET /status", "").OK()
+	_, err := dialAs(others, others)
 	contains(t, "a stranger's dial", fmt.Sprint(err), "permission denied")
 
-	check(t, os.Chmod(socket, 0o666))
+	check(t, os.Chmod(groupSocket, 0o666))
 	for _, route := range []string{"GET /status", "GET /metrics", "GET /debug/pprof/", "POST /drain"} {
-		d.DoOn(given(dialAs(socket, user, others, others))(t), route, "").Refused(403, api.CodePermissionDenied, "llm-sandbox")
+		d.DoOn(given(dialAs(others, others))(t), route, "").Refused(403, api.CodePermissionDenied, "llm-sandbox")
 	}
 	check(t, d.Client().Ready(t.Context())) // it did not drain
 }
