@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/journal"
@@ -22,7 +23,7 @@ func newLogger(s *daemon.Settings) (*slog.Logger, *slog.LevelVar) {
 	underSystemd, _ := journal.StderrIsJournalStream()
 	switch {
 	case (s.LogFormat == "journal" || (auto && underSystemd)) && journal.Enabled():
-		return slog.New(journalHandler{slog.NewTextHandler(os.Stderr, options)}), level
+		return slog.New(journalHandler{Handler: slog.NewTextHandler(os.Stderr, options)}), level
 	case s.LogFormat == "text" || (auto && term.IsTerminal(int(os.Stderr.Fd()))):
 		return slog.New(slog.NewTextHandler(os.Stderr, options)), level
 	}
@@ -31,9 +32,18 @@ func newLogger(s *daemon.Settings) (*slog.Logger, *slog.LevelVar) {
 
 // journalHandler gives each record a priority, a line that people can read, and
 // fields to search by. The handler within takes over if the journal fails.
-type journalHandler struct{ slog.Handler }
+type journalHandler struct {
+	slog.Handler
+	attrs []slog.Attr
+}
+
+func (h journalHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return journalHandler{h.Handler, slices.Concat(h.attrs, attrs)}
+}
 
 func (h journalHandler) Handle(ctx context.Context, record slog.Record) error {
+	record = record.Clone()
+	record.AddAttrs(h.attrs...)
 	fields := map[string]string{"SYSLOG_IDENTIFIER": "llm-sandbox", "EVENT": record.Message}
 	record.Attrs(func(attr slog.Attr) bool {
 		fields[strings.ToUpper(attr.Key)] = attr.Value.String()
