@@ -64,6 +64,12 @@ create() { api POST /sessions "$1" | jq -r .session_id; }
 call() { api POST "/sessions/$1/exec" "$(jq -n --arg command "$2" '{$command, timeout_seconds: 240}')"; }
 run() { call "$@" | jq -r '.stdout + .stderr'; }
 
+# refused ID TEXT succeeds if a call on that session gets an error that holds the text.
+refused() {
+	local error
+	! error=$(api GET "/sessions/$1/files/list" 2>&1) && echo "$error" && [[ $error == *"$2"* ]]
+}
+
 # scope ID prints the folder of a session's cgroup, and fails if it has none.
 scope() { compgen -G "/sys/fs/cgroup/llmsandbox.slice/llmsbx-*-$1.scope"; }
 

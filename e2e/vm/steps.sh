@@ -24,7 +24,7 @@ install_starts_the_service() {
 	api GET /readyz
 	is '600 root' "$(stat -c '%a %U' $TOKEN_FILE)"
 	grep -Eqx '[0-9a-f]{64}' $TOKEN_FILE
-	TOKEN=wrong fails api POST /sessions '{}'
+	TOKEN=wrong refused 0123456789abcdef 'error: 401'
 	[[ $(property llm-sandbox StatusText) == '0 sessions'* ]]
 }
 
@@ -106,9 +106,19 @@ for _ in range(1024): held.append(b\"x\" * (1 << 20))"')
 	eventually grep -qx $(((256 + 128) << 20)) "$(scope "$(<$STATE/session)")/memory.max"
 }
 
+# systemd removes a cgroup with its last process, and the count of its OOM kills with it.
+host_oom_kill_is_named() {
+	local id
+	id=$(create '{}')
+	echo 1M >"$(scope "$id")/memory.max"
+	eventually refused "$id" session_ended
+	refused "$id" '"reason":"out_of_memory"'
+}
+
 journal_is_readable_and_has_no_payloads() {
 	journalctl --sync
 	journalctl --unit llm-sandbox --output cat "SESSION=$(<$STATE/session)" | grep "^[a-z ]* .*session=$(<$STATE/session)"
+	journalctl --quiet --unit llm-sandbox ADMIN_UID=0 --grep '^request .*route=/status'
 	journalctl --unit llm-sandbox --output export >$STATE/journal
 	fails grep -a -e 'echo kept' -e "$(<$TOKEN_FILE)" $STATE/journal
 	is '' "$(journalctl --quiet --unit llm-sandbox-expire.service)"
@@ -126,7 +136,7 @@ reload_rotates_the_token() {
 
 	echo "new-$old" >$TOKEN_FILE
 	systemctl kill --kill-whom=main --signal=HUP llm-sandbox
-	TOKEN=$old eventually fails api GET "/sessions/$(<$STATE/session)"
+	TOKEN=$old eventually refused "$(<$STATE/session)" 'error: 401'
 	session_lives
 	is "$pid" "$(property llm-sandbox MainPID)"
 }
@@ -172,7 +182,7 @@ deadline_holds_without_the_daemon() {
 	journalctl --sync
 	journalctl --identifier llm-sandbox | grep "killed the expired session $id"
 	systemctl start llm-sandbox
-	fails api GET "/sessions/$id"
+	refused "$id" '"reason":"expired"'
 	session_lives
 }
 
@@ -189,7 +199,7 @@ upgrade_keeps_settings_and_session() {
 
 reboot_brings_the_service_back() {
 	eventually systemctl is-active llm-sandbox.service
-	fails api GET "/sessions/$(<$STATE/session)"
+	refused "$(<$STATE/session)" 'error: 404'
 	is 0 "$(llm-sandbox status --json | jq .sessions)"
 	is again "$(run "$(create '{"network": true}')" 'echo again')"
 	is '' "$(journalctl --quiet --boot -1 --grep 'llm.*timed out')"
@@ -230,6 +240,7 @@ if [[ ! -d $STATE ]]; then
 	step shim_is_unchanged
 	step fence_holds
 	step memory_kill_spares_the_session
+	step host_oom_kill_is_named
 	step journal_is_readable_and_has_no_payloads
 	step verify_passes
 	step reload_rotates_the_token

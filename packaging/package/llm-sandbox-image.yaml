@@ -18,10 +18,11 @@ contents:
   - {src: image.tar, dst: /usr/lib/llm-sandbox/image.tar, file_info: {mode: 0644}}
   - {dst: /usr/share/doc/llm-sandbox-image, type: dir}
   - {src: package/copyright, dst: /usr/share/doc/llm-sandbox-image/copyright, file_info: {mode: 0644}}
+  - {src: package/image-lintian-overrides, dst: /usr/share/lintian/overrides/llm-sandbox-image, packager: deb, file_info: {mode: 0644}}
   - {src: changelog.gz, dst: /usr/share/doc/llm-sandbox-image/changelog.Debian.gz, packager: deb}
 
 scripts:
   postinstall: package/image-postinstall.sh
 
-deb: {compression: zstd}
+deb: {compression: gzip}
 rpm: {compression: zstd}

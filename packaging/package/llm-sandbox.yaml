@@ -37,5 +37,5 @@ scripts:
   preremove: package/preremove.sh
   postremove: package/postremove.sh
 
-deb: {compression: zstd}
+deb: {compression: gzip}
 rpm: {compression: zstd}
