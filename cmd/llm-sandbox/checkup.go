@@ -12,6 +12,22 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/cmd/llm-sandbox/checks"
 )
 
+func doctorCommand() *cobra.Command {
+	return checkCommand(&cobra.Command{
+		Use:   "doctor",
+		Short: "Say what this host can provide, and the fix for what it cannot",
+		Long: "Say what this host can provide, and the fix for what it cannot.\n" +
+			"It changes nothing, and works while the daemon is down. A warning does not make it fail.",
+	}, func(ctx context.Context, to checks.Reporter) error {
+		var setup checks.Setup
+		if setup.Settings, setup.Warnings, setup.Err = loadSettings(); setup.Err == nil {
+			setup.Network = networkConfig(setup.Settings)
+		}
+		checks.Doctor(ctx, setup, to)
+		return nil
+	})
+}
+
 func smokeCommand() *cobra.Command {
 	return checkCommand(&cobra.Command{
 		Use:   "smoke",

@@ -49,7 +49,7 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(), cleanCommand())
-	group("Check", smokeCommand(), verifyCommand())
+	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
 	group("Run", serveCommand(), containerdCommand(), networkCommand(), expireCommand())
 	root.AddCommand(versionCommand(), manCommand())
 	return root

@@ -1,0 +1,82 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/netns"
+)
+
+// answerTimeout bounds the wait for the daemon or containerd.
+const answerTimeout = 30 * time.Second
+
+// Setup is what a daemon would start with.
+type Setup struct {
+	// Settings is nil if Err says why they cannot be loaded.
+	Settings *daemon.Settings
+	Warnings []string
+	Err      error
+	Network  netns.Config
+}
+
+// Doctor says what this host can provide, and the fix for what it cannot. It
+// changes nothing, and needs no daemon.
+func Doctor(ctx context.Context, setup Setup, to Reporter) {
+	report(to, "root", root)
+	report(to, "kernel", kernel)
+	report(to, "architecture", architecture)
+	report(to, "cgroups", cgroups)
+	if report(to, "settings", setup.settings) == Failed {
+		return // All else depends on them.
+	}
+	d := &doctor{Settings: setup.Settings}
+	report(to, "overlayfs", overlayfs)
+	report(to, "state folder", d.stateFolder)
+	report(to, "runtime files", d.runtimeFiles)
+	report(to, "shim", d.shim)
+	report(to, "token", d.token)
+	report(to, "daemon", func() Finding { return d.daemon(ctx) })
+	report(to, "containerd", func() Finding { return d.containerd(ctx) })
+	report(to, "image", func() Finding { return d.image(ctx) })
+	report(to, "listeners", d.listeners)
+	setup.network(ctx, to)
+}
+
+func (s Setup) settings() Finding {
+	const where = "the environment, .env or /etc/llm-sandbox/llm-sandbox.env"
+	switch {
+	case s.Err != nil:
+		return failed("%v", s.Err).fix("mend them in %s, and run doctor again for the other checks", where)
+	case len(s.Warnings) > 0:
+		return warning("%s", strings.Join(s.Warnings, "; ")).fix("mend them in %s", where)
+	}
+	return passed("all are valid")
+}
+
+func (s Setup) network(ctx context.Context, to Reporter) {
+	if !s.Settings.Network {
+		report(to, "network", func() Finding { return skipped("networking is off") })
+		return
+	}
+	if os.Geteuid() != 0 {
+		report(to, "network", func() Finding { return skipped("only root can read the firewall") })
+		return
+	}
+	hasNftables := report(to, "nftables", func() Finding { return judged(netns.CheckNftables(ctx)) }) == Passed
+	report(to, "CNI", func() Finding { return judged(netns.CheckPlugins(s.Network)) })
+	report(to, "subnet", func() Finding { return judged(netns.CheckSubnet(s.Network)) })
+	report(to, "forwarding", func() Finding {
+		detail, err := netns.CheckForwarding()
+		if errors.Is(err, netns.ErrNoWayOut) {
+			return warning("%v", err).fix("give the host a default route, or set SANDBOX_NETWORK=0")
+		}
+		return judged(detail, err)
+	})
+	if hasNftables {
+		report(to, "firewalls", func() Finding { return judged(netns.CheckFirewalls(ctx, s.Network)) })
+	}
+}
