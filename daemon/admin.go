@@ -3,6 +3,8 @@ package daemon
 import (
 	"context"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -33,10 +35,30 @@ func (d *Daemon) Counts() api.HostStatus {
 	}
 }
 
+// drainMarker keeps a drain in force across a restart, until the next boot.
+func (d *Daemon) drainMarker() string { return filepath.Join(d.Settings().RunDir, "draining") }
+
 // Drain has the daemon refuse new sessions, or take them again. Those that exist go on.
 func (d *Daemon) Drain(on bool) {
 	if d.draining.Swap(on) != on {
 		d.log.Info("drain", "draining", on)
+	}
+	err := os.RemoveAll(d.drainMarker())
+	if on {
+		err = os.WriteFile(d.drainMarker(), nil, 0o600)
+	}
+	if err != nil {
+		d.log.Warn("note the drain for the next start", "error", err)
+	}
+}
+
+// AwaitIdle refuses new sessions, and returns when no call is running or ctx ends.
+func (d *Daemon) AwaitIdle(ctx context.Context) {
+	d.draining.Store(true)
+	for d.inFlight.Load() > 0 {
+		if !sleep(ctx, 10*time.Millisecond) {
+			return
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -115,6 +116,9 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 		sessions:  map[string]*session{},
 	}
 	d.settings.Store(settings)
+	if _, err := os.Stat(d.drainMarker()); err == nil {
+		d.draining.Store(true)
+	}
 	d.metrics = d.newMetrics()
 	d.life, d.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if err := d.recover(ctx); err != nil {

@@ -158,6 +158,22 @@ func LoadSettings(environ []string, envFiles ...string) (s *Settings, warnings [
 	return s, unusedWarnings(values), nil
 }
 
+// LoadPlaces is [LoadSettings] for a command that needs only to find the daemon's things. It
+// gives a bad value its default, unless that is a path.
+func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
+	values, err := readValues(environ, envFiles...)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range new(Settings).table() {
+		isPlace := strings.HasSuffix(row.name, "_DIR") || row.name == "SANDBOX_CONTAINERD_ADDRESS"
+		if !isPlace && (row.load(strings.TrimSpace(values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
+			delete(values, row.name)
+		}
+	}
+	return parseSettings(values)
+}
+
 func parseSettings(values map[string]string) (*Settings, error) {
 	s := &Settings{values: map[string]string{}}
 	var errs []error

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -22,9 +23,12 @@ func (s *Settings) ReadTokenFile() error {
 	}
 	defer f.Close()
 	text, err := io.ReadAll(io.LimitReader(f, 64<<10))
-	tokens := strings.Fields(strings.TrimPrefix(string(text), "\uFEFF"))
-	if err != nil || len(tokens) == 0 || len(tokens) > 2 {
-		return fmt.Errorf("%s should hold the token, and during a rotation the previous one on a second line", s.TokenFile)
+	content := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
+	tokens := strings.Fields(content)
+	// A comment or a stray word must not become a token.
+	isComment := func(token string) bool { return token[0] == '#' }
+	if err != nil || len(tokens) > 2 || len(tokens) != strings.Count(content, "\n")+1 || slices.ContainsFunc(tokens, isComment) {
+		return fmt.Errorf("%s should hold the token, and during a rotation the previous one on a second line, and nothing else", s.TokenFile)
 	}
 	s.SetToken(tokens[0])
 	if len(tokens) == 2 {

@@ -44,7 +44,7 @@ func cleanCommand() *cobra.Command {
 }
 
 func clean(ctx context.Context, all bool) (api.Cleaned, error) {
-	settings, _, err := loadSettings()
+	settings, err := loadPlaces()
 	if err != nil {
 		return api.Cleaned{}, err
 	}

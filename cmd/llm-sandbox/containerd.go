@@ -15,7 +15,7 @@ func containerdCommand() *cobra.Command {
 		Short: "Run the private containerd in the foreground",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			settings, _, err := loadSettings()
+			settings, err := loadPlaces()
 			if err != nil {
 				return err
 			}

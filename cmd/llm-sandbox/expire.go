@@ -18,7 +18,7 @@ func expireCommand() *cobra.Command {
 		Short: "Kill the sandboxes whose time has ended; a timer runs this in case the daemon is down",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, _, err := loadSettings()
+			settings, err := loadPlaces()
 			if err != nil {
 				return err
 			}

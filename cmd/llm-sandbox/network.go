@@ -15,7 +15,7 @@ func networkCommand() *cobra.Command {
 		Short: "Make the empty gateway namespace, for a daemon whose own mounts would not last",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			settings, _, err := loadSettings()
+			settings, err := loadPlaces()
 			if err != nil {
 				return err
 			}
@@ -29,7 +29,7 @@ func networkCommand() *cobra.Command {
 		Short: "Remove the gateway, its link and its rules; the daemon must be stopped",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, _, err := loadSettings()
+			settings, err := loadPlaces()
 			if err != nil {
 				return err
 			}

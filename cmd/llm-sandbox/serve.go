@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -91,7 +92,8 @@ func (s *service) run(ctx context.Context) error {
 
 // load reads the settings, at the start and for each reload.
 func (s *service) load() (*daemon.Settings, error) {
-	settings, warnings, err := loadSettings()
+	// Callers of the Python service start it beside their .env.
+	settings, warnings, err := daemon.LoadSettings(os.Environ(), slices.Compact(append([]string{".env"}, settingsFiles()...))...)
 	if err == nil {
 		err = settings.ReadTokenFile()
 	}
@@ -178,6 +180,8 @@ func (s *service) serve(ctx context.Context, d *daemon.Daemon) error {
 	notifyBusy("Waiting for calls in flight", limit)
 	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
+	// Under systemd a closed listener only queues, so callers are served until the last moment.
+	d.AwaitIdle(finish)
 	return public.Shutdown(finish)
 }
 

@@ -9,14 +9,26 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
-// loadSettings reads the environment, then .env, then the file beside the
-// executable, which a package makes a link into /etc.
-func loadSettings() (settings *daemon.Settings, warnings []string, err error) {
-	dir, err := daemon.ExecutableDir()
-	if err != nil {
-		return nil, nil, err
+// settingsFiles gives the file beside the executable, which a package makes a
+// link into /etc, or else .env. An operator's command must not obey whatever
+// folder it is run in.
+func settingsFiles() []string {
+	if dir, err := daemon.ExecutableDir(); err == nil {
+		installed := filepath.Join(dir, "settings.env")
+		if _, err := os.Lstat(installed); err == nil {
+			return []string{installed}
+		}
 	}
-	return daemon.LoadSettings(os.Environ(), ".env", filepath.Join(dir, "settings.env"))
+	return []string{".env"}
+}
+
+func loadSettings() (settings *daemon.Settings, warnings []string, err error) {
+	return daemon.LoadSettings(os.Environ(), settingsFiles()...)
+}
+
+// loadPlaces is for the commands that must work when a typo has stopped the daemon.
+func loadPlaces() (*daemon.Settings, error) {
+	return daemon.LoadPlaces(os.Environ(), settingsFiles()...)
 }
 
 func runtimeConfig(s *daemon.Settings) runtime.Config {

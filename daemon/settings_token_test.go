@@ -1,0 +1,30 @@
+package daemon
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestTokenFileHoldsTokensAndNothingElse(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "token")
+	for content, want := range map[string]string{
+		"new\n": "new,", "\uFEFFnew\r\nold\r\n": "new,old",
+		"": "", "new #prod": "", "two words": "", "new\n#old": "", "a\nb\nc": "",
+	} {
+		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		s := &Settings{TokenFile: file, values: map[string]string{}}
+		if err := s.ReadTokenFile(); (err != nil) != (want == "") || (err == nil && s.Token+","+s.PreviousToken != want) {
+			t.Errorf("%q gives %q and %q (%v), want %q", content, s.Token, s.PreviousToken, err, want)
+		}
+	}
+}
+
+func TestPlacesAreFoundDespiteATypo(t *testing.T) {
+	s, err := LoadPlaces([]string{"SANDBOX_MAX_SESSIONS=lots", "SANDBOX_TLS_KEY=/alone", "SANDBOX_STATE_DIR=/srv/x"})
+	if err != nil || s.RunDir != "/srv/x/run" {
+		t.Errorf("got %+v, %v", s, err)
+	}
+}
