@@ -107,6 +107,7 @@ func compareTable(ctx context.Context, table, want string) error {
 	if strings.Contains(got, "flags dormant") {
 		return fmt.Errorf("the table %s is dormant: restart the daemon", table)
 	}
+	var wrong []string
 	_, body, _ := strings.Cut(want, "\n")
 	for block := range strings.SplitAfterSeq(strings.TrimSuffix(body, "}\n"), "\n\t}\n") {
 		name, _, _ := strings.Cut(strings.TrimSpace(block), " {")
@@ -115,8 +116,12 @@ func compareTable(ctx context.Context, table, want string) error {
 			block, _, _ = strings.Cut(elements, " }")
 		}
 		if !strings.Contains(got, strings.TrimSpace(block)) {
-			return fmt.Errorf("in the table %s, the %s is not what the settings ask for: restart the daemon, and see who else changes it", table, name)
+			wrong = append(wrong, name)
 		}
+	}
+	if len(wrong) > 0 {
+		return fmt.Errorf("in the table %s, the %s is not what the settings ask for: restart the daemon, and see who else changes it",
+			table, strings.Join(wrong, " and the "))
 	}
 	return nil
 }
