@@ -25,7 +25,7 @@ systemctl daemon-reload
 
 start() {
 	# Sessions outlive both. The daemon stops first, once its calls in flight have finished.
-	systemctl try-restart llm-sandbox-containerd.service llm-sandbox.service || return
+	systemctl try-restart llm-sandbox.service llm-sandbox-containerd.service || return
 	if systemctl --quiet is-enabled llm-sandbox.service; then
 		systemctl start llm-sandbox.service
 	fi
