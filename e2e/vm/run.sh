@@ -24,9 +24,8 @@ cp e2e/vm/{steps,lib}.sh "$work/test"
 mke2fs -q -t ext4 -d "$work/test" "$work/test.disk" 1G >/dev/null
 
 say "Booting the VM; this takes about 15 minutes. Its console and journal go to $logs/console.log"
-# Software emulation works everywhere. gVisor does not run with its five-level page tables,
-# and its vector instructions hash the image more slowly than plain ones.
-TMPDIR=$work timeout --foreground 1h qemu-system-x86_64 -accel tcg -cpu max,la57=off,avx2=off,sha-ni=off -smp 2 -m 4G \
+# Software emulation works everywhere. gVisor does not run with its five-level page tables.
+TMPDIR=$work timeout --foreground 1h qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp 2 -m 4G \
 	-nodefaults -nic none -display none -snapshot \
 	-kernel "$base/kernel" -initrd "$base/initrd" \
 	-append 'root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.journald.forward_to_console=1 systemd.mask=serial-getty@ttyS0.service' \

@@ -67,7 +67,7 @@ shim_is_unchanged() {
 	pid=$(pgrep -f "^runsc-sandbox .*$id")
 	(($(<"/proc/$pid/oom_score_adj") > 0))
 	api DELETE "/sessions/$id"
-	eventually fails scope "$id"
+	eventually fails scope "$id" >/dev/null
 }
 
 greets() { grep -q hello <"/dev/tcp/$1/7000"; }
@@ -118,7 +118,6 @@ host_oom_kill_is_named() {
 journal_is_readable_and_has_no_payloads() {
 	journalctl --sync
 	journalctl --unit llm-sandbox --output cat "SESSION=$(<$STATE/session)" | grep "^[a-z ]* .*session=$(<$STATE/session)"
-	journalctl --quiet --unit llm-sandbox ADMIN_UID=0 --grep '^request .*route=/status'
 	journalctl --unit llm-sandbox --output export >$STATE/journal
 	fails grep -a -e 'echo kept' -e "$(<$TOKEN_FILE)" $STATE/journal
 	is '' "$(journalctl --quiet --unit llm-sandbox-expire.service)"
@@ -130,6 +129,7 @@ reload_rotates_the_token() {
 	printf '%s\n' "new-$old" "$old" >$TOKEN_FILE
 	echo SANDBOX_MAX_SESSIONS=7 >>$SETTINGS
 	systemctl reload llm-sandbox
+	eventually journalctl --quiet --unit llm-sandbox ADMIN_UID=0 --grep '^request .*route=/reload'
 	is 7 "$(llm-sandbox status --json | jq .max_sessions)"
 	session_lives
 	TOKEN=$old session_lives
@@ -174,15 +174,20 @@ deadline_holds_without_the_daemon() {
 	local id
 	id=$(create '{"timeout_seconds": 30}')
 	systemctl stop llm-sandbox{,-admin}.socket llm-sandbox{,-containerd}.service
-	trap 'systemctl start llm-sandbox' EXIT
+	# A typo in the settings is a likely cause of a daemon that stays down.
+	echo SANDBOX_MAX_CPUS=many >>$SETTINGS
+	trap 'sed -i /=many/d $SETTINGS; systemctl start llm-sandbox' EXIT
 	# Frozen, the guest cannot keep the deadline itself, as if hostile code had taken it over.
 	echo 1 >"$(scope "$id")/cgroup.freeze"
-	eventually fails scope "$id"
+	eventually fails scope "$id" >/dev/null
 	is inactive "$(property llm-sandbox ActiveState)"
 	journalctl --sync
 	journalctl --identifier llm-sandbox | grep "killed the expired session $id"
+	sed -i /=many/d $SETTINGS
 	systemctl start llm-sandbox
 	refused "$id" '"reason":"expired"'
+	eventually fails grep -q "$id" /proc/self/mounts
+	eventually fails pgrep -f "$id"
 	session_lives
 }
 
