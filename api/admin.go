@@ -17,6 +17,9 @@ type HostStatus struct {
 	Sessions      int `json:"sessions"`
 	MaxSessions   int `json:"max_sessions"`
 	CallsInFlight int `json:"calls_in_flight"`
+	// PoolReady counts the sandboxes that wait for a create, and PoolWarm those of them whose Python is warm.
+	PoolReady int `json:"pool_ready"`
+	PoolWarm  int `json:"pool_warm"`
 
 	// Listeners are the public API's addresses: http://host:port, https://host:port or unix:PATH.
 	Listeners []string `json:"listeners"`

@@ -31,6 +31,7 @@ func (d *Daemon) Counts() api.HostStatus {
 	return api.HostStatus{
 		Version: d.host.Version, NodeID: d.Settings().NodeID, StartedAt: d.started.UTC(), Draining: d.draining.Load(),
 		Sessions: len(d.sessions), MaxSessions: d.Settings().MaxSessions, CallsInFlight: int(d.inFlight.Load()),
+		PoolReady: d.pool.count(func(*pooled) bool { return true }), PoolWarm: d.pool.count(func(sb *pooled) bool { return sb.warm.Load() }),
 		Listeners: d.host.Listeners,
 	}
 }
@@ -41,6 +42,7 @@ func (d *Daemon) drainMarker() string { return filepath.Join(d.Settings().RunDir
 // Drain has the daemon refuse new sessions, or take them again. Those that exist go on.
 func (d *Daemon) Drain(on bool) {
 	if d.draining.Swap(on) != on {
+		d.pool.nudge()
 		d.log.Info("drain", "draining", on)
 	}
 	err := os.RemoveAll(d.drainMarker())

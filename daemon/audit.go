@@ -20,6 +20,7 @@ const maxLoggedPayload = 2000
 type auditor struct {
 	*Daemon
 	kind  string
+	warm  bool
 	attrs []slog.Attr
 }
 
@@ -40,7 +41,7 @@ func (d *Daemon) audit(id string, cmd link.Command) auditor {
 		start := cmd.Source[:min(len(cmd.Source), maxLoggedPayload)]
 		attrs = append(attrs, slog.String("payload", outputText([]byte(start), len(start) < len(cmd.Source))))
 	}
-	return auditor{d, kind, attrs}
+	return auditor{Daemon: d, kind: kind, attrs: attrs}
 }
 
 // started leaves a record even of a command that the daemon does not outlive.
@@ -52,6 +53,9 @@ func (a auditor) ended(ctx context.Context, result api.Result, err error) {
 	attrs := slices.Concat(a.attrs, []slog.Attr{slog.String("status", outcome(result, err)), slog.Int64("duration_ms", result.DurationMS)})
 	if err == nil {
 		attrs = append(attrs, slog.Int("exit_code", result.ExitCode))
+	}
+	if a.warm {
+		attrs = append(attrs, slog.Bool("warm", true))
 	}
 	a.metrics.commands.WithLabelValues(a.kind, outcome(result, err)).Inc()
 	a.metrics.commandTime.WithLabelValues(a.kind).Observe(float64(result.DurationMS) / 1000)

@@ -30,6 +30,7 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 
 	d.inFlight.Add(1)
 	defer d.inFlight.Add(-1)
+	defer d.pool.noteBusy()
 	s.activity.change(+1, false)
 	defer s.activity.change(-1, false)
 

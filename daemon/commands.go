@@ -38,6 +38,7 @@ func (d *Daemon) command(ctx context.Context, id string, seconds int, cmd link.C
 		began := time.Now()
 		exit, err := guest.Exec(ctx, cmd, &stdout, &stderr)
 		result.DurationMS = time.Since(began).Milliseconds()
+		audit.warm = exit.Warm
 		s.activity.change(0, exit.Background || err != nil)
 		if err != nil {
 			return err

@@ -40,6 +40,7 @@ type Runtime interface {
 
 	SetDeadline(id string, at time.Time) error
 	Cgroup(id string) (path string, limits api.HostLimits)
+	Yield(id string, yield bool) error
 	LimitCPU(id string, cpus float64) error
 	LimitMemory(id string, bytes int64) error
 	CPUUsed(id string) time.Duration
@@ -59,6 +60,7 @@ type Host struct {
 	Version   string
 	Listeners []string
 	// Load reads the settings for a reload, and Apply does the host's part of it.
+	// A daemon without them serves nobody, and keeps no pool.
 	Load  func() (*Settings, error)
 	Apply func(*Settings) error
 }
@@ -68,6 +70,7 @@ type Daemon struct {
 	host    Host
 	started time.Time
 	metrics *metrics
+	pool    *pool
 	runtime Runtime
 	network Network
 	log     *slog.Logger
@@ -75,8 +78,9 @@ type Daemon struct {
 	reloading sync.Mutex
 	settings  atomic.Pointer[Settings]
 	draining  atomic.Bool
-	inFlight  atomic.Int64
-	sweeping  sync.Mutex
+	// inFlight counts the calls that are running, and creating the creates.
+	inFlight, creating atomic.Int64
+	sweeping           sync.Mutex
 
 	// life ends at Close. All background work runs under it and in work.
 	life context.Context
@@ -104,6 +108,7 @@ const maxBoots = 8
 func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 	d := &Daemon{
 		host:      host,
+		pool:      newPool(),
 		started:   time.Now(),
 		runtime:   host.Runtime,
 		network:   host.Network,
@@ -126,6 +131,9 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 		return nil, err
 	}
 	d.background(d.keepSwept)
+	if host.Load != nil {
+		d.background(d.keepPoolFull)
+	}
 	return d, nil
 }
 
@@ -135,6 +143,9 @@ func (d *Daemon) Close() {
 	d.stop()
 	d.mu.Unlock()
 	d.work.Wait()
+	for _, sb := range d.pool.remove(func(*pooled) bool { return true }) {
+		d.remove(sb.sandbox)
+	}
 	d.network.Close()
 }
 

@@ -18,6 +18,8 @@ const (
 
 	// overhead is what an idle sandbox holds, which is not the caller's to pay for.
 	overhead = 32 * mb
+	// warmShare is more than a warm Python holds. It is given up when the caller needs it.
+	warmShare = 128 * mb
 	// leeway is how far memory must grow again if a kill did not bring it down.
 	leeway = 16 * mb
 
@@ -76,8 +78,13 @@ func (a *activity) await(ctx context.Context) bool {
 func (d *Daemon) watchMemory(s *session) {
 	allowed := int64(s.Shape.MemoryMB)*mb + overhead
 	trigger := allowed
+	var shed time.Time
 	for s.activity.await(s.life) {
 		held := d.runtime.MemoryHeld(s.ID, allowed/2)
+		if held > allowed-warmShare && s.Shape.Preload != "" && time.Since(shed) > time.Second {
+			shed = time.Now()
+			go s.tell(s.life, func(ctx context.Context, guest *link.Client) error { return guest.Shed(ctx) }) //nolint:errcheck // The kill comes next.
+		}
 		if held > trigger {
 			held = d.relieve(s, allowed)
 			// Files and the like stay after a kill. Leave room for a call that removes them.

@@ -21,6 +21,7 @@ func (d *Daemon) Reload() (api.Reloaded, error) {
 		return api.Reloaded{}, api.Errorf(api.CodeInvalidSettings, "nothing was reloaded: %v", err)
 	}
 	d.settings.Store(next)
+	d.pool.forget()
 	d.log.Info("reloaded", "applied", changes.Applied, "need_restart", changes.NeedRestart)
 	return changes, nil
 }

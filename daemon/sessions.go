@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -60,7 +61,7 @@ func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
 	}
 	settings := d.Settings()
 	o.Image = cmp.Or(o.Image, settings.Image)
-	if o.Image != settings.Image && !slices.Contains(settings.AllowedImages, o.Image) {
+	if !settings.allows(o.Image) {
 		return nil, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", o.Image)
 	}
 	if err := settings.checkNetwork(o.Network, o.AllowHosts); err != nil {
@@ -93,8 +94,15 @@ func (d *Daemon) admit() error {
 	return nil
 }
 
+func (s *Settings) allows(image string) bool {
+	return image == s.Image || slices.Contains(s.AllowedImages, image)
+}
+
+// minWarmMemoryMB is the least memory in which a warm Python leaves room for work.
+const minWarmMemoryMB = 256
+
 func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
-	return runtime.Shape{
+	shape := runtime.Shape{
 		MemoryMB: max(min(cmp.Or(req.MemoryMB, api.DefaultMemoryMB), s.MaxMemoryMB), api.MinMemoryMB),
 		CPUs:     max(min(cmp.Or(req.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
 		DiskMB:   s.DiskMB,
@@ -102,6 +110,10 @@ func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
 		Strict:   req.Profile == api.ProfileStrict,
 		Network:  req.Network,
 	}
+	if shape.MemoryMB >= minWarmMemoryMB {
+		shape.Preload = strings.Join(s.Preload, " ")
+	}
+	return shape
 }
 
 // clampSeconds applies a default and a ceiling to a caller's timeout.
@@ -109,21 +121,55 @@ func clampSeconds(asked, fallback, ceiling int) time.Duration {
 	return time.Duration(min(cmp.Or(asked, fallback), ceiling)) * time.Second
 }
 
-// fill boots a sandbox and leases it.
-func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
+// obtain gives a sandbox that knows its deadline: from the pool, or else a new one.
+func (d *Daemon) obtain(ctx context.Context, o order) (*sandbox, *lease, error) {
 	image, err := d.runtime.Image(ctx, o.Image)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	sb, err := d.boot(ctx, d.Settings().shape(o.CreateRequest), image)
+	k := kind{o.Image, d.Settings().shape(o.CreateRequest)}
+	if sb := d.pool.take(k, image); sb != nil {
+		// One that has died or hangs must cost the caller little, and nothing more.
+		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		l := o.lease()
+		if err = d.runtime.Yield(sb.ID, false); err == nil {
+			err = d.setDeadline(brief, sb, l)
+		}
+		if err == nil {
+			d.metrics.obtained.WithLabelValues("pool").Inc()
+			return sb, l, nil
+		}
+		d.destroy(sb, err)
+	}
+	sb, err := d.boot(ctx, k.shape, image)
+	if err != nil {
+		return nil, nil, err
+	}
+	l := o.lease()
+	if err := d.setDeadline(ctx, sb, l); err != nil {
+		d.destroy(sb, err)
+		return nil, nil, err
+	}
+	d.metrics.obtained.WithLabelValues("boot").Inc()
+	return sb, l, nil
+}
+
+func (o order) lease() *lease {
+	now := time.Now()
+	return &lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts}
+}
+
+// fill leases a sandbox.
+func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
+	d.creating.Add(1)
+	defer d.creating.Add(-1)
+	defer d.pool.noteBusy()
+	sb, l, err := d.obtain(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	now := time.Now()
-	l := &lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts}
-	if err = d.setDeadline(ctx, sb, l); err == nil {
-		err = d.fence(ctx, sb, l)
-	}
+	err = d.fence(ctx, sb, l)
 	if err == nil && !o.oneShot {
 		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), sb.ID, sb.record(l))
 	}

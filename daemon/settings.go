@@ -57,6 +57,9 @@ type Settings struct {
 	MaxExecSeconds    int
 	ReconcileSeconds  int
 
+	PoolSize int
+	Preload  []string
+
 	Network         bool
 	NetworkSubnet   netip.Prefix     // zero picks a free one
 	DenyCIDRs       []netip.Prefix   // IPv4 only
@@ -122,6 +125,9 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_SESSIONS", fallback: "24", help: "live sessions; 0 is unlimited", parse: whole(&s.MaxSessions, 0, maxCount), reloads: true},
 		{name: "SANDBOX_MAX_SESSION_SECONDS", fallback: "3600", help: "ceiling on a session's lifetime", parse: whole(&s.MaxSessionSeconds, 1, maxSeconds), reloads: true},
 		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds), reloads: true},
+
+		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
+		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: modules(&s.Preload), reloads: true},
 
 		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: boolean(&s.Network)},
 		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: privateSubnet(&s.NetworkSubnet)},

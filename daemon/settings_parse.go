@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -177,6 +178,21 @@ func nodeID(field *string) parser {
 			return errors.New("want 1 to 4 lower-case hex digits")
 		}
 		*field = value
+		return nil
+	}
+}
+
+var moduleName = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$`)
+
+func modules(field *[]string) parser {
+	return func(value string) error {
+		if strings.EqualFold(value, "none") {
+			return nil
+		}
+		*field = splitList(value)
+		if slices.ContainsFunc(*field, func(name string) bool { return !moduleName.MatchString(name) }) {
+			return errors.New("want names as Python imports them, or none")
+		}
 		return nil
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"syscall"
 	"time"
 
@@ -31,11 +32,22 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 	}
 	defer g.groups.finish(group)
 
-	script := script{dir: path.Join(link.ScratchDir, group.name)}
+	script, err := receive(group, cmd.Shell == "", s.Data())
 	defer script.remove()
-	argv, err := script.prepare(cmd, s.Data(), g.boot.Strict)
 	if err != nil {
 		return err
+	}
+	l := launch{argv: script.shell(cmd.Shell), dir: resolve(link.Path(cmd.Workdir)), env: os.Environ()}
+	var head string
+	var suitsWarm bool
+	if cmd.Shell == "" {
+		if l.argv, err = g.python(script.file); err != nil {
+			return err
+		}
+		if head, suitsWarm = g.warm.suits(script.text); suitsWarm {
+			// Afterwards, so that it takes no CPU from the script.
+			defer func() { go g.warmUp(l.env) }()
+		}
 	}
 	hungUp := make(chan struct{})
 	go func() {
@@ -53,7 +65,18 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 		return err
 	}
 	var exit link.Exit
-	child, err := g.spawn(group, argv, cmd.Workdir, stdout.child, stderr.child)
+	var child process
+	var warm bool
+	l.files = []int{g.devNull, stdout.child, stderr.child}
+	if err = g.asUser(func() error { return checkWorkdir(l.dir) }); err == nil {
+		if suitsWarm {
+			child, err = g.startWarm(group, head, script.file, l)
+			warm = err == nil
+		}
+		if !warm {
+			child, err = g.spawn(group, l)
+		}
+	}
 	if err != nil {
 		exit = reportNotStarted(err, stderr.child)
 	}
@@ -67,40 +90,45 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 		group.kill()
 		exit = link.Exit{Code: exitKilled, Status: api.StatusOutOfMemory}
 	}
-	exit.Background = countTasks(group.dir()) > 0
+	exit.Background, exit.Warm = group.hasBackground(), warm
 	exit.StdoutDropped, exit.StderrDropped = stdout.finish(), stderr.finish()
 	return s.Send(exit)
 }
 
-// spawn starts argv in group, in a session of its own and with stdin at its end.
-func (g *guest) spawn(group *group, argv []string, workdir string, stdout, stderr int) (process, error) {
-	dir := resolve(link.Path(workdir))
-	if err := g.asUser(func() error { return checkWorkdir(dir) }); err != nil {
-		return process{}, err
-	}
-	program, err := exec.LookPath(argv[0])
+// launch says how to start a process.
+type launch struct {
+	argv, env []string
+	dir       string
+	// files become its descriptors, from 0 on.
+	files []int
+}
+
+func (l launch) pwd() string { return path.Clean(l.dir) }
+
+// spawn starts a process in group, in a session of its own.
+func (g *guest) spawn(group *group, l launch) (process, error) {
+	program, err := exec.LookPath(l.argv[0])
 	if err != nil {
-		return process{}, fmt.Errorf("%s: %w", argv[0], errors.Unwrap(err))
+		return process{}, fmt.Errorf("%s: %w", l.argv[0], errors.Unwrap(err))
 	}
-	stdin, err := syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	if err != nil {
-		return process{}, err
+	files := make([]uintptr, len(l.files))
+	for i, fd := range l.files {
+		files[i] = uintptr(fd)
 	}
-	defer syscall.Close(stdin)
 	cgroup, err := syscall.Open(group.dir(), syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return process{}, err
 	}
 	defer syscall.Close(cgroup)
 
-	child, err := g.reaper.start(program, argv, &syscall.ProcAttr{
-		Dir:   dir,
-		Env:   append(os.Environ(), "PWD="+path.Clean(dir)),
-		Files: []uintptr{uintptr(stdin), uintptr(stdout), uintptr(stderr)},
+	child, err := g.reaper.start(program, l.argv, &syscall.ProcAttr{
+		Dir:   l.dir,
+		Env:   append(slices.Clip(l.env), "PWD="+l.pwd()),
+		Files: files,
 		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: g.credential(), UseCgroupFD: true, CgroupFD: cgroup},
 	})
 	if err != nil {
-		return process{}, fmt.Errorf("start %s: %w", argv[0], err)
+		return process{}, fmt.Errorf("start %s: %w", l.argv[0], err)
 	}
 	return child, nil
 }
@@ -166,4 +194,12 @@ func exitOf(status syscall.WaitStatus) link.Exit {
 		return link.Exit{Code: exitSignaled + int(status.Signal()), Status: api.StatusSignaled}
 	}
 	return link.Exit{Code: status.ExitStatus(), Status: api.StatusExited}
+}
+
+// rehearse runs the shell once, so that a caller's first command finds it cached.
+func (g *guest) rehearse(shell string) {
+	child, err := g.spawn(g.warm.group, launch{argv: []string{shell, "-c", ":"}, dir: "/", env: os.Environ(), files: []int{g.devNull, g.devNull, g.devNull}})
+	if err == nil {
+		<-child.exited
+	}
 }

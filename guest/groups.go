@@ -21,12 +21,14 @@ const (
 
 // group is the cgroup of one call. It lasts as long as the call's processes.
 type group struct {
-	name string
+	path string
 	// finished is guarded by groups.mu. What a finished call has left runs on
 	// in the background.
 	finished bool
 	// outOfMemory says that the group was killed for its memory.
 	outOfMemory atomic.Bool
+	// leaving says that the call's first process has reported its exit ahead of it.
+	leaving atomic.Bool
 }
 
 type groups struct {
@@ -59,7 +61,7 @@ func (gs *groups) open() (*group, error) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
 	gs.serial++
-	g := &group{name: strconv.Itoa(gs.serial)}
+	g := &group{path: path.Join(callsRoot, strconv.Itoa(gs.serial))}
 	if err := os.Mkdir(g.dir(), 0o755); err != nil {
 		return nil, err
 	}
@@ -117,7 +119,15 @@ func (gs *groups) makeRoom() {
 	}
 }
 
-func (g *group) dir() string { return path.Join(callsRoot, g.name) }
+func (g *group) dir() string { return g.path }
+
+// hasBackground reports whether a call that has ended has left processes running.
+func (g *group) hasBackground() bool {
+	if g.leaving.Load() {
+		return len(g.pids()) > 1
+	}
+	return countTasks(g.dir()) > 0
+}
 
 func (g *group) pids() []int {
 	list, _ := os.ReadFile(path.Join(g.dir(), "cgroup.procs")) // A group that is gone has none.

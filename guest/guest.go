@@ -20,9 +20,11 @@ import (
 )
 
 type guest struct {
-	boot   link.Boot
-	reaper *reaper
-	groups *groups
+	boot    link.Boot
+	reaper  *reaper
+	groups  *groups
+	warm    *warmPython
+	devNull int
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
 	// lastRelief is when memory last ran out, in Unix seconds.
@@ -44,6 +46,12 @@ func Run(boot link.Boot) error {
 		return fmt.Errorf("set up cgroups: %w", err)
 	}
 	g := &guest{boot: boot, reaper: newReaper(), groups: groups}
+	if g.warm, err = newWarmPython(boot.Preload); err != nil {
+		return err
+	}
+	if g.devNull, err = syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err != nil {
+		return err
+	}
 	for {
 		conn, err := g.dial()
 		if err != nil {
@@ -87,6 +95,12 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 		return s.Send(struct{}{})
 	case link.OpDiskUsed:
 		return s.Send(g.diskUsed())
+	case link.OpWarmUp:
+		g.rehearse(req.Command.Shell)
+		return s.Send(g.warmUp(os.Environ()))
+	case link.OpShed:
+		g.warm.drop()
+		return s.Send(struct{}{})
 	case link.OpExec:
 		return g.exec(req.Command, s)
 	case link.OpWrite:

@@ -56,7 +56,7 @@ func (o *output) pump() {
 	// The command has ended, and a background job may hold the pipe. Take just
 	// what is in it now; discard the rest, so the job neither blocks nor dies.
 	_ = o.pipe.SetReadDeadline(time.Time{})
-	for left := o.pending(); left > 0; {
+	for left := pending(o.pipe); left > 0; {
 		n, err := o.pipe.Read(buf[:min(left, len(buf))])
 		if err != nil {
 			break
@@ -70,9 +70,10 @@ func (o *output) pump() {
 	}
 }
 
-func (o *output) pending() int {
+// pending gives the bytes that f has ready.
+func pending(f *os.File) int {
 	n := 0
-	if raw, err := o.pipe.SyscallConn(); err == nil {
+	if raw, err := f.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
 	}
 	return n

@@ -35,13 +35,24 @@ func (r *reaper) start(program string, argv []string, attr *syscall.ProcAttr) (p
 	if err != nil {
 		return process{}, err
 	}
+	return r.watch(pid), nil
+}
+
+// adopt waits for a process that has become the guest's child as an orphan.
+func (r *reaper) adopt(pid int) process {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.watch(pid)
+}
+
+func (r *reaper) watch(pid int) process {
 	exited := make(chan syscall.WaitStatus, 1)
 	r.waiters[pid] = exited
 	select {
 	case r.started <- struct{}{}:
 	default:
 	}
-	return process{pid: pid, exited: exited}, nil
+	return process{pid: pid, exited: exited}
 }
 
 func (r *reaper) collect() {
@@ -55,11 +66,16 @@ func (r *reaper) collect() {
 		if err != nil || status.Stopped() {
 			continue
 		}
-		r.mu.Lock()
-		if exited, ok := r.waiters[pid]; ok {
-			delete(r.waiters, pid)
-			exited <- status
-		}
-		r.mu.Unlock()
+		r.report(pid, status)
+	}
+}
+
+// report tells whoever waits for pid, once.
+func (r *reaper) report(pid int, status syscall.WaitStatus) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if exited, ok := r.waiters[pid]; ok {
+		delete(r.waiters, pid)
+		exited <- status
 	}
 }

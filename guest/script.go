@@ -2,7 +2,6 @@ package guest
 
 import (
 	"bytes"
-	_ "embed"
 	"errors"
 	"io"
 	"os"
@@ -13,65 +12,62 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-//go:embed python/run.py
-var pythonRunner []byte
-
 // maxArgument is a little under the kernel's bound on one argument.
 const maxArgument = 120 << 10
 
-// script is the folder that holds a call's source while it runs. It lies
-// outside the workspace, where a caller should find only its own files.
+// script is the source of a call. While it runs it lies outside the workspace,
+// where a caller should find only its own files.
 type script struct {
-	dir   string
-	files []string
+	// text is empty for a source that is long, and file for a command that is short.
+	text, file string
 }
 
-// prepare takes in the source of cmd, and gives the arguments that run it.
-func (s *script) prepare(cmd link.Command, source io.Reader, isolated bool) ([]string, error) {
-	if cmd.Shell == "" {
-		runner, err := s.store("run.py", bytes.NewReader(pythonRunner))
-		if err != nil {
-			return nil, err
-		}
-		file, err := s.store("script.py", source)
-		if isolated {
-			// Isolated mode ignores the variables that -u and -B stand for.
-			return []string{"python3", "-I", "-u", "-B", runner, file}, err
-		}
-		return []string{"python3", runner, file}, err
+// receive takes in the source of the call that has group.
+func receive(group *group, isPython bool, source io.Reader) (script, error) {
+	name, limit := "command", int64(maxArgument)
+	if isPython {
+		name, limit = "script.py", maxWarmScript
 	}
-	start, err := io.ReadAll(io.LimitReader(source, maxArgument))
-	if err != nil || len(start) < maxArgument {
-		return []string{cmd.Shell, "-c", string(start)}, err
+	start, err := io.ReadAll(io.LimitReader(source, limit))
+	var s script
+	if int64(len(start)) < limit {
+		s.text = string(start)
 	}
-	file, err := s.store("command", io.MultiReader(bytes.NewReader(start), source))
-	return []string{cmd.Shell, "-c", ". " + file}, err
-}
-
-func (s *script) store(name string, content io.Reader) (string, error) {
-	if len(s.files) == 0 {
-		if err := os.Mkdir(s.dir, 0o755); err != nil {
-			return "", err
-		}
+	if err != nil || (int64(len(start)) < limit && !isPython) {
+		return s, err
 	}
-	s.files = append(s.files, path.Join(s.dir, name))
-	f, err := os.Create(path.Join(s.dir, name))
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	if _, err = io.Copy(f, content); errors.Is(err, syscall.ENOSPC) {
+	s.file = path.Join(link.ScratchDir, path.Base(group.dir()), name)
+	if err = store(s.file, io.MultiReader(bytes.NewReader(start), source)); errors.Is(err, syscall.ENOSPC) {
 		err = api.Errorf(api.CodeDiskFull, "no room for the script in %s, which all running calls share", link.ScratchDir)
 	}
-	return f.Name(), err
+	return s, err
+}
+
+func store(name string, content io.Reader) error {
+	if err := os.Mkdir(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	f, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(f, content)
+	return err
+}
+
+// shell gives the arguments with which a shell runs the script.
+func (s script) shell(program string) []string {
+	if s.file != "" {
+		return []string{program, "-c", ". " + s.file}
+	}
+	return []string{program, "-c", s.text}
 }
 
 // remove leaves what the script wrote beside itself: files last as long as the session.
-func (s *script) remove() {
-	for _, file := range s.files {
-		_ = syscall.Unlink(file)
-	}
-	if len(s.files) > 0 {
-		_ = syscall.Rmdir(s.dir)
+func (s script) remove() {
+	if s.file != "" {
+		_ = syscall.Unlink(s.file)
+		_ = syscall.Rmdir(path.Dir(s.file))
 	}
 }

@@ -121,10 +121,35 @@ func (c cgroup) oomKills() int64 {
 	return c.table(c.pick("memory.oom_control", "memory.events"))["oom_kill"]
 }
 
-// kill ends every process in the cgroup, and waits until they are gone.
+// kill returns when every process in the cgroup has been sent SIGKILL, after
+// which none runs its own code again.
 func (c cgroup) kill() error {
+	// Dying takes CPU time too, and nothing else can use it now.
+	defer c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max")) //nolint:errcheck // It may be gone.
+	if c.v2 && c.write("cgroup.kill", "1") == nil {
+		return nil
+	}
+	// One that is being killed cannot fork, so this ends.
+	for killed, more := map[int]bool{}, true; more; {
+		pids, err := c.pids()
+		if err != nil {
+			return err
+		}
+		more = false
+		for _, pid := range pids {
+			if !killed[pid] {
+				killed[pid], more = true, true
+				_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+			}
+		}
+	}
+	return nil
+}
+
+// empty kills every process in the cgroup, and waits until they are gone.
+func (c cgroup) empty() error {
 	deadline := time.Now().Add(stepTimeout)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		pids, err := c.pids()
 		if len(pids) == 0 {
 			return err
@@ -132,13 +157,9 @@ func (c cgroup) kill() error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%d processes of cgroup %s outlive SIGKILL", len(pids), c.path)
 		}
-		if !c.v2 || c.write("cgroup.kill", "1") != nil {
-			for _, pid := range pids {
-				_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
-			}
+		if err := c.kill(); err != nil {
+			return err
 		}
-		// Dying takes CPU time too, and nothing else can use it now.
-		_ = c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max"))
 		time.Sleep(pause)
 	}
 }

@@ -20,7 +20,7 @@ import (
 // shimPatience is how long a shim has to delete its task before it is killed.
 const shimPatience = 5 * time.Second
 
-// Kill ends every process of a sandbox. It needs neither containerd nor the
+// Kill stops a sandbox from running any more code. It needs neither containerd nor the
 // shim, either of which may be stuck.
 func (r *Runtime) Kill(id string) error { return r.cgroups.of(id).kill() }
 
@@ -36,7 +36,7 @@ func (r *Runtime) OutOfMemory(id string) bool { return r.cgroups.of(id).oomKills
 // Destroy removes whatever exists of a sandbox, and its record last. After an
 // error it can be called again.
 func (r *Runtime) Destroy(ctx context.Context, id string) error {
-	if err := r.Kill(id); err != nil {
+	if err := r.cgroups.of(id).empty(); err != nil {
 		return err
 	}
 	if err := r.deleteTask(ctx, id); err != nil {

@@ -122,6 +122,16 @@ func (r *Runtime) LimitCPU(id string, cpus float64) error {
 	return c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), quota)
 }
 
+// Yield has a sandbox take only the CPU that the others leave, or its full share again.
+func (r *Runtime) Yield(id string, yield bool) error {
+	c := r.cgroups.of(id)
+	weight := c.pick("1024", "100")
+	if yield {
+		weight = c.pick("2", "1")
+	}
+	return c.write(c.pick("cpu.shares", "cpu.weight"), weight)
+}
+
 // LimitMemory changes the memory that the host allows a sandbox.
 func (r *Runtime) LimitMemory(id string, bytes int64) error {
 	c, limit := r.cgroups.of(id), strconv.FormatInt(bytes, 10)

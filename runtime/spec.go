@@ -27,6 +27,8 @@ type Shape struct {
 	Strict bool `json:"strict,omitempty"`
 	// Network gives the sandbox whatever link Start's caller puts in its namespace.
 	Network bool `json:"network,omitempty"`
+	// Preload names the packages of the warm Python, with spaces between.
+	Preload string `json:"preload,omitempty"`
 }
 
 const (
@@ -45,7 +47,7 @@ type places struct {
 
 // ociSpec is all that a sandbox is given.
 func ociSpec(shape Shape, image Image, at places) *specs.Spec {
-	boot, _ := json.Marshal(link.Boot{MaxPids: shape.Pids, MemoryMB: shape.MemoryMB, Strict: shape.Strict}) // It holds only plain values.
+	boot, _ := json.Marshal(link.Boot{MaxPids: shape.Pids, MemoryMB: shape.MemoryMB, Strict: shape.Strict, Preload: strings.Fields(shape.Preload)}) // It holds only plain values.
 	limits := shape.Limits()
 	spec := &specs.Spec{
 		Version:  specs.Version,

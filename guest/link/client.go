@@ -113,6 +113,15 @@ func (c *Client) DiskUsed(ctx context.Context) (int64, error) {
 	return max(used, 0), err
 }
 
+// WarmUp reports whether the guest has a warm Python, once that is known.
+func (c *Client) WarmUp(ctx context.Context, shell string) (warm bool, err error) {
+	err = c.ask(ctx, Request{Op: OpWarmUp, Command: Command{Shell: shell}}, &warm)
+	return warm, err
+}
+
+// Shed has the guest give up the memory of its warm Python.
+func (c *Client) Shed(ctx context.Context) error { return c.ask(ctx, Request{Op: OpShed}, &struct{}{}) }
+
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.
 func upload(s *Stream, content io.Reader, answer func() error) error {

@@ -48,6 +48,8 @@ type Boot struct {
 	MaxPids int `json:"max_pids"`
 	// MemoryMB is the caller's memory, by which the guest judges what is much.
 	MemoryMB int `json:"memory_mb"`
+	// Preload names the packages that the warm Python imports. With none, there is none.
+	Preload []string `json:"preload,omitempty"`
 	// Strict has calls run as StrictUser.
 	Strict bool `json:"strict,omitempty"`
 }
@@ -69,6 +71,10 @@ const (
 	OpTidy Op = "tidy"
 	// OpDiskUsed is answered with a number of bytes.
 	OpDiskUsed Op = "disk_used"
+	// OpWarmUp has the guest start its warm Python, and is answered with whether it has.
+	OpWarmUp Op = "warm_up"
+	// OpShed has the guest give up the memory of its warm Python. It is answered with an empty message.
+	OpShed Op = "shed"
 	// OpExec takes the source as data, and is answered with output and an Exit.
 	OpExec Op = "exec"
 	// OpWrite takes the content as data, and is answered with an empty message.
@@ -111,6 +117,8 @@ type Exit struct {
 	// StdoutDropped and StderrDropped count the bytes beyond the cap.
 	StdoutDropped int64 `json:"stdout_dropped,omitempty"`
 	StderrDropped int64 `json:"stderr_dropped,omitempty"`
+	// Warm says that the script ran in the warm Python.
+	Warm bool `json:"warm,omitempty"`
 	// Background says that the command has left processes running.
 	Background bool `json:"background,omitempty"`
 }

@@ -11,9 +11,18 @@ def prepare() -> "tuple[bytes, str]":
     import sys
 
     script = sys.argv[1]
-    sys.argv[:] = [script]
+    if script == "--warm":
+        # By its path, which isolated mode does not search.
+        file = os.path.join(os.path.dirname(__file__), "warm.py")
+        warm = sys.modules["_sandbox_warm"] = type(sys)("_sandbox_warm")
+        warm.__file__ = file
+        with open(file, "rb") as source:
+            code = compile(source.read(), file, "exec")
+        exec(code, vars(warm))
+        script = warm.serve(sys.argv[2:])
     if hasattr(sys, "orig_argv"):
-        sys.orig_argv[-2:] = [script]
+        sys.orig_argv[-len(sys.argv) :] = [script]
+    sys.argv[:] = [script]
     if sys.path[0] == os.path.dirname(__file__):  # Isolated mode adds no folder.
         sys.path[0] = os.getcwd()
     main = globals()
@@ -28,4 +37,5 @@ try:
 except BaseException as __error:
     # Take this frame out of the traceback, and let the interpreter report it.
     __error.__traceback__ = __error.__traceback__ and __error.__traceback__.tb_next
+    getattr(__import__("sys").modules.get("_sandbox_warm"), "failures", []).append(__error)
     raise

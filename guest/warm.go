@@ -1,0 +1,161 @@
+package guest
+
+import (
+	"errors"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// warmPython keeps a zygote and its next spare. A script runs there only if it
+// could not tell; in any doubt it gets a plain Python, without waiting.
+type warmPython struct {
+	// group lies outside the calls' group, so that it takes none of their processes.
+	group *group
+	// wanted finds the first import of a package that is preloaded.
+	wanted *regexp.Regexp
+
+	mu       sync.Mutex
+	starting bool
+	// hopeless says that the image has no such Python.
+	hopeless bool
+	failures int
+	zygote   *zygote
+	spare    *spare
+}
+
+func newWarmPython(preload []string) (*warmPython, error) {
+	w := &warmPython{group: &group{path: cgroupRoot + "/warm"}, hopeless: len(preload) == 0, wanted: importOf(preload)}
+	return w, os.Mkdir(w.group.dir(), 0o755)
+}
+
+func importOf(packages []string) *regexp.Regexp {
+	roots := make([]string, len(packages))
+	for i, name := range packages {
+		root, _, _ := strings.Cut(name, ".")
+		roots[i] = regexp.QuoteMeta(root)
+	}
+	return regexp.MustCompile(`(?m)(?:^|;[ \t]*)(?:from[ \t]+|import[ \t]+(?:[\w. \t]+,[ \t]*)*)(?:` + strings.Join(roots, "|") + `)\b`)
+}
+
+// onlyImports matches the head of a script that does nothing but import.
+var onlyImports = regexp.MustCompile(`\A\x{FEFF}?(?:[\s;]|#[^\n]*\n|"""(?:[^"\\]|"[^"\\]|\\.)*"""|(?:import|from)[ \t][\w.,* \t]+(?:\([\w,\s]*\))?(?:\z|[;\r\n]|#[^\n]*\n))*\z`)
+
+// tellTales are signs of a script that looks at the interpreter, or changes what it imports.
+var tellTales = []string{"modules", "sys.path", "pip ", `pip"`, "pip'", "ctypes", "import gc", "gc.", "tracemalloc", "resource", "/proc/", "process_time"}
+
+// maxWarmScript bounds the text that is examined. A longer script's own parsing takes long anyway.
+const maxWarmScript = 1 << 20
+
+// suits reports whether a script begins by importing what the zygote has, so
+// that both ways lead to the same state. head is all that comes before that.
+func (w *warmPython) suits(source string) (head string, ok bool) {
+	at := w.wanted.FindStringIndex(source)
+	if at == nil || slices.ContainsFunc(tellTales, func(sign string) bool { return strings.Contains(source, sign) }) {
+		return "", false
+	}
+	return source[:at[1]], onlyImports.MatchString(source[:at[0]])
+}
+
+// shadowed reports whether a file in dir would be imported in place of one of
+// the zygote's modules, or before them.
+func (z *zygote) shadowed(dir, head string) bool {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return true
+	}
+	defer folder.Close()
+	const maxNames = 10_000
+	names, _ := folder.Readdirnames(maxNames)
+	headWords := strings.FieldsFunc(head, func(r rune) bool { return strings.ContainsRune(" \t\r\n,.;()", r) })
+	return len(names) == maxNames || slices.ContainsFunc(names, func(name string) bool {
+		module, _, _ := strings.Cut(name, ".")
+		return slices.Contains([]string{"", ".py", ".pyc", ".so"}, path.Ext(name)) && (z.modules[module] || slices.Contains(headWords, module))
+	})
+}
+
+// take gives a spare for a script with that head, or nil.
+func (w *warmPython) take(head string, l launch) *spare {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.zygote != nil && !w.zygote.current(l.env) {
+		w.dropLocked()
+	}
+	if w.zygote == nil || w.zygote.shadowed(l.dir, head) {
+		return nil
+	}
+	w.forkLocked()
+	s := w.spare
+	w.spare = nil
+	return s
+}
+
+func (w *warmPython) forkLocked() {
+	if w.spare == nil {
+		var err error
+		if w.spare, err = w.zygote.fork(); err != nil {
+			w.dropLocked()
+		}
+	}
+}
+
+// drop gives the warm Python's memory back. Scripts that run from it go on.
+func (w *warmPython) drop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.dropLocked()
+}
+
+func (w *warmPython) dropLocked() {
+	if w.zygote != nil {
+		w.zygote.close()
+	}
+	if w.spare != nil {
+		_ = w.spare.conn.Close()
+	}
+	w.zygote, w.spare = nil, nil
+	_ = writeControl(w.group.dir(), "cgroup.kill", "1") // Without their sockets they end anyway.
+}
+
+// warmUp gets a spare ready for the next script, and reports whether one is coming.
+func (g *guest) warmUp(env []string) bool {
+	w := g.warm
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.zygote == nil && !w.starting && !w.hopeless {
+		w.starting = true
+		w.mu.Unlock()
+		z, err := g.startZygote(w.group, env)
+		w.mu.Lock()
+		w.starting, w.zygote = false, z
+		if err != nil {
+			w.dropLocked()
+			w.failures++
+			w.hopeless = w.failures >= maxWarmFailures
+		}
+	}
+	if w.zygote != nil {
+		w.forkLocked()
+	}
+	return w.spare != nil
+}
+
+// maxWarmFailures allows for a start that a command has disturbed.
+const maxWarmFailures = 3
+
+// startWarm runs a script in a spare, if one suits it.
+func (g *guest) startWarm(group *group, head, script string, l launch) (process, error) {
+	s := g.warm.take(head, l)
+	if s == nil {
+		return process{}, errors.New("no warm Python")
+	}
+	child, err := s.run(g.reaper, group, script, l)
+	if err != nil {
+		_ = s.conn.Close()
+		g.warm.drop()
+	}
+	return child, err
+}
