@@ -202,9 +202,10 @@ func (d *Daemon) publish(sb *sandbox, l *lease) *session {
 func (d *Daemon) Delete(_ context.Context, id string) error {
 	d.mu.Lock()
 	d.ended.forget(id)
-	sb := d.sandboxes[id]
+	sb, live := d.sandboxes[id], d.sessions[id] != nil
 	d.mu.Unlock()
-	if sb != nil {
+	// One that is ending already is waited for. One in the pool is not a caller's.
+	if live || (sb != nil && sb.life.Err() != nil) {
 		d.retire(sb, deleted)
 	}
 	return nil

@@ -74,7 +74,7 @@ func newDaemon(t testing.TB) (*Daemon, error) {
 		// All of 127/8 is the run's, so an address each avoids any race for ports.
 		Address: fmt.Sprintf("127.1.%d.%d:8900", n/256, n%256),
 	}
-	d.Set("SANDBOX_NETWORK=0") // only a world turns it on
+	d.Set("SANDBOX_NETWORK=0", noPool) // only a world turns it on
 	d.Set("SANDBOX_STATE_DIR="+d.StateDir, "SANDBOX_LISTEN="+d.Address,
 		"SANDBOX_CONTAINERD_ADDRESS="+shared.Address(), "LLM_SANDBOX_TOKEN=e2e-token-"+strconv.Itoa(n))
 	return d, os.Mkdir(dir, 0o700)
@@ -213,6 +213,7 @@ func (d *Daemon) finish() {
 		}
 		c.CloseIdleConnections()
 	}
+	d.emptyPool()
 	d.CheckNoLeaks()
 	if d.Running() {
 		d.Stop()
