@@ -1,10 +1,13 @@
 package api
 
-// ExecRequest runs a shell command.
+// ExecRequest runs a shell command, or a program.
 type ExecRequest struct {
-	Command        string `json:"command"`
-	TimeoutSeconds int    `json:"timeout_seconds,omitempty"`
-	Workdir        string `json:"workdir,omitempty"`
+	Command string `json:"command"`
+	// Argv takes the place of Command, and runs with no shell.
+	Argv           []string `json:"argv,omitempty"`
+	TimeoutSeconds int      `json:"timeout_seconds,omitempty"`
+	Workdir        string   `json:"workdir,omitempty"`
+	CallOptions
 }
 
 // Python is the one language that a RunRequest may name.
@@ -15,7 +18,31 @@ type RunRequest struct {
 	Language       string `json:"language,omitempty"`
 	Code           string `json:"code"`
 	TimeoutSeconds int    `json:"timeout_seconds,omitempty"`
+	Workdir        string `json:"workdir,omitempty"`
+	// Context names a Python that keeps its variables. It is made on first use.
+	Context string `json:"context,omitempty"`
+	CallOptions
 }
+
+// CallOptions are what commands and scripts have in common.
+type CallOptions struct {
+	// Env adds to the session's environment, for this call.
+	Env           map[string]string `json:"env,omitempty"`
+	Stdin         string            `json:"stdin,omitempty"`
+	StdinEncoding Encoding          `json:"stdin_encoding,omitempty"`
+	// MaxOutputBytes lowers the cap on each stream.
+	MaxOutputBytes int64    `json:"max_output_bytes,omitempty"`
+	Truncate       Truncate `json:"truncate,omitempty"`
+}
+
+// Truncate says which part of too long an output is left out.
+type Truncate string
+
+// The parts to leave out.
+const (
+	TruncateEnd    Truncate = "end"
+	TruncateMiddle Truncate = "middle"
+)
 
 // Status says how a command ended, which its exit code alone cannot.
 type Status string
@@ -36,7 +63,59 @@ type Result struct {
 	Status     Status `json:"status"`
 	Truncated  bool   `json:"truncated"`
 	DurationMS int64  `json:"duration_ms"`
+	// ContextResult is set for a run in a context.
+	*ContextResult
 }
+
+// ContextResult is what a run in a context adds to its Result.
+type ContextResult struct {
+	// Results are what the code displayed, its last expression, and its figures.
+	Results []Display    `json:"results"`
+	Error   *ScriptError `json:"error"`
+	// ContextReset says that the context's variables were lost, in this run or since the last.
+	ContextReset bool `json:"context_reset"`
+}
+
+// Display is one value, in each form that it has. Images other than SVG are in base64.
+type Display struct {
+	Text     string `json:"text/plain,omitempty"`
+	HTML     string `json:"text/html,omitempty"`
+	Markdown string `json:"text/markdown,omitempty"`
+	LaTeX    string `json:"text/latex,omitempty"`
+	PNG      string `json:"image/png,omitempty"`
+	JPEG     string `json:"image/jpeg,omitempty"`
+	SVG      string `json:"image/svg+xml,omitempty"`
+}
+
+// ScriptError is an exception that a run in a context did not catch.
+type ScriptError struct {
+	Name      string `json:"name"`
+	Message   string `json:"message"`
+	Traceback string `json:"traceback"`
+}
+
+// NDJSON is the media type of a reply that is a stream of events, one on each line.
+const NDJSON = "application/x-ndjson"
+
+// Event is a piece of output, or else the last line of a stream: a Result, a
+// Process or an Error.
+type Event struct {
+	// Stream is Stdout or Stderr.
+	Stream string `json:"stream,omitempty"`
+	Data   string `json:"data,omitempty"`
+	// NextOffset is where to rejoin a background process's output after this piece.
+	NextOffset int64 `json:"next_offset,omitempty"`
+
+	Result  *Result  `json:"result,omitempty"`
+	Process *Process `json:"process,omitempty"`
+	Error   *Error   `json:"error,omitempty"`
+}
+
+// The names of the output streams.
+const (
+	Stdout = "stdout"
+	Stderr = "stderr"
+)
 
 // Bounds of a OneShotRequest.
 const (
@@ -49,12 +128,14 @@ const (
 type OneShotRequest struct {
 	RunRequest
 
-	Image      string   `json:"image,omitempty"`
-	Network    bool     `json:"network,omitempty"`
-	MemoryMB   int      `json:"memory_mb,omitempty"`
-	CPUs       float64  `json:"cpus,omitempty"`
-	Profile    Profile  `json:"profile,omitempty"`
-	AllowHosts []string `json:"allow_hosts,omitzero"`
+	Image      string            `json:"image,omitempty"`
+	Network    bool              `json:"network,omitempty"`
+	MemoryMB   int               `json:"memory_mb,omitempty"`
+	CPUs       float64           `json:"cpus,omitempty"`
+	DiskMB     int               `json:"disk_mb,omitempty"`
+	Profile    Profile           `json:"profile,omitempty"`
+	AllowHosts []string          `json:"allow_hosts,omitzero"`
+	Labels     map[string]string `json:"labels,omitempty"`
 
 	// Files are written before the script runs.
 	Files []WriteFileRequest `json:"files,omitempty"`

@@ -13,7 +13,20 @@ type CreateRequest struct {
 	// AllowHosts narrows Network to these names and public CIDRs. Nil allows the
 	// whole internet, and an empty list nothing.
 	AllowHosts []string `json:"allow_hosts,omitzero"`
+	DiskMB     int      `json:"disk_mb,omitempty"`
+	// Env is added to the environment of every call.
+	Env map[string]string `json:"env,omitempty"`
+	// Labels are for operators to tell sessions apart.
+	Labels map[string]string `json:"labels,omitempty"`
+	// RenewOnUse has each call restart the session's timeout.
+	RenewOnUse bool `json:"renew_on_use,omitempty"`
+	// IdempotencyKey travels as a header. While the session lives, the same
+	// request with the same key gets it again.
+	IdempotencyKey string `json:"-"`
 }
+
+// MinIdempotencyKey is the least length of a key. Whoever knows one can get its session.
+const MinIdempotencyKey = 32
 
 // MaxAllowHosts is the most entries that AllowHosts may have.
 const MaxAllowHosts = 256
@@ -34,19 +47,21 @@ const StateRunning State = "running"
 
 // Session describes a session, with the limits that are in force.
 type Session struct {
-	SessionID  string    `json:"session_id"`
-	State      State     `json:"state"`
-	Image      string    `json:"image"`
-	Profile    Profile   `json:"profile"`
-	Network    bool      `json:"network"`
-	AllowHosts []string  `json:"allow_hosts,omitzero"`
-	MemoryMB   int       `json:"memory_mb"`
-	CPUs       float64   `json:"cpus"`
-	DiskMB     int       `json:"disk_mb"`
-	MaxPids    int       `json:"max_pids"`
-	CreatedAt  time.Time `json:"created_at"`
-	ExpiresAt  time.Time `json:"expires_at"`
-	Usage      Usage     `json:"usage"`
+	SessionID  string            `json:"session_id"`
+	State      State             `json:"state"`
+	Image      string            `json:"image"`
+	Profile    Profile           `json:"profile"`
+	Network    bool              `json:"network"`
+	AllowHosts []string          `json:"allow_hosts,omitzero"`
+	MemoryMB   int               `json:"memory_mb"`
+	CPUs       float64           `json:"cpus"`
+	DiskMB     int               `json:"disk_mb"`
+	MaxPids    int               `json:"max_pids"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	RenewOnUse bool              `json:"renew_on_use"`
+	CreatedAt  time.Time         `json:"created_at"`
+	ExpiresAt  time.Time         `json:"expires_at"`
+	Usage      Usage             `json:"usage"`
 }
 
 // Usage is what a session has taken.

@@ -3,11 +3,9 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
 	"os/exec"
-	"path"
-	"slices"
 	"syscall"
 	"time"
 
@@ -24,146 +22,152 @@ const (
 	exitKilled    = exitSignaled + int(syscall.SIGKILL)
 )
 
-// exec runs one command to its end, its deadline, or the daemon's hanging up.
-func (g *guest) exec(cmd link.Command, s *link.Stream) error {
-	group, err := g.groups.open()
-	if err != nil {
-		return err
-	}
-	defer g.groups.finish(group)
+// call is a command that has been taken in, with its cgroup and its pipes.
+type call struct {
+	link.Command
+	group          *group
+	script         script
+	stdin          int
+	stdout, stderr *output
+}
 
-	script, err := receive(group, cmd.Shell == "", s.Data())
-	defer script.remove()
+// receiveCall takes in the source and the input that follow a request. The call must be closed.
+func (g *guest) receiveCall(cmd link.Command, s *link.Stream, stdout, stderr io.Writer) (c *call, err error) {
+	c = &call{Command: cmd, stdin: g.devNull}
+	if c.group, err = g.groups.open(); err != nil {
+		return nil, err
+	}
+	if c.script, err = receive(c.group, cmd.IsPython(), s.Data()); err == nil && cmd.HasStdin {
+		c.stdin, err = g.spool(s.Data())
+	}
+	if err == nil {
+		c.stdout, err = g.newOutput(stdout, cmd.MaxOutput, cmd.KeepTail)
+	}
+	if err == nil {
+		c.stderr, err = g.newOutput(stderr, cmd.MaxOutput, cmd.KeepTail)
+	}
 	if err != nil {
-		return err
+		g.closeCall(c)
+		return nil, err
 	}
-	l := launch{argv: script.shell(cmd.Shell), dir: resolve(link.Path(cmd.Workdir)), env: os.Environ()}
-	var head string
-	var suitsWarm bool
-	if cmd.Shell == "" {
-		if l.argv, err = g.python(script.file); err != nil {
-			return err
-		}
-		if head, suitsWarm = g.warm.suits(script.text); suitsWarm {
-			// Afterwards, so that it takes no CPU from the script.
-			defer func() { go g.warmUp(l.env) }()
-		}
+	return c, nil
+}
+
+// releaseFiles gives up the guest's copies of the call's descriptors.
+func (g *guest) releaseFiles(c *call) {
+	if c.stdin != g.devNull && c.stdin > 0 {
+		_ = syscall.Close(c.stdin)
 	}
+	c.stdin = g.devNull
+	c.stdout.release()
+	c.stderr.release()
+}
+
+func (g *guest) closeCall(c *call) {
+	g.releaseFiles(c)
+	c.script.remove()
+	g.groups.finish(c.group)
+}
+
+func (c *call) files() []int { return []int{c.stdin, c.stdout.child, c.stderr.child} }
+
+// awaitHangUp tells when the daemon, which has sent all of a call, closes it.
+func awaitHangUp(s *link.Stream) <-chan struct{} {
 	hungUp := make(chan struct{})
 	go func() {
 		s.AwaitClose()
 		close(hungUp)
 	}()
+	return hungUp
+}
 
-	stdout, err := g.newOutput(s.Stdout(), cmd.MaxOutput)
+// exec runs one command to its end, its deadline, or the daemon's hanging up.
+func (g *guest) exec(cmd link.Command, s *link.Stream) error {
+	c, err := g.receiveCall(cmd, s, s.Stdout(), s.Stderr())
 	if err != nil {
 		return err
 	}
-	stderr, err := g.newOutput(s.Stderr(), cmd.MaxOutput)
-	if err != nil {
-		stdout.release()
-		return err
+	defer g.closeCall(c)
+	if cmd.Context != "" {
+		return g.runCell(c, s)
 	}
-	var exit link.Exit
+	l := newLaunch(cmd, c.files())
 	var child process
 	var warm bool
-	l.files = []int{g.devNull, stdout.child, stderr.child}
-	if err = g.asUser(func() error { return checkWorkdir(l.dir) }); err == nil {
-		if suitsWarm {
-			child, err = g.startWarm(group, head, script.file, l)
-			warm = err == nil
+	if cmd.IsPython() {
+		head, suits := g.warm.suits(c.script.text)
+		if suits = suits && len(cmd.CallEnv) == 0; suits {
+			// Afterwards, so that it takes no CPU from the script.
+			defer func() { go g.warmUp(l.env) }()
 		}
-		if !warm {
-			child, err = g.spawn(group, l)
-		}
+		child, warm, err = g.startPython(c.group, l, c.script.file, suits, head)
+	} else {
+		child, err = g.startCommand(c, l)
 	}
-	if err != nil {
-		exit = reportNotStarted(err, stderr.child)
-	}
-	stdout.release()
-	stderr.release()
-	if err == nil {
-		exit = supervise(child, group, cmd.Timeout, hungUp)
-	}
-	// A shell may see its child killed, and exit, before its own KILL lands.
-	if group.outOfMemory.Load() {
-		group.kill()
-		exit = link.Exit{Code: exitKilled, Status: api.StatusOutOfMemory}
-	}
-	exit.Background, exit.Warm = group.hasBackground(), warm
-	exit.StdoutDropped, exit.StderrDropped = stdout.finish(), stderr.finish()
+	exit := g.await(c, child, err, awaitHangUp(s))
+	exit.Warm = warm
 	return s.Send(exit)
 }
 
-// launch says how to start a process.
-type launch struct {
-	argv, env []string
-	dir       string
-	// files become its descriptors, from 0 on.
-	files []int
-}
-
-func (l launch) pwd() string { return path.Clean(l.dir) }
-
-// spawn starts a process in group, in a session of its own.
-func (g *guest) spawn(group *group, l launch) (process, error) {
-	program, err := exec.LookPath(l.argv[0])
-	if err != nil {
-		return process{}, fmt.Errorf("%s: %w", l.argv[0], errors.Unwrap(err))
+func (g *guest) startCommand(c *call, l launch) (process, error) {
+	if l.argv = c.Argv; l.argv == nil {
+		l.argv = c.script.shell(c.Shell)
 	}
-	files := make([]uintptr, len(l.files))
-	for i, fd := range l.files {
-		files[i] = uintptr(fd)
-	}
-	cgroup, err := syscall.Open(group.dir(), syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
-	if err != nil {
+	if err := g.checkWorkdir(l.dir); err != nil {
 		return process{}, err
 	}
-	defer syscall.Close(cgroup)
-
-	child, err := g.reaper.start(program, l.argv, &syscall.ProcAttr{
-		Dir:   l.dir,
-		Env:   append(slices.Clip(l.env), "PWD="+l.pwd()),
-		Files: files,
-		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: g.credential(), UseCgroupFD: true, CgroupFD: cgroup},
-	})
-	if err != nil {
-		return process{}, fmt.Errorf("start %s: %w", l.argv[0], err)
-	}
-	return child, nil
+	return g.spawn(c.group, l)
 }
 
-// checkWorkdir makes the workspace anew if an earlier command removed it.
-func checkWorkdir(dir string) error {
-	_, err := os.Stat(dir + "/.")
-	if errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace {
-		err = os.MkdirAll(dir, 0o755)
+// await gives the exit of a call whose start gave child and startErr.
+func (g *guest) await(c *call, child process, startErr error, hungUp <-chan struct{}) (exit link.Exit) {
+	if startErr != nil {
+		exit = reportNotStarted(startErr, c.stderr.child)
 	}
-	if err != nil {
-		return fmt.Errorf("workdir %s: %w", dir, errors.Unwrap(err))
+	g.releaseFiles(c)
+	if startErr == nil {
+		exit = c.group.judge(supervise(child, c.group, c.Timeout, hungUp))
 	}
-	return nil
+	exit.Background = c.group.hasBackground()
+	exit.StdoutDropped, exit.StderrDropped = c.stdout.finish(), c.stderr.finish()
+	return exit
+}
+
+// judge corrects the exit of a group that was killed for its memory. A shell
+// may see its child killed, and exit, before its own KILL lands.
+func (g *group) judge(exit link.Exit) link.Exit {
+	if !g.outOfMemory.Load() {
+		return exit
+	}
+	g.kill()
+	return link.Exit{Code: exitKilled, Status: api.StatusOutOfMemory}
 }
 
 // reportNotStarted answers as a shell does for a command that it cannot start.
 func reportNotStarted(cause error, stderr int) link.Exit {
-	_, _ = syscall.Write(stderr, fmt.Appendf(nil, "llm-sandbox: %v\n", cause))
+	_, _ = syscall.Write(stderr, fmt.Appendf(nil, "llm-sandbox: %.4000v\n", cause))
 	if errors.Is(cause, exec.ErrNotFound) || errors.Is(cause, fs.ErrNotExist) {
 		return link.Exit{Code: exitNotFound, Status: api.StatusExited}
 	}
 	return link.Exit{Code: exitCannotRun, Status: api.StatusExited}
 }
 
+// after is time.After, but never for a timeout of 0.
+func after(timeout time.Duration) <-chan time.Time {
+	if timeout == 0 {
+		return nil
+	}
+	return time.After(timeout)
+}
+
 // supervise waits for child. At the deadline, or if nobody waits for the
 // answer any more, it ends everything in the group.
 func supervise(child process, group *group, timeout time.Duration, hungUp <-chan struct{}) link.Exit {
-	deadline := time.NewTimer(timeout)
-	defer deadline.Stop()
 	select {
 	case status := <-child.exited:
 		return exitOf(status)
 	case <-hungUp:
-	case <-deadline.C:
+	case <-after(timeout):
 	}
 	// A stopped process would not see TERM without CONT.
 	group.signal(syscall.SIGTERM, syscall.SIGCONT)
@@ -194,12 +198,4 @@ func exitOf(status syscall.WaitStatus) link.Exit {
 		return link.Exit{Code: exitSignaled + int(status.Signal()), Status: api.StatusSignaled}
 	}
 	return link.Exit{Code: status.ExitStatus(), Status: api.StatusExited}
-}
-
-// rehearse runs the shell once, so that a caller's first command finds it cached.
-func (g *guest) rehearse(shell string) {
-	child, err := g.spawn(g.warm.group, launch{argv: []string{shell, "-c", ":"}, dir: "/", env: os.Environ(), files: []int{g.devNull, g.devNull, g.devNull}})
-	if err == nil {
-		<-child.exited
-	}
 }

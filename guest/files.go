@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -102,6 +103,14 @@ func readFile(file link.File, s *link.Stream) error {
 		return err
 	}
 	defer f.Close()
+	if file.Offset < 0 {
+		file.Offset = max(0, info.Size()+file.Offset)
+	}
+	if file.Offset > 0 {
+		if _, err := f.Seek(file.Offset, io.SeekStart); err != nil {
+			return err
+		}
+	}
 	if err := s.Send(link.FileInfo{Size: info.Size()}); err != nil {
 		return err
 	}
@@ -180,6 +189,27 @@ func followLinks(name string) (string, fs.FileInfo, error) {
 		name = target
 	}
 	return "", nil, syscall.ELOOP
+}
+
+// removeFile removes a link, and not its target.
+func removeFile(file link.File, s *link.Stream) error {
+	name := cmp.Or(strings.TrimRight(resolve(file.Path), "/"), "/")
+	info, err := os.Lstat(name)
+	switch {
+	case err != nil:
+	case !info.IsDir():
+		err = syscall.Unlink(name)
+	case !file.Recursive:
+		err = api.Errorf(api.CodeIsDirectory, "is a directory: %s: add recursive=true", file.Path)
+	case slices.Contains([]string{"/", ".", ".."}, path.Base(name)):
+		err = syscall.EINVAL // As rm refuses these.
+	default:
+		err = os.RemoveAll(name)
+	}
+	if err != nil {
+		return err
+	}
+	return s.Send(struct{}{})
 }
 
 func listFiles(file link.File, s *link.Stream) error {

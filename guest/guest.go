@@ -20,11 +20,13 @@ import (
 )
 
 type guest struct {
-	boot    link.Boot
-	reaper  *reaper
-	groups  *groups
-	warm    *warmPython
-	devNull int
+	boot     link.Boot
+	reaper   *reaper
+	groups   *groups
+	warm     *warmPython
+	devNull  int
+	contexts contexts
+	jobs     jobs
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
 	// lastRelief is when memory last ran out, in Unix seconds.
@@ -45,7 +47,7 @@ func Run(boot link.Boot) error {
 	if err != nil {
 		return fmt.Errorf("set up cgroups: %w", err)
 	}
-	g := &guest{boot: boot, reaper: newReaper(), groups: groups}
+	g := &guest{boot: boot, reaper: newReaper(), groups: groups, contexts: contexts{byName: map[string]*pyContext{}}}
 	if g.warm, err = newWarmPython(boot.Preload); err != nil {
 		return err
 	}
@@ -103,6 +105,27 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 		return s.Send(struct{}{})
 	case link.OpExec:
 		return g.exec(req.Command, s)
+	case link.OpDeleteContext:
+		g.contexts.delete(req.Command.Context)
+		return s.Send(struct{}{})
+	case link.OpStartProcess:
+		return g.startJob(req, s)
+	case link.OpProcesses:
+		return s.Send(g.jobs.describe())
+	case link.OpPoke:
+		return g.pokeJob(req.Job, s)
+	case link.OpOutput:
+		return g.sendOutput(req.Job, s)
+	case link.OpTerminal:
+		return g.terminal(req, s)
+	case link.OpDial:
+		return relay(req.Port, s)
+	case link.OpRemove:
+		return g.fileCall(removeFile, req.File, s)
+	case link.OpUnpack:
+		return g.fileCall(unpack, req.File, s)
+	case link.OpPack:
+		return g.fileCall(pack, req.File, s)
 	case link.OpWrite:
 		return g.fileCall(writeFile, req.File, s)
 	case link.OpRead:

@@ -18,6 +18,9 @@ type output struct {
 	pipe  *os.File
 	to    io.Writer
 	room  int64
+	// tail is the latest of what is beyond room, of which keepTail bytes are sent at the end.
+	tail     []byte
+	keepTail int
 
 	dropped int64
 	flushed chan struct{}
@@ -25,7 +28,7 @@ type output struct {
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-func (g *guest) newOutput(to io.Writer, limit int64) (*output, error) {
+func (g *guest) newOutput(to io.Writer, limit, keepTail int64) (*output, error) {
 	var ends [2]int
 	// Only the owner of a pipe can open it again, as /dev/stdout.
 	if err := g.asUser(func() error { return syscall.Pipe2(ends[:], syscall.O_CLOEXEC) }); err != nil {
@@ -33,7 +36,7 @@ func (g *guest) newOutput(to io.Writer, limit int64) (*output, error) {
 	}
 	// Only this end: programs expect their output to block.
 	_ = syscall.SetNonblock(ends[0], true)
-	o := &output{child: ends[1], pipe: os.NewFile(uintptr(ends[0]), "pipe"), to: to, room: limit, flushed: make(chan struct{})}
+	o := &output{child: ends[1], pipe: os.NewFile(uintptr(ends[0]), "pipe"), to: to, room: limit - keepTail, keepTail: int(keepTail), flushed: make(chan struct{})}
 	go o.pump()
 	return o, nil
 }
@@ -83,17 +86,29 @@ func (o *output) keep(p []byte) {
 	n := min(int64(len(p)), o.room)
 	o.room -= n
 	o.dropped += int64(len(p)) - n
+	if o.keepTail > 0 {
+		if o.tail = append(o.tail, p[n:]...); len(o.tail) > 2*o.keepTail+len(p) {
+			o.tail = append(o.tail[:0], o.tail[len(o.tail)-o.keepTail:]...)
+		}
+	}
 	if _, err := o.to.Write(p[:n]); err != nil {
 		o.room = 0 // The daemon has hung up.
 	}
 }
 
 // release gives up the guest's copy of the command's end.
-func (o *output) release() { _ = syscall.Close(o.child) }
+func (o *output) release() {
+	if o != nil && o.child >= 0 {
+		_ = syscall.Close(o.child)
+		o.child = -1
+	}
+}
 
 // finish passes on what has been written so far, and counts the bytes beyond the cap.
 func (o *output) finish() (dropped int64) {
 	_ = o.pipe.SetReadDeadline(time.Unix(1, 0))
 	<-o.flushed
-	return o.dropped
+	kept := o.tail[max(0, len(o.tail)-o.keepTail):]
+	_, _ = o.to.Write(kept) // If the daemon has hung up, so be it.
+	return o.dropped - int64(len(kept))
 }

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"errors"
 	"os"
 	"path"
 	"regexp"
@@ -146,16 +145,23 @@ func (g *guest) warmUp(env []string) bool {
 // maxWarmFailures allows for a start that a command has disturbed.
 const maxWarmFailures = 3
 
-// startWarm runs a script in a spare, if one suits it.
-func (g *guest) startWarm(group *group, head, script string, l launch) (process, error) {
-	s := g.warm.take(head, l)
-	if s == nil {
-		return process{}, errors.New("no warm Python")
+// startPython runs a script: in a spare if it may and one suits, or else in a plain Python.
+func (g *guest) startPython(group *group, l launch, script string, mayBeWarm bool, head string) (child process, warm bool, err error) {
+	if l.argv, err = g.python(script); err == nil {
+		err = g.checkWorkdir(l.dir)
 	}
-	child, err := s.run(g.reaper, group, script, l)
 	if err != nil {
-		_ = s.conn.Close()
-		g.warm.drop()
+		return process{}, false, err
 	}
-	return child, err
+	if mayBeWarm {
+		if s := g.warm.take(head, l); s != nil {
+			if child, err = s.run(g.reaper, group, script, l); err == nil {
+				return child, true, nil
+			}
+			_ = s.conn.Close()
+			g.warm.drop()
+		}
+	}
+	child, err = g.spawn(group, l)
+	return child, false, err
 }

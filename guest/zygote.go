@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,7 +51,7 @@ func socketPair() (*net.UnixConn, int, error) {
 func (g *guest) startZygote(group *group, env []string) (z *zygote, err error) {
 	began := time.Now()
 	z = &zygote{env: env, modules: map[string]bool{}}
-	if z.program, err = exec.LookPath(pythonProgram); err != nil {
+	if z.program, err = (launch{env: env}).find(pythonProgram); err != nil {
 		return nil, err
 	}
 	argv, err := g.python(append([]string{"--warm"}, g.boot.Preload...)...)
@@ -60,7 +59,7 @@ func (g *guest) startZygote(group *group, env []string) (z *zygote, err error) {
 		return nil, err
 	}
 	// A pipe, as a script will have: Python decides at its start how to treat its output.
-	output, err := g.newOutput(io.Discard, 0)
+	output, err := g.newOutput(io.Discard, 0, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +111,7 @@ var errChanged = errors.New("the packages changed while they were imported")
 
 // current reports whether a new Python with env would import what the zygote has.
 func (z *zygote) current(env []string) bool {
-	program, _ := exec.LookPath(pythonProgram)
+	program, _ := (launch{env: env}).find(pythonProgram)
 	exists := func(name string) bool { return syscall.Access(name, 0) == nil }
 	return program == z.program && slices.Equal(env, z.env) && pending(z.changes) == 0 && !slices.ContainsFunc(z.absent, exists)
 }

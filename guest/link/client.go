@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -124,10 +123,15 @@ func (c *Client) Shed(ctx context.Context) error { return c.ask(ctx, Request{Op:
 
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.
-func upload(s *Stream, content io.Reader, answer func() error) error {
+func upload(s *Stream, answer func() error, contents ...io.Reader) error {
 	sent := make(chan error, 1)
 	go func() {
-		err := s.SendData(content)
+		var err error
+		for _, content := range contents {
+			if err == nil {
+				err = s.SendData(content)
+			}
+		}
 		sent <- err
 		if err != nil {
 			_ = s.conn.Close() // The guest sees the data cut short, and answers.
@@ -136,7 +140,8 @@ func upload(s *Stream, content io.Reader, answer func() error) error {
 	err := answer()
 	select {
 	case sendErr := <-sent:
-		if sendErr != nil && api.CodeOf(err) == api.CodeBackend {
+		// Then the guest has only seen the data cut short, and the source knows why.
+		if api.CodeOf(sendErr) != "" || (sendErr != nil && api.CodeOf(err) == api.CodeBackend) {
 			return sendErr
 		}
 	default:
@@ -150,9 +155,12 @@ func upload(s *Stream, content io.Reader, answer func() error) error {
 func (c *Client) Exec(ctx context.Context, cmd Command, stdout, stderr io.Writer) (Exit, error) {
 	var exit Exit
 	err := c.call(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
-		return upload(s, strings.NewReader(cmd.Source), func() error {
-			return receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit)
-		})
+		return upload(s, func() error {
+			if err := receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit); err != nil || cmd.Context == "" {
+				return err
+			}
+			return receiveReport(s, cmd, &exit)
+		}, cmd.inputs()...)
 	})
 	return exit, err
 }
@@ -194,7 +202,7 @@ func (e Exit) check() error {
 // WriteFile replaces a file with content, or leaves it as it was.
 func (c *Client) WriteFile(ctx context.Context, file File, content io.Reader) error {
 	return c.call(ctx, Request{Op: OpWrite, File: file}, func(s *Stream) error {
-		return upload(s, content, func() error { return s.Receive(&struct{}{}) })
+		return upload(s, func() error { return s.Receive(&struct{}{}) }, content)
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/url"
 	"strings"
 	"time"
@@ -75,8 +76,30 @@ const (
 	OpWarmUp Op = "warm_up"
 	// OpShed has the guest give up the memory of its warm Python. It is answered with an empty message.
 	OpShed Op = "shed"
-	// OpExec takes the source as data, and is answered with output and an Exit.
+	// OpExec takes the source and then any input as data, and is answered with
+	// output and an Exit. In a context, a CellReport follows as data.
 	OpExec Op = "exec"
+	// OpDeleteContext is answered with an empty message.
+	OpDeleteContext Op = "delete_context"
+	// OpStartProcess takes what OpExec does, and is answered with an api.Process.
+	OpStartProcess Op = "start_process"
+	// OpProcesses is answered with Processes.
+	OpProcesses Op = "processes"
+	// OpPoke takes a process's input as data, and is answered with an api.Process.
+	OpPoke Op = "poke"
+	// OpOutput is answered with an offset and output, the end of data, and an api.Process.
+	OpOutput Op = "output"
+	// OpTerminal is answered with an empty message. Then it takes data and sizes,
+	// and gives output and an Exit.
+	OpTerminal Op = "terminal"
+	// OpDial is answered with an empty message, after which the stream is raw.
+	OpDial Op = "dial"
+	// OpRemove is answered with an empty message.
+	OpRemove Op = "remove"
+	// OpUnpack takes an archive as data, and is answered with an empty message.
+	OpUnpack Op = "unpack"
+	// OpPack is answered with an empty message, and then an archive as data.
+	OpPack Op = "pack"
 	// OpWrite takes the content as data, and is answered with an empty message.
 	OpWrite Op = "write"
 	// OpRead is answered with a FileInfo, and then the content as data.
@@ -87,10 +110,13 @@ const (
 
 // Request begins a call.
 type Request struct {
-	Op      Op        `json:"op"`
-	Command Command   `json:"command,omitzero"`
-	File    File      `json:"file,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
+	Op      Op               `json:"op"`
+	Command Command          `json:"command,omitzero"`
+	File    File             `json:"file,omitzero"`
+	Expires time.Time        `json:"expires,omitzero"`
+	Job     Job              `json:"job,omitzero"`
+	Size    api.TerminalSize `json:"size,omitzero"`
+	Port    uint16           `json:"port,omitempty"`
 }
 
 // Hello is the guest's first answer.
@@ -100,14 +126,35 @@ type Hello struct {
 
 // Command says what to run.
 type Command struct {
-	// Shell runs the source. If it is empty, Python does.
-	Shell string `json:"shell,omitempty"`
+	// Shell runs the source. If it is empty, and so is Argv, Python does.
+	Shell string   `json:"shell,omitempty"`
+	Argv  []string `json:"argv,omitempty"`
+	// Context names the Python that runs the source and keeps its variables.
+	Context string `json:"context,omitempty"`
+	// Env is the session's and CallEnv the call's own, as NAME=value.
+	Env     []string `json:"env,omitempty"`
+	CallEnv []string `json:"call_env,omitempty"`
+	// Stdin travels as data, if HasStdin.
+	Stdin    []byte `json:"-"`
+	HasStdin bool   `json:"has_stdin,omitempty"`
 	// Source is the command line or script. It travels as data.
 	Source  string        `json:"-"`
 	Workdir string        `json:"workdir,omitempty"`
 	Timeout time.Duration `json:"timeout"`
 	// MaxOutput caps each of stdout and stderr, in bytes.
 	MaxOutput int64 `json:"max_output"`
+	// KeepTail is how much of that is kept for the end of the output.
+	KeepTail int64 `json:"keep_tail,omitempty"`
+}
+
+// IsPython reports whether the source is a Python script.
+func (c Command) IsPython() bool { return c.Shell == "" && c.Argv == nil }
+
+func (c Command) inputs() []io.Reader {
+	if c.HasStdin {
+		return []io.Reader{strings.NewReader(c.Source), bytes.NewReader(c.Stdin)}
+	}
+	return []io.Reader{strings.NewReader(c.Source)}
 }
 
 // Exit says how a command ended.
@@ -117,6 +164,9 @@ type Exit struct {
 	// StdoutDropped and StderrDropped count the bytes beyond the cap.
 	StdoutDropped int64 `json:"stdout_dropped,omitempty"`
 	StderrDropped int64 `json:"stderr_dropped,omitempty"`
+	// ContextReset says that a context's variables were lost.
+	ContextReset bool        `json:"context_reset,omitempty"`
+	Cell         *CellReport `json:"-"`
 	// Warm says that the script ran in the warm Python.
 	Warm bool `json:"warm,omitempty"`
 	// Background says that the command has left processes running.
@@ -128,6 +178,10 @@ type File struct {
 	Path Path `json:"path"`
 	// Mode gives a written file its permissions.
 	Mode *uint32 `json:"mode,omitempty"`
+	// Offset is where to begin reading. A negative one counts from the end.
+	Offset int64 `json:"offset,omitempty"`
+	// Recursive allows a folder to be removed.
+	Recursive bool `json:"recursive,omitempty"`
 	// Limit is the most bytes to read.
 	Limit int64 `json:"limit,omitempty"`
 }

@@ -40,6 +40,7 @@ var ErrProtocol = errors.New("link protocol violated")
 var guestCodes = []api.Code{
 	api.CodePathNotFound, api.CodeIsDirectory, api.CodeNotADirectory, api.CodeNotARegularFile,
 	api.CodeInvalidPath, api.CodePermissionDenied, api.CodeDiskFull, api.CodeBackend,
+	api.CodeInvalidArchive, api.CodeProcessNotFound, api.CodeStdinClosed, api.CodeLimitReached, api.CodePortNotListening,
 }
 
 type failure struct {
@@ -137,11 +138,17 @@ func (s *Stream) fail(err error) error {
 
 // SendData writes all of r, and then the end of the data.
 func (s *Stream) SendData(r io.Reader) error {
-	if _, err := io.Copy(frameWriter{s, kindData}, r); err != nil {
+	if _, err := io.Copy(s.DataWriter(), r); err != nil {
 		return err
 	}
-	return s.write(kindEnd, nil)
+	return s.EndData()
 }
+
+// DataWriter and EndData are SendData for data that is written rather than read.
+func (s *Stream) DataWriter() io.Writer { return frameWriter{s, kindData} }
+
+// EndData says that all of the data has been written.
+func (s *Stream) EndData() error { return s.write(kindEnd, nil) }
 
 // Data reads what the peer wrote with SendData. It gives io.EOF only when all
 // of it has come.

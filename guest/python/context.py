@@ -1,0 +1,265 @@
+"""A Python that runs one cell after another in the same variables.
+
+The guest is on standard input. For each cell it sends the three standard files and a line of JSON,
+and gets a line of JSON back.
+"""
+
+import sys
+
+# A file in the workspace must not take the place of these.
+_path = sys.path[:]
+sys.path[:] = [folder for folder in _path if folder != __import__("os").getcwd()]
+
+import ast
+import base64
+import builtins
+import contextlib
+import fcntl
+import importlib.abc
+import importlib.machinery
+import io
+import json
+import linecache
+import os
+import signal
+import socket
+import threading
+import traceback
+import types
+import typing
+from collections.abc import Iterator, Sequence
+
+sys.path[:] = _path
+
+MAX_RESULTS = 64
+MAX_ERROR_TEXT = 50_000
+FORMS = {
+    "text/html": "_repr_html_",
+    "text/markdown": "_repr_markdown_",
+    "text/latex": "_repr_latex_",
+    "image/png": "_repr_png_",
+    "image/jpeg": "_repr_jpeg_",
+    "image/svg+xml": "_repr_svg_",
+}
+
+
+class Cell:
+    """What one run has to report."""
+
+    def __init__(self, room: int) -> None:
+        """Begin with room for that many bytes of results."""
+        self.room = room
+        self.results: list[dict[str, str]] = []
+        self.error: dict[str, str] | None = None
+        self.exit_code = 0
+        self.truncated = False
+        # What these print belongs to the cells that started them.
+        self.earlier_threads = {thread for thread in threading.enumerate() if thread is not threading.main_thread()}
+
+    def add(self, forms: dict[str, str]) -> None:
+        """Keep a result, or drop it whole."""
+        size = len(json.dumps(forms))
+        if size > self.room or len(self.results) == MAX_RESULTS:
+            self.truncated = True
+        else:
+            self.room -= size
+            self.results.append(forms)
+
+    def fail(self, error: BaseException) -> None:
+        """Report an exception as Python would, without this file's frames."""
+        summary = traceback.TracebackException.from_exception(error)
+        summary.stack[:] = [frame for frame in summary.stack if frame.filename not in (__file__, ast.__file__)]
+        text = "".join(summary.format())
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(text)
+        self.exit_code = 1
+        self.error = {
+            "name": type(error).__name__[:200],
+            "message": str(summary)[: MAX_ERROR_TEXT // 5],
+            "traceback": text[-MAX_ERROR_TEXT:],
+        }
+
+
+cell = Cell(0)
+
+
+class Output(io.TextIOWrapper):
+    """A standard stream that drops what an earlier cell's thread prints."""
+
+    def write(self, text: str) -> int:
+        """Write, unless the thread is late."""
+        return len(text) if threading.current_thread() in cell.earlier_threads else super().write(text)
+
+
+def forms_of(value: object) -> dict[str, str]:
+    """Describe a value in every form that it offers, by the protocol of notebooks."""
+    figure = sys.modules.get("matplotlib.figure")
+    if figure and isinstance(value, figure.Figure):
+        image = io.BytesIO()
+        value.savefig(image, format="png", bbox_inches="tight")
+        if "matplotlib.pyplot" in sys.modules:
+            sys.modules["matplotlib.pyplot"].close(value)
+        return {"text/plain": repr(value), "image/png": base64.b64encode(image.getvalue()).decode()}
+    forms = {"text/plain": repr(value)}
+    for media_type, method in FORMS.items():
+        with contextlib.suppress(Exception):  # The plain text stands in for a form that fails.
+            form = getattr(type(value), method)(value) if hasattr(type(value), method) else None
+            form = form[0] if isinstance(form, tuple) else form
+            if isinstance(form, (str, bytes)):
+                forms[media_type] = form if isinstance(form, str) else base64.b64encode(form).decode()
+    return forms
+
+
+def display(*values: object) -> None:
+    """Add values to the results of this run."""
+    for value in values:
+        cell.add(forms_of(value))
+
+
+def show(*_args: object, **_options: object) -> None:
+    """Add the open figures to the results of this run, and close them."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    for number in pyplot.get_fignums() if pyplot and hasattr(pyplot, "get_fignums") else []:
+        figure = sys.modules["matplotlib.pyplot"].figure(number)
+        try:
+            display(figure)
+        finally:
+            sys.modules["matplotlib.pyplot"].close(figure)
+
+
+class ShowHook(importlib.abc.MetaPathFinder):
+    """Gives pyplot the show above, when it is imported."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        """Find pyplot as ever, and add to its loading."""
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "matplotlib.pyplot" else None
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_mend(module: types.ModuleType) -> None:
+                load(module)
+                vars(module)["show"] = show
+
+            vars(spec.loader)["exec_module"] = load_and_mend
+        return spec
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Let SIGINT raise KeyboardInterrupt. Between cells it must do nothing."""
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, lambda *_: None)
+
+
+@contextlib.contextmanager
+def environment(pairs: list[str]) -> Iterator[None]:
+    """Set variables for one cell."""
+    values = dict(pair.split("=", 1) for pair in pairs)
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    yield
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def run(source: str, name: str, variables: dict[str, typing.Any]) -> None:
+    """Run a cell, and display its last expression unless a semicolon follows."""
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    importlib.invalidate_caches()  # Files may have come since the last cell.
+    tree = ast.parse(source, name)
+    last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
+    if isinstance(last, ast.Expr):
+        tree.body.pop()
+    exec(compile(tree, name, "exec", dont_inherit=True), variables)
+    if isinstance(last, ast.Expr):
+        value = eval(compile(ast.Expression(last.value), name, "eval", dont_inherit=True), variables)
+        if value is not None:
+            variables["_"] = value
+            display(value)
+
+
+def attempt(work: typing.Callable[[], None]) -> None:
+    """Do some of a cell's work, and note how it fails."""
+    try:
+        with interruptible():
+            work()
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int) or leaving.code is None:
+            cell.exit_code = (leaving.code or 0) & 0xFF
+        else:
+            cell.fail(leaving)
+    except BaseException as error:
+        if cell.error is None:
+            cell.fail(error)
+
+
+def take_files(fds: list[int]) -> None:
+    """Make these the standard files."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    for target, fd in enumerate(fds):
+        os.dup2(fd, target)
+        os.close(fd)
+
+
+def open_streams() -> None:
+    """Give a cell streams in place of any that an earlier one closed."""
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)), "utf-8")
+    for fd, name in ((1, "stdout"), (2, "stderr")):
+        stream = getattr(sys, name)
+        if stream is getattr(sys, f"__{name}__") or getattr(stream, "closed", False):
+            setattr(sys, name, Output(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True))
+
+
+def serve() -> None:
+    """Run cells until the guest hangs up."""
+    global cell
+    guest = socket.socket(fileno=fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 1000))
+    signal.signal(signal.SIGINT, lambda *_: None)
+    sys.meta_path.insert(0, ShowHook())
+    if "matplotlib.pyplot" in sys.modules:
+        vars(sys.modules["matplotlib.pyplot"])["show"] = show
+    vars(builtins)["display"] = display
+    # This module's own globals live on in its functions.
+    own, main = sys.modules["__main__"], types.ModuleType("__main__")
+    sys.modules.update({"__main__": main, "_sandbox_context": own})
+    sys.argv[:] = [""]
+    pid = os.getpid()
+
+    for number in range(1, sys.maxsize):
+        _, fds, _, _ = socket.recv_fds(guest, 1, 3)
+        if not fds:
+            return
+        with guest.makefile("rb") as lines:
+            order = json.loads(lines.readline())
+        cell = Cell(order["room"])
+        take_files(fds)
+        open_streams()
+
+        def work(order: dict[str, typing.Any] = order, name: str = f"<cell {number}>") -> None:
+            if "workdir" in order:
+                os.chdir(order["workdir"])
+            with open(order["file"], encoding="utf-8-sig") as file:
+                source = file.read()
+            run(source, name, vars(main))
+
+        with environment(order["env"] or []):
+            attempt(work)
+            attempt(show)
+        if os.getpid() != pid:  # The cell has forked.
+            os._exit(cell.exit_code)
+        take_files([os.open(os.devnull, os.O_RDWR) for _ in range(3)])
+        report = {name: vars(cell)[name] for name in ("results", "error", "exit_code", "truncated")}
+        guest.sendall(json.dumps(report).encode() + b"\n")
+
+
+serve()
