@@ -55,7 +55,9 @@ func (d *Daemon) Drain(on bool) {
 }
 
 // AwaitIdle refuses new sessions, and returns when no call is running or ctx ends.
+// Then it ends the streams that would never end by themselves.
 func (d *Daemon) AwaitIdle(ctx context.Context) {
+	defer d.stopServing()
 	d.draining.Store(true)
 	for d.inFlight.Load() > 0 {
 		if !sleep(ctx, 10*time.Millisecond) {
@@ -116,7 +118,7 @@ func (d *Daemon) describe(ctx context.Context, s *session) api.Session {
 		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: profile,
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
 		MemoryMB: s.Shape.MemoryMB, CPUs: s.Shape.CPUs, DiskMB: s.Shape.DiskMB, MaxPids: s.Shape.Pids,
-		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: l.ExpiresAt.UTC(),
+		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: s.deadline().UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
 		Usage: api.Usage{
 			MemoryBytes: d.runtime.MemoryHeld(s.ID, 0), CPUSeconds: d.runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
 		},

@@ -25,21 +25,21 @@ type auditor struct {
 }
 
 func (d *Daemon) audit(id string, cmd link.Command) auditor {
-	hash := sha256.New()
-	_, _ = io.WriteString(hash, cmd.Source) // A hash takes everything.
+	text, hash := commandText(cmd), sha256.New()
+	_, _ = io.WriteString(hash, text) // A hash takes everything.
 	kind := "exec"
-	if cmd.Shell == "" {
+	if cmd.IsPython() {
 		kind = "run"
 	}
 	attrs := []slog.Attr{
 		slog.String("session", id),
 		slog.String("kind", kind),
 		slog.String("sha256", hex.EncodeToString(hash.Sum(nil))),
-		slog.Int("bytes", len(cmd.Source)),
+		slog.Int("bytes", len(text)),
 	}
 	if d.Settings().LogPayloads {
-		start := cmd.Source[:min(len(cmd.Source), maxLoggedPayload)]
-		attrs = append(attrs, slog.String("payload", outputText([]byte(start), len(start) < len(cmd.Source))))
+		start := text[:min(len(text), maxLoggedPayload)]
+		attrs = append(attrs, slog.String("payload", outputText([]byte(start), len(start) < len(text))))
 	}
 	return auditor{Daemon: d, kind: kind, attrs: attrs}
 }

@@ -15,9 +15,8 @@ const verdictWait = 5 * time.Second
 // call gives f the link of a session when its turn has come. The guest has
 // limit to answer, and then what attend allows it.
 func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f func(context.Context, *link.Client) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
+	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })()
 
 	if s.calls.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
@@ -31,15 +30,39 @@ func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f fu
 	d.inFlight.Add(1)
 	defer d.inFlight.Add(-1)
 	defer d.pool.noteBusy()
-	s.activity.change(+1, false)
-	defer s.activity.change(-1, false)
-
 	deadline := time.Now().Add(limit)
 	go func() {
 		if d.attend(ctx, s, deadline) {
 			cancel(api.Errorf(api.CodeBackend, "session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second)))
 		}
 	}()
+	return d.use(ctx, s, f)
+}
+
+// shortTimeout bounds a call that runs no command, and whose content is in memory.
+const shortTimeout = 20 * time.Second
+
+func (d *Daemon) shortCall(ctx context.Context, id string, f func(context.Context, *link.Client) error) error {
+	s, err := d.find(id)
+	if err != nil {
+		return err
+	}
+	return d.call(ctx, s, shortTimeout, f)
+}
+
+// bind gives a context that also ends with the sandbox, and for the same cause.
+func (sb *sandbox) bind(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unbind := context.AfterFunc(sb.life, func() { cancel(context.Cause(sb.life)) })
+	return ctx, func(cause error) { unbind(); cancel(cause) }
+}
+
+// use gives f the link on a caller's behalf.
+func (d *Daemon) use(ctx context.Context, s *session, f func(context.Context, *link.Client) error) error {
+	s.activity.change(+1, false)
+	defer s.activity.change(-1, false)
+	s.noteUse()
+	defer s.noteUse()
 	client, err := s.awaitLink(ctx)
 	if err != nil {
 		return err

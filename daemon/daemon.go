@@ -86,6 +86,11 @@ type Daemon struct {
 	life context.Context
 	stop context.CancelFunc
 	work sync.WaitGroup
+	// serving ends a little earlier, and with it the open streams.
+	serving     context.Context
+	stopServing context.CancelFunc
+	// creates queues those that share an idempotency key.
+	creates queues
 
 	calls *semaphore.Weighted
 	boots *semaphore.Weighted
@@ -126,6 +131,7 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 	}
 	d.metrics = d.newMetrics()
 	d.life, d.stop = context.WithCancel(context.WithoutCancel(ctx))
+	d.serving, d.stopServing = context.WithCancel(d.life)
 	if err := d.recover(ctx); err != nil {
 		d.Close()
 		return nil, err

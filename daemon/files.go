@@ -6,27 +6,15 @@ import (
 	"encoding/base64"
 	"io"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-// fileTimeout bounds a file call whose content is in memory.
-const fileTimeout = 20 * time.Second
-
-func (d *Daemon) fileCall(ctx context.Context, id string, f func(context.Context, *link.Client) error) error {
-	s, err := d.find(id)
-	if err != nil {
-		return err
-	}
-	return d.call(ctx, s, fileTimeout, f)
-}
-
 // WriteFile replaces a file in one step. With no mode, the file keeps its own.
 func (d *Daemon) WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
-	return d.fileCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
+	return d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
 		return guest.WriteFile(ctx, link.File{Path: link.Path(path), Mode: mode}, content)
 	})
 }
@@ -40,7 +28,7 @@ func (d *Daemon) ReadFile(ctx context.Context, id, path string, maxBytes int64) 
 func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (api.File, error) {
 	var content []byte
 	var size int64
-	err := d.fileCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
+	err := d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
 		// One byte more tells whether there is more: a size in /proc does not.
 		return guest.ReadFile(ctx, link.File{Path: link.Path(path), Limit: limit + 1}, func(info link.FileInfo, r io.Reader) (err error) {
 			content, err = io.ReadAll(r)
@@ -56,7 +44,7 @@ func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (ap
 	if file.Truncated {
 		file.Size = max(file.Size, size)
 		content = content[:limit]
-		text = wholeCharacters(content)
+		text = link.WholeCharacters(content)
 	}
 	if utf8.Valid(text) {
 		file.Content, file.Encoding = string(text), api.UTF8
@@ -70,7 +58,7 @@ func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (ap
 func (d *Daemon) ListFiles(ctx context.Context, id, path string) (api.Listing, error) {
 	path = cmp.Or(path, api.Workspace)
 	var list link.Listing
-	err := d.fileCall(ctx, id, func(ctx context.Context, guest *link.Client) (err error) {
+	err := d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) (err error) {
 		list, err = guest.ListFiles(ctx, path)
 		return err
 	})
@@ -83,4 +71,41 @@ func (d *Daemon) ListFiles(ctx context.Context, id, path string) (api.Listing, e
 		entries[i] = entry
 	}
 	return api.Listing{Path: path, Entries: entries, Truncated: list.Truncated}, nil
+}
+
+// RemoveFile removes a file or a link, or if recursive a folder.
+func (d *Daemon) RemoveFile(ctx context.Context, id, path string, recursive bool) error {
+	return d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
+		return guest.RemoveFile(ctx, link.File{Path: link.Path(path), Recursive: recursive})
+	})
+}
+
+// UploadFile is WriteFile for content that arrives as it is written.
+func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
+	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
+		return guest.WriteFile(ctx, link.File{Path: link.Path(path), Mode: mode}, paced(content))
+	})
+}
+
+// DownloadFile hands use a file's size and at most limit bytes from offset, which if negative counts from the end.
+func (d *Daemon) DownloadFile(ctx context.Context, id, path string, offset, limit int64, use func(size int64, content io.Reader) error) error {
+	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
+		return guest.ReadFile(ctx, link.File{Path: link.Path(path), Offset: offset, Limit: limit}, func(info link.FileInfo, content io.Reader) error {
+			return use(info.Size, paced(content))
+		})
+	})
+}
+
+// Unpack merges a tar archive, which may be gzipped, into a folder.
+func (d *Daemon) Unpack(ctx context.Context, id, path string, archive io.Reader) error {
+	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
+		return guest.Unpack(ctx, link.File{Path: link.Path(path)}, paced(archive))
+	})
+}
+
+// Pack hands use a folder as a tar archive.
+func (d *Daemon) Pack(ctx context.Context, id, path string, use func(io.Reader) error) error {
+	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
+		return guest.Pack(ctx, link.File{Path: link.Path(path)}, func(archive io.Reader) error { return use(paced(archive)) })
+	})
 }

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -24,7 +25,10 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 	defer s.updating.Unlock()
 	l := *s.lease.Load()
 	if req.TimeoutSeconds > 0 {
-		l.ExpiresAt = time.Now().Add(clampSeconds(req.TimeoutSeconds, 0, settings.MaxSessionSeconds))
+		timeout := clampSeconds(req.TimeoutSeconds, 0, settings.MaxSessionSeconds)
+		if l.ExpiresAt = time.Now().Add(timeout); l.RenewFor > 0 {
+			l.RenewFor = timeout
+		}
 	}
 	if req.AllowHosts != nil {
 		l.AllowHosts = req.AllowHosts
@@ -59,24 +63,70 @@ func (d *Daemon) setDeadline(ctx context.Context, sb *sandbox, l *lease) error {
 
 func (s *session) setLease(l *lease) {
 	s.lease.Store(l)
+	signal(s.renewed)
+}
+
+// signal wakes whoever waits on a channel with room for one, and never blocks.
+func signal(c chan struct{}) {
 	select {
-	case s.renewed <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
 
+func (s *session) noteUse() {
+	s.lastUse.Store(time.Now().UnixNano())
+	if s.lease.Load().RenewFor > 0 {
+		signal(s.renewed)
+	}
+}
+
+// deadline counts the use that has not yet been saved. A call that runs is use all along.
+func (s *session) deadline() time.Time {
+	l, lastUse := s.lease.Load(), time.Unix(0, s.lastUse.Load())
+	if s.activity.inCall() {
+		lastUse = time.Now()
+	}
+	if renewed := lastUse.Add(l.RenewFor); l.RenewFor > 0 && renewed.After(l.ExpiresAt) {
+		return renewed
+	}
+	return l.ExpiresAt
+}
+
+// saveInterval spaces the saves of renewals, so that no call waits for a disk.
+// A crash forgets at most this much use.
+const saveInterval = time.Second
+
 // expire ends a session when its lease does.
 func (d *Daemon) expire(s *session) {
-	for time.Now().Before(s.lease.Load().ExpiresAt) {
+	for s.life.Err() == nil && time.Now().Before(s.deadline()) {
+		if s.deadline().After(s.lease.Load().ExpiresAt) {
+			d.saveRenewal(s)
+			sleep(s.life, min(saveInterval, time.Until(s.deadline())))
+			continue
+		}
 		select {
-		case <-time.After(time.Until(s.lease.Load().ExpiresAt)):
+		case <-time.After(time.Until(s.deadline())):
 		case <-s.renewed:
 		case <-s.life.Done():
-			if d.life.Err() == nil {
-				d.retire(s.sandbox, api.ReasonCrashed) // In case it died just before it was published.
-			}
-			return
 		}
 	}
-	d.retire(s.sandbox, api.ReasonExpired)
+	if s.life.Err() == nil {
+		d.retire(s.sandbox, api.ReasonExpired)
+	} else if d.life.Err() == nil {
+		d.retire(s.sandbox, api.ReasonCrashed) // In case it died just before it was published.
+	}
+}
+
+func (d *Daemon) saveRenewal(s *session) {
+	s.updating.Lock()
+	defer s.updating.Unlock()
+	l := *s.lease.Load()
+	l.ExpiresAt = s.deadline()
+	s.lease.Store(&l)
+	ctx, cancel := context.WithTimeout(s.life, saveInterval)
+	defer cancel()
+	if err := errors.Join(d.runtime.SaveRecord(s.life, s.ID, s.record(&l)), d.setDeadline(ctx, s.sandbox, &l)); err != nil && s.life.Err() == nil {
+		d.log.Warn("save a renewal", "session", s.ID, "error", err)
+	}
 }

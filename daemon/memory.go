@@ -51,10 +51,13 @@ func (a *activity) change(calls int, background bool) {
 	a.calls += calls
 	a.background = a.background || background
 	a.mu.Unlock()
-	select {
-	case a.woken <- struct{}{}:
-	default:
-	}
+	signal(a.woken)
+}
+
+func (a *activity) inCall() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.calls > 0
 }
 
 // await reports whether the session became active before ctx ended.

@@ -26,6 +26,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	s, err := d.open(ctx, order{
 		CreateRequest: api.CreateRequest{
 			Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
+			DiskMB: req.DiskMB, Labels: req.Labels,
 			Profile: cmp.Or(req.Profile, api.ProfileStrict),
 		},
 		lifetime: clampSeconds(req.TimeoutSeconds, api.DefaultCallSeconds, settings.MaxExecSeconds) + oneShotMargin,
@@ -41,7 +42,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 			return api.OneShotResult{}, err
 		}
 	}
-	result, err := d.Run(ctx, s.ID, req.RunRequest)
+	result, err := d.Run(ctx, s.ID, req.RunRequest, nil)
 	if err != nil {
 		return api.OneShotResult{}, err
 	}

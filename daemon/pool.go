@@ -57,12 +57,7 @@ type pool struct {
 
 func newPool() *pool { return &pool{changed: make(chan struct{}, 1), demands: map[kind]demand{}} }
 
-func (p *pool) nudge() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
-}
+func (p *pool) nudge() { signal(p.changed) }
 
 // forget drops the demands, which were clamped by settings that may have changed.
 func (p *pool) forget() {

@@ -28,7 +28,12 @@ type lease struct {
 	// Image is the name by which the caller asked for it.
 	Image string `json:"image"`
 	// AllowHosts is nil for the whole internet, and empty for none of it.
-	AllowHosts []string `json:"allow_hosts,omitzero"`
+	AllowHosts []string          `json:"allow_hosts,omitzero"`
+	Env        map[string]string `json:"env,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	// RenewFor is the timeout that each use restarts, or 0.
+	RenewFor time.Duration `json:"renew_for,omitempty"`
+	Mark     retryMark     `json:"mark,omitzero"`
 }
 
 func (sb *sandbox) record(l *lease) []byte {

@@ -26,6 +26,10 @@ type session struct {
 	// calls is this session's share of the daemon's.
 	calls    *semaphore.Weighted
 	activity *activity
+	streams  *semaphore.Weighted
+	contexts queues
+	// lastUse is when a call last began or ended, in Unix nanoseconds.
+	lastUse atomic.Int64
 
 	diskUsed                         atomic.Int64
 	deniedConnections, deniedLookups atomic.Uint64
@@ -39,6 +43,7 @@ type session struct {
 type order struct {
 	api.CreateRequest
 	lifetime time.Duration
+	mark     retryMark
 	// oneShot leaves the lease out of the record, so the session does not
 	// outlive the daemon: its caller could not come back to it.
 	oneShot bool
@@ -47,7 +52,7 @@ type order struct {
 // Create starts a session.
 func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created, error) {
 	lifetime := clampSeconds(req.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)
-	s, err := d.open(ctx, order{CreateRequest: req, lifetime: lifetime})
+	s, err := d.openOnce(ctx, order{CreateRequest: req, lifetime: lifetime, mark: markOf(req)})
 	if err != nil {
 		return api.Created{}, err
 	}
@@ -105,7 +110,7 @@ func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
 	shape := runtime.Shape{
 		MemoryMB: max(min(cmp.Or(req.MemoryMB, api.DefaultMemoryMB), s.MaxMemoryMB), api.MinMemoryMB),
 		CPUs:     max(min(cmp.Or(req.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
-		DiskMB:   s.DiskMB,
+		DiskMB:   min(cmp.Or(req.DiskMB, s.DiskMB), max(s.MaxDiskMB, s.DiskMB)),
 		Pids:     s.MaxPids,
 		Strict:   req.Profile == api.ProfileStrict,
 		Network:  req.Network,
@@ -157,7 +162,11 @@ func (d *Daemon) obtain(ctx context.Context, o order) (*sandbox, *lease, error) 
 
 func (o order) lease() *lease {
 	now := time.Now()
-	return &lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts}
+	l := &lease{CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels, Mark: o.mark}
+	if o.RenewOnUse {
+		l.RenewFor = o.lifetime
+	}
+	return l
 }
 
 // fill leases a sandbox.
@@ -187,7 +196,7 @@ func (d *Daemon) publish(sb *sandbox, l *lease) *session {
 	share := max(1, d.Settings().MaxConcurrency/2)
 	s := &session{
 		sandbox: sb, renewed: make(chan struct{}, 1), calls: semaphore.NewWeighted(int64(share)), activity: newActivity(),
-		borrowing: make(chan struct{}, 1), cpuCredit: newCPUCredit(),
+		borrowing: make(chan struct{}, 1), cpuCredit: newCPUCredit(), streams: semaphore.NewWeighted(api.MaxStreams),
 	}
 	s.lease.Store(l)
 	d.mu.Lock()
@@ -196,6 +205,15 @@ func (d *Daemon) publish(sb *sandbox, l *lease) *session {
 	d.background(func() { d.watchMemory(s) })
 	d.background(func() { d.expire(s) })
 	return s
+}
+
+// Get describes a session.
+func (d *Daemon) Get(ctx context.Context, id string) (api.Session, error) {
+	s, err := d.find(id)
+	if err != nil {
+		return api.Session{}, err
+	}
+	return d.describe(ctx, s), nil
 }
 
 // Delete ends a session. That it is gone already is no error.

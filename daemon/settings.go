@@ -50,6 +50,7 @@ type Settings struct {
 	MaxMemoryMB       int
 	MaxCPUs           float64
 	DiskMB            int
+	MaxDiskMB         int
 	MaxPids           int
 	MaxConcurrency    int
 	MaxSessions       int // 0 is unlimited
@@ -120,6 +121,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_MEMORY_MB", fallback: "4096", help: "ceiling on a session's memory", parse: whole(&s.MaxMemoryMB, 64, maxMB), reloads: true},
 		{name: "SANDBOX_MAX_CPUS", fallback: "2", help: "ceiling on a session's CPUs", parse: decimal(&s.MaxCPUs, 0.1, 4096), reloads: true},
 		{name: "SANDBOX_DISK_MB", fallback: "256", help: "writable disk of a session", parse: whole(&s.DiskMB, 1, maxMB), reloads: true},
+		{name: "SANDBOX_MAX_DISK_MB", fallback: "4096", help: "ceiling on a session's disk", parse: whole(&s.MaxDiskMB, 1, maxMB), reloads: true},
 		{name: "SANDBOX_MAX_PIDS", fallback: "256", help: "processes and threads in a session", parse: whole(&s.MaxPids, 1, maxCount), reloads: true},
 		{name: "SANDBOX_MAX_CONCURRENCY", fallback: "32", help: "calls in flight", parse: whole(&s.MaxConcurrency, 1, maxCount)},
 		{name: "SANDBOX_MAX_SESSIONS", fallback: "24", help: "live sessions; 0 is unlimited", parse: whole(&s.MaxSessions, 0, maxCount), reloads: true},

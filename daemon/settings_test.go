@@ -40,7 +40,7 @@ func TestSettingsDefaults(t *testing.T) {
 	want := &Settings{
 		Listen: []string{"127.0.0.1:8900"}, Image: "llm-sandbox-runtime:latest", Shell: "sh",
 		MaxOutputBytes: 1000000, MaxReadBytes: 1000000, MaxRequestBytes: 32 << 20,
-		MaxMemoryMB: 4096, MaxCPUs: 2, DiskMB: 256, MaxPids: 256, MaxConcurrency: 32,
+		MaxMemoryMB: 4096, MaxCPUs: 2, DiskMB: 256, MaxDiskMB: 4096, MaxPids: 256, MaxConcurrency: 32,
 		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600, ReconcileSeconds: 30,
 		PoolSize: 2, Preload: []string{"numpy", "pandas"},
 		Network: true, NetworkMaxFlows: 1024,

@@ -16,9 +16,6 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-// interruptGrace is how long a cell has between SIGINT and the end of its context.
-const interruptGrace = 2 * time.Second
-
 // pyContext is a Python that keeps its variables. See python/context.py.
 type pyContext struct {
 	// turn is held while a cell runs, and guards the rest.
@@ -186,7 +183,7 @@ func (ctx *pyContext) run(c *call, l launch, hungUp <-chan struct{}) (link.Exit,
 		select {
 		case report := <-reported:
 			return link.Exit{Code: exitTimedOut, Status: api.StatusTimedOut}, report
-		case <-time.After(interruptGrace / 4):
+		case <-time.After(link.InterruptGrace / 4):
 		}
 	}
 	ctx.stop()

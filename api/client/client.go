@@ -6,6 +6,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -15,6 +16,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -67,6 +69,18 @@ func New(address, token string, opts ...Option) (*Client, error) {
 	}
 	for _, opt := range opts {
 		opt(c)
+	}
+	return c, nil
+}
+
+// DefaultURL is where a daemon listens unless it is told otherwise.
+const DefaultURL = "http://127.0.0.1:8900"
+
+// FromEnv makes a client of the daemon that LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN name.
+func FromEnv(opts ...Option) (*Client, error) {
+	c, err := New(cmp.Or(os.Getenv("LLM_SANDBOX_URL"), DefaultURL), os.Getenv("LLM_SANDBOX_TOKEN"), opts...)
+	if err != nil {
+		return nil, fmt.Errorf("LLM_SANDBOX_URL: %w", err)
 	}
 	return c, nil
 }
@@ -144,24 +158,36 @@ func send[Reply any](c *Client, req *http.Request) (Reply, error) {
 	return reply, nil
 }
 
+// newRequest sends an io.Reader as it is, and any other body but nil as JSON.
 func (c *Client) newRequest(ctx context.Context, method, target string, body any) (*http.Request, error) {
-	var content bytes.Buffer
-	if body != nil {
-		encoder := json.NewEncoder(&content)
+	content, contentType := io.Reader(nil), ""
+	switch body := body.(type) {
+	case nil:
+	case io.Reader:
+		// net/http would close it, which is its owner's to do.
+		content, contentType = struct{ io.Reader }{body}, "application/octet-stream"
+	default:
+		text := new(bytes.Buffer)
+		encoder := json.NewEncoder(text)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(body); err != nil {
 			return nil, fmt.Errorf("encode the request: %w", err)
 		}
+		content, contentType = text, "application/json"
 	}
-	req, err := http.NewRequestWithContext(ctx, method, c.base+target, &content)
+	req, err := http.NewRequestWithContext(ctx, method, c.base+target, content)
 	if err != nil {
 		return nil, err
 	}
-	if body != nil {
-		req.Header.Set("Content-Type", "application/json")
+	if contentType != "" {
+		req.Header.Set("Content-Type", contentType)
 	}
-	if c.token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.token)
-	}
+	c.authorize(req.Header)
 	return req, nil
+}
+
+func (c *Client) authorize(header http.Header) {
+	if c.token != "" {
+		header.Set("Authorization", "Bearer "+c.token)
+	}
 }

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/http"
+	"net/url"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -15,6 +16,12 @@ func (s *Session) Exec(ctx context.Context, req api.ExecRequest) (api.Result, er
 // Run runs a Python script. One that fails or times out is a result, not an error.
 func (s *Session) Run(ctx context.Context, req api.RunRequest) (api.Result, error) {
 	return call[api.Result](ctx, s.client, http.MethodPost, s.target("/run", nil), req)
+}
+
+// DeleteContext forgets a context's variables. It also succeeds if there is no such context.
+func (s *Session) DeleteContext(ctx context.Context, name string) error {
+	_, err := call[api.OK](ctx, s.client, http.MethodDelete, s.target("/contexts/"+url.PathEscape(name), nil), nil)
+	return err
 }
 
 // RunOnce runs a Python script in a sandbox of its own, which is then destroyed.

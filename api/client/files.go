@@ -14,7 +14,7 @@ import (
 )
 
 // ErrTruncated means that a file is larger than the daemon gives in one read.
-var ErrTruncated = errors.New("the file is over the daemon's cap on reads: raise SANDBOX_MAX_READ_BYTES, or use ReadFileStart")
+var ErrTruncated = errors.New("the file is over the daemon's cap on reads: raise SANDBOX_MAX_READ_BYTES, or use Download")
 
 // WriteOption changes how WriteFile stores a file.
 type WriteOption func(*api.WriteFileRequest)

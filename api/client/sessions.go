@@ -16,7 +16,14 @@ type Session struct {
 
 // Create starts a session, which lives until its Delete or its timeout.
 func (c *Client) Create(ctx context.Context, req api.CreateRequest) (*Session, error) {
-	created, err := call[api.Created](ctx, c, http.MethodPost, "/sessions", req)
+	request, err := c.newRequest(ctx, http.MethodPost, "/sessions", req)
+	if err != nil {
+		return nil, err
+	}
+	if req.IdempotencyKey != "" {
+		request.Header.Set("Idempotency-Key", req.IdempotencyKey)
+	}
+	created, err := send[api.Created](c, request)
 	if err != nil {
 		return nil, err
 	}
@@ -29,6 +36,11 @@ func (c *Client) Session(id string) *Session { return &Session{ID: id, client: c
 // Update gives the session a new timeout or allow-list, and describes it as it then is.
 func (s *Session) Update(ctx context.Context, req api.UpdateRequest) (api.Session, error) {
 	return call[api.Session](ctx, s.client, http.MethodPatch, s.target("", nil), req)
+}
+
+// Get describes the session, with what it has used.
+func (s *Session) Get(ctx context.Context) (api.Session, error) {
+	return call[api.Session](ctx, s.client, http.MethodGet, s.target("", nil), nil)
 }
 
 // Delete ends the session. It also succeeds if the session is gone already.

@@ -17,6 +17,7 @@ type access int
 
 const (
 	private       access = iota // needs the token
+	lasting                     // likewise, and may stay open for long
 	probe                       // needs no token
 	documentation               // open to all if the operator exposes it
 	operator                    // needs root or the group, on the admin socket

@@ -29,6 +29,8 @@ type call struct {
 	queue  *queue           // the first that it has a seat in
 	faults []api.FieldError // what is wrong with the request so far
 
+	brokeOff bool // the reply has begun, and cannot be finished
+
 	// For the log.
 	session string
 	status  int // 0 until the reply has begun
@@ -40,6 +42,7 @@ func (c *call) ctx() context.Context { return c.r.Context() }
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
 	err := c.handle()
+	c.brokeOff = err != nil && c.status != 0
 	if err != nil && c.status == 0 {
 		c.refuse(err)
 	}
@@ -67,7 +70,9 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 
 func (c *call) handle() (err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
+		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // It is a sentinel for panics.
+			err = http.ErrAbortHandler
+		} else if cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"math"
+	"regexp"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
@@ -13,15 +14,11 @@ func execCommand(c *call) error {
 	if err != nil {
 		return err
 	}
-	req := api.ExecRequest{
-		Command:        body.required("command").cString(math.MaxInt), // the body's limit bounds it
-		TimeoutSeconds: body.optional("timeout_seconds").positive(),
-		Workdir:        body.nullable("workdir").cString(api.MaxPathBytes),
-	}
+	req := body.command()
 	if err := c.invalid(); err != nil {
 		return err
 	}
-	return c.reply(c.service.Exec(c.ctx(), id, req))
+	return c.replyResult(func(emit daemon.Emit) (api.Result, error) { return c.service.Exec(c.ctx(), id, req, emit) })
 }
 
 func runScript(c *call) error {
@@ -34,7 +31,15 @@ func runScript(c *call) error {
 	if err := c.invalid(); err != nil {
 		return err
 	}
-	return c.reply(c.service.Run(c.ctx(), id, req))
+	return c.replyResult(func(emit daemon.Emit) (api.Result, error) { return c.service.Run(c.ctx(), id, req, emit) })
+}
+
+func deleteContext(c *call) error {
+	id, name := c.sessionID(), c.param("name").contextName()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.replyOK(c.service.DeleteContext(c.ctx(), id, name))
 }
 
 func runOnce(c *call) error {
@@ -45,8 +50,8 @@ func runOnce(c *call) error {
 	box := body.sandbox()
 	req := api.OneShotRequest{
 		RunRequest: body.script(),
-		Image:      box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, Profile: box.Profile,
-		AllowHosts: box.AllowHosts,
+		Image:      box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, DiskMB: box.DiskMB,
+		Profile: box.Profile, AllowHosts: box.AllowHosts, Labels: box.Labels,
 	}
 	var uploads []daemon.Upload
 	for _, item := range body.nullable("files").list(api.MaxOneShotFiles) {
@@ -63,10 +68,57 @@ func runOnce(c *call) error {
 	return c.reply(c.service.RunOnce(c.ctx(), req, uploads))
 }
 
+// The kernel takes 128 KiB in one argument, and 2 MiB in all with the environment.
+const (
+	maxArguments     = 4096
+	maxArgumentBytes = 120 << 10
+	maxArgvBytes     = 512 << 10
+)
+
+func (o object) command() api.ExecRequest {
+	req := api.ExecRequest{
+		TimeoutSeconds: o.optional("timeout_seconds").positive(),
+		Workdir:        o.nullable("workdir").cString(api.MaxPathBytes),
+		CallOptions:    o.callOptions(),
+	}
+	argv := o.nullable("argv")
+	if argv.kind == kindAbsent {
+		req.Command = o.required("command").cString(math.MaxInt) // the body's limit bounds it
+		return req
+	}
+	size := 0
+	for _, item := range argv.list(maxArguments) {
+		req.Argv, size = append(req.Argv, item.cString(maxArgumentBytes)), size+len(item.text)
+	}
+	if len(req.Argv) == 0 || req.Argv[0] == "" || size > maxArgvBytes || o.nullable("command").string() != "" {
+		argv.fault("value_error", "argv should begin with a program, have at most 512 KiB, and come without command")
+	}
+	return req
+}
+
 func (o object) script() api.RunRequest {
 	return api.RunRequest{
 		Language:       oneOf(o.optional("language"), api.Python),
 		Code:           o.required("code").string(),
 		TimeoutSeconds: o.optional("timeout_seconds").positive(),
+		Workdir:        o.nullable("workdir").cString(api.MaxPathBytes),
+		Context:        o.nullable("context").contextName(),
+		CallOptions:    o.callOptions(),
 	}
+}
+
+func (o object) callOptions() api.CallOptions {
+	return api.CallOptions{
+		Env:            o.nullable("env").environment(),
+		Stdin:          o.nullable("stdin").string(),
+		StdinEncoding:  oneOf(o.nullable("stdin_encoding"), api.UTF8, api.Base64),
+		MaxOutputBytes: int64(o.nullable("max_output_bytes").positive()),
+		Truncate:       oneOf(o.nullable("truncate"), api.TruncateEnd, api.TruncateMiddle),
+	}
+}
+
+var contextName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
+
+func (f field) contextName() string {
+	return f.matching(contextName, "Name should have 1 to 64 letters, digits, '_', '.' or '-'")
 }

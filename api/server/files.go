@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"cmp"
 	"regexp"
 	"strconv"
 
@@ -37,14 +36,22 @@ func readFile(c *call) error {
 	return c.reply(c.service.ReadFile(c.ctx(), id, path, int64(maxBytes)))
 }
 
-func listFiles(c *call) error {
+func removeFile(c *call) error {
 	id := c.sessionID()
 	query, err := c.query()
 	if err != nil {
 		return err
 	}
-	path := cmp.Or(query.optional("path").path(), api.Workspace)
+	path, recursive := query.required("path").path(), query.optional("recursive").boolean()
 	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.replyOK(c.service.RemoveFile(c.ctx(), id, path, recursive))
+}
+
+func listFiles(c *call) error {
+	id, path, err := c.folder()
+	if err != nil {
 		return err
 	}
 	listing, err := c.service.ListFiles(c.ctx(), id, path)

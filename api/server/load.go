@@ -65,13 +65,15 @@ func newLoad(s *daemon.Settings) *load {
 // admit seats a request, or refuses it at once. A session can fill only half of
 // the seats for calls, and creates and deletes have seats of their own.
 func (c *call) admit() error {
-	if c.route.access != private {
+	if c.route.access != private && c.route.access != lasting {
 		return nil // It is quick, and anyone may ask.
 	}
 	id, seats := httprouter.ParamsFromContext(c.ctx()).ByName("id"), c.load.seats
 	var seated bool
-	switch c.route.pattern {
-	case "/sessions", "/sessions/{id}":
+	switch {
+	case c.route.access == lasting:
+		seated = c.sit("streams of "+id, seats) && c.sit("streams", 8*seats)
+	case c.route.pattern == "/sessions", c.route.pattern == "/sessions/{id}":
 		seated = c.sit(c.r.Method+" "+c.route.pattern, seats)
 	default:
 		seated = c.sit("session "+id, seats) && c.sit("calls", 2*seats)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
 const largest = 1 << 20
@@ -23,7 +24,7 @@ const largest = 1 << 20
 // sleeper is a Service whose commands take an hour, and whose files are large.
 type sleeper struct{ *recorder }
 
-func (sleeper) Exec(ctx context.Context, _ string, _ api.ExecRequest) (api.Result, error) {
+func (sleeper) Exec(ctx context.Context, _ string, _ api.ExecRequest, _ daemon.Emit) (api.Result, error) {
 	select {
 	case <-time.After(time.Hour):
 	case <-ctx.Done():

@@ -45,6 +45,11 @@ func (c *call) sessionID() string {
 	return id
 }
 
+// param gives another part of the request's path.
+func (c *call) param(name string) field {
+	return field{value{kindString, httprouter.ParamsFromContext(c.ctx()).ByName(name)}, object{call: c, loc: []string{"path"}}, name}
+}
+
 // query gives the parameters of the URL. Of a repeated one, the last counts.
 func (c *call) query() (object, error) {
 	// net/url refuses a bare semicolon, which is fine in a file's name.

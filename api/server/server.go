@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -24,16 +25,31 @@ type Service interface {
 	ObserveRequest(method, route string, status int, code api.Code, took time.Duration)
 
 	Create(ctx context.Context, req api.CreateRequest) (api.Created, error)
+	Get(ctx context.Context, id string) (api.Session, error)
 	Update(ctx context.Context, id string, req api.UpdateRequest) (api.Session, error)
 	Delete(ctx context.Context, id string) error
 
-	Exec(ctx context.Context, id string, req api.ExecRequest) (api.Result, error)
-	Run(ctx context.Context, id string, req api.RunRequest) (api.Result, error)
+	Exec(ctx context.Context, id string, req api.ExecRequest, emit daemon.Emit) (api.Result, error)
+	Run(ctx context.Context, id string, req api.RunRequest, emit daemon.Emit) (api.Result, error)
 	RunOnce(ctx context.Context, req api.OneShotRequest, uploads []daemon.Upload) (api.OneShotResult, error)
 
 	WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error
 	ReadFile(ctx context.Context, id, path string, maxBytes int64) (api.File, error)
 	ListFiles(ctx context.Context, id, path string) (api.Listing, error)
+	RemoveFile(ctx context.Context, id, path string, recursive bool) error
+	UploadFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error
+	DownloadFile(ctx context.Context, id, path string, offset, limit int64, use func(size int64, content io.Reader) error) error
+	Unpack(ctx context.Context, id, path string, archive io.Reader) error
+	Pack(ctx context.Context, id, path string, use func(io.Reader) error) error
+
+	DeleteContext(ctx context.Context, id, name string) error
+	StartProcess(ctx context.Context, id string, req api.ExecRequest) (api.Process, error)
+	Processes(ctx context.Context, id string) (api.ProcessList, error)
+	PokeProcess(ctx context.Context, id, process string, poke daemon.Poke) (api.Process, error)
+	ProcessOutput(ctx context.Context, id, process string, offset int64) (api.ProcessOutput, error)
+	FollowProcess(ctx context.Context, id, process string, offset int64, emit func(api.Event) error) (api.Process, error)
+	OpenTerminal(ctx context.Context, id string, size api.TerminalSize, use func(daemon.Terminal) error) error
+	Dial(ctx context.Context, id string, port uint16, use func(net.Conn) error) error
 }
 
 type route struct {
@@ -46,6 +62,7 @@ type route struct {
 // routes is the whole public API. A test holds it equal to openapi.yaml.
 var routes = []route{
 	{http.MethodPost, "/sessions", private, createSession},
+	{http.MethodGet, "/sessions/{id}", private, getSession},
 	{http.MethodPatch, "/sessions/{id}", private, updateSession},
 	{http.MethodDelete, "/sessions/{id}", private, deleteSession},
 	{http.MethodPost, "/sessions/{id}/exec", private, execCommand},
@@ -53,6 +70,26 @@ var routes = []route{
 	{http.MethodPut, "/sessions/{id}/files", private, writeFile},
 	{http.MethodGet, "/sessions/{id}/files", private, readFile},
 	{http.MethodGet, "/sessions/{id}/files/list", private, listFiles},
+	{http.MethodDelete, "/sessions/{id}/files", private, removeFile},
+	{http.MethodPut, "/sessions/{id}/files/raw", lasting, uploadFile},
+	{http.MethodGet, "/sessions/{id}/files/raw", lasting, downloadFile},
+	{http.MethodPut, "/sessions/{id}/archive", lasting, uploadArchive},
+	{http.MethodGet, "/sessions/{id}/archive", lasting, downloadArchive},
+	{http.MethodDelete, "/sessions/{id}/contexts/{name}", private, deleteContext},
+	{http.MethodPost, "/sessions/{id}/processes", private, startProcess},
+	{http.MethodGet, "/sessions/{id}/processes", private, listProcesses},
+	{http.MethodGet, "/sessions/{id}/processes/{process_id}", private, pokeProcess(noPoke)},
+	{http.MethodGet, "/sessions/{id}/processes/{process_id}/output", lasting, processOutput},
+	{http.MethodPost, "/sessions/{id}/processes/{process_id}/stdin", private, pokeProcess(object.input)},
+	{http.MethodPost, "/sessions/{id}/processes/{process_id}/signal", private, pokeProcess(object.signal)},
+	{http.MethodGet, "/sessions/{id}/terminal", lasting, openTerminal},
+	{http.MethodGet, portPattern, lasting, proxyPort},
+	{http.MethodHead, portPattern, lasting, proxyPort},
+	{http.MethodPost, portPattern, lasting, proxyPort},
+	{http.MethodPut, portPattern, lasting, proxyPort},
+	{http.MethodPatch, portPattern, lasting, proxyPort},
+	{http.MethodDelete, portPattern, lasting, proxyPort},
+	{http.MethodOptions, portPattern, lasting, proxyPort},
 	{http.MethodPost, "/run", private, runOnce},
 	{http.MethodGet, "/healthz", probe, health},
 	{http.MethodGet, "/readyz", probe, ready},
@@ -68,6 +105,9 @@ func New(service Service, log *slog.Logger) http.Handler {
 			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), load: shared}
 			code, took := c.serve(log)
 			service.ObserveRequest(r.Method, rt.pattern, c.status, code, took)
+			if c.brokeOff {
+				panic(http.ErrAbortHandler) // A reply that ended properly would pass for whole.
+			}
 		}
 	})
 }
@@ -79,7 +119,7 @@ func newRouter(routes []route, handler func(route) http.HandlerFunc) http.Handle
 		NotFound:               handler(route{access: anyone, handle: noRoute}),
 		MethodNotAllowed:       handler(route{access: anyone, handle: wrongMethod}),
 	}
-	toRouter := strings.NewReplacer("{", ":", "}", "")
+	toRouter := strings.NewReplacer("{path}", "*path", "{", ":", "}", "")
 	for _, rt := range routes {
 		router.Handler(rt.method, toRouter.Replace(rt.pattern), handler(rt))
 	}

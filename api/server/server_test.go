@@ -26,6 +26,7 @@ const (
 
 // recorder is a Service that notes what reaches it, and fails on cue.
 type recorder struct {
+	Service  // What it leaves out is tested end to end.
 	settings daemon.Settings
 	fail     func() error
 	got      any
@@ -70,11 +71,11 @@ func (s *recorder) Update(_ context.Context, id string, req api.UpdateRequest) (
 	return api.Session{SessionID: id, State: api.StateRunning, Profile: api.ProfileDefault, AllowHosts: req.AllowHosts}, s.note(req)
 }
 
-func (s *recorder) Exec(_ context.Context, _ string, req api.ExecRequest) (api.Result, error) {
+func (s *recorder) Exec(_ context.Context, _ string, req api.ExecRequest, _ daemon.Emit) (api.Result, error) {
 	return api.Result{Status: api.StatusExited}, s.note(req)
 }
 
-func (s *recorder) Run(_ context.Context, _ string, req api.RunRequest) (api.Result, error) {
+func (s *recorder) Run(_ context.Context, _ string, req api.RunRequest, _ daemon.Emit) (api.Result, error) {
 	return api.Result{Status: api.StatusExited}, s.note(req)
 }
 

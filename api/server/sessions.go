@@ -16,12 +16,24 @@ func createSession(c *call) error {
 	}
 	req := body.sandbox()
 	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
+	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
+	if req.IdempotencyKey = c.r.Header.Get("Idempotency-Key"); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
+		c.fault("string_too_short", "Key should have at least 32 characters, since it gives access to the session", "header", "Idempotency-Key")
+	}
 	if err := c.invalid(); err != nil {
 		return err
 	}
 	created, err := c.service.Create(c.ctx(), req)
 	c.session = created.SessionID
 	return c.reply(created, err)
+}
+
+func getSession(c *call) error {
+	id := c.sessionID()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(c.service.Get(c.ctx(), id))
 }
 
 func updateSession(c *call) error {
@@ -56,6 +68,8 @@ func (o object) sandbox() api.CreateRequest {
 		MemoryMB:   o.optional("memory_mb").wholeRaisedTo(api.MinMemoryMB),
 		CPUs:       o.optional("cpus").numberRaisedTo(api.MinCPUs),
 		Profile:    oneOf(o.optional("profile"), api.ProfileDefault, api.ProfileStrict),
+		DiskMB:     o.nullable("disk_mb").wholeRaisedTo(1),
+		Labels:     o.nullable("labels").labels(),
 		AllowHosts: o.allowHosts(),
 	}
 }

@@ -43,6 +43,9 @@ const StrictUser = 65534
 // KillGrace is how long a command has between TERM and KILL.
 const KillGrace = time.Second
 
+// InterruptGrace is how long a run has between SIGINT and the end of its context.
+const InterruptGrace = 2 * time.Second
+
 // Boot is what the guest is told at its start, as JSON in its one argument.
 type Boot struct {
 	// MaxPids bounds the processes and threads of all calls together.

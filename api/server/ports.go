@@ -1,0 +1,106 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// portPattern ends in all the rest of the path.
+const portPattern = "/sessions/{id}/ports/{port}/{path}"
+
+// blockedHeaders would let a sandbox's server act on the whole origin, or on a proxy in front.
+var blockedHeaders = []string{
+	"Set-Cookie", "Refresh", "Link", "Alt-Svc", "Clear-Site-Data", "Strict-Transport-Security", "Service-Worker-Allowed",
+	"Access-Control-", "Content-Security-Policy", "Www-Authenticate", "Nel", "Report-To", "Reporting-Endpoints", "X-Accel-", "X-Sendfile",
+}
+
+// proxyPort passes a request to a server in the sandbox, which is as hostile as any code there.
+func proxyPort(c *call) error {
+	id, field := c.sessionID(), c.param("port")
+	port, err := strconv.ParseUint(field.text, 10, 16)
+	if err != nil || port == 0 {
+		field.fault("int_parsing", "Port should be from 1 to 65535")
+	}
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	prefix := "/sessions/" + id + "/ports/" + field.text
+	// What follows the port, as it was written.
+	parts := strings.SplitN(c.r.URL.EscapedPath(), "/", 6)
+	inner, err := url.Parse("http://127.0.0.1:" + strconv.FormatUint(port, 10) + "/" + parts[len(parts)-1])
+	if err != nil || len(parts) < 6 {
+		return noRoute(c)
+	}
+	inner.RawQuery = c.r.URL.RawQuery
+	if c.r.Body != http.NoBody {
+		c.r.Body = c.streamBody()
+	}
+
+	var failure error
+	err = c.service.Dial(c.ctx(), id, uint16(port), func(conn net.Conn) error {
+		proxy := httputil.ReverseProxy{
+			Rewrite: func(r *httputil.ProxyRequest) {
+				r.Out.URL, r.Out.Host = inner, ""
+				r.Out.Header.Del("Authorization")
+				r.Out.Header.Del("Cookie")
+				r.Out.Header.Set("X-Forwarded-Prefix", prefix)
+				// A context of its own leaves out the hook that passes on 1xx replies, headers and all.
+				r.Out = r.Out.WithContext(c.ctx())
+			},
+			Transport: &http.Transport{
+				DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+				DisableKeepAlives: true, DisableCompression: true,
+				MaxResponseHeaderBytes: maxHeaderBytes, ResponseHeaderTimeout: time.Duration(c.settings.MaxExecSeconds) * time.Second,
+			},
+			ModifyResponse: func(reply *http.Response) error {
+				c.status = reply.StatusCode
+				confine(reply.Header, inner, prefix)
+				return nil
+			},
+			ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
+				c.status, failure = 0, api.Errorf(api.CodeBackend, "the server on port %d gave no HTTP reply: %.200q", port, err.Error())
+			},
+			ErrorLog: log.New(io.Discard, "", 0),
+		}
+		proxy.ServeHTTP(streamWriter{c.w}, c.r)
+		return nil
+	})
+	return cmp.Or(err, failure)
+}
+
+// confine keeps the headers of a reply from reaching beyond the prefix.
+func confine(header http.Header, inner *url.URL, prefix string) {
+	for name := range header {
+		if slices.ContainsFunc(blockedHeaders, func(blocked string) bool { return strings.HasPrefix(name, blocked) }) {
+			delete(header, name)
+		}
+	}
+	header.Set("Content-Security-Policy", "sandbox")
+	header.Set("X-Content-Type-Options", "nosniff")
+	location := header.Get("Location")
+	if header.Del("Location"); location == "" {
+		return
+	}
+	target, err := inner.Parse(location)
+	if err != nil || target.Scheme != "http" || (target.Host != inner.Host && target.Host != "localhost:"+inner.Port()) {
+		return
+	}
+	// A server that honours X-Forwarded-Prefix has added it already.
+	outer := &url.URL{Path: prefix + strings.TrimPrefix(cmp.Or(target.Path, "/"), prefix), RawQuery: target.RawQuery, Fragment: target.Fragment}
+	if strings.HasPrefix(path.Clean(outer.Path)+"/", prefix+"/") {
+		header.Set("Location", outer.String())
+	}
+}

@@ -1,0 +1,103 @@
+package server
+
+import (
+	"cmp"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+var processID = regexp.MustCompile(`^[0-9a-f]{16}$`)
+
+func (c *call) process() (id, process string) {
+	return c.sessionID(), c.param("process_id").matching(processID, "Process id should be 16 lower-case hex digits")
+}
+
+func startProcess(c *call) error {
+	id := c.sessionID()
+	body, err := c.body()
+	if err != nil {
+		return err
+	}
+	req := body.command()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(c.service.StartProcess(c.ctx(), id, req))
+}
+
+func listProcesses(c *call) error {
+	id := c.sessionID()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.reply(c.service.Processes(c.ctx(), id))
+}
+
+// pokeProcess makes the handler of a route that does to a process what read finds in the body.
+func pokeProcess(read func(object) daemon.Poke) func(*call) error {
+	return func(c *call) error {
+		id, process := c.process()
+		body, err := c.body()
+		if err != nil {
+			return err
+		}
+		poke := read(body)
+		if err := c.invalid(); err != nil {
+			return err
+		}
+		return c.reply(c.service.PokeProcess(c.ctx(), id, process, poke))
+	}
+}
+
+func noPoke(object) daemon.Poke { return daemon.Poke{} }
+
+func (o object) input() daemon.Poke {
+	return daemon.Poke{Input: o.nullable("data").bytes(oneOf(o.nullable("encoding"), api.UTF8, api.Base64)), EOF: o.nullable("eof").boolean()}
+}
+
+func (o object) signal() daemon.Poke {
+	f := o.nullable("signal")
+	number, err := strconv.Atoi(f.text)
+	if err != nil {
+		number = int(unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(cmp.Or(f.text, "TERM")), "SIG")))
+	}
+	if number < 1 || number > 64 {
+		f.fault("value_error", "Input should name a signal, such as 'TERM' or 'KILL'")
+	}
+	return daemon.Poke{Signal: number}
+}
+
+func processOutput(c *call) error {
+	id, process := c.process()
+	query, err := c.query()
+	if err != nil {
+		return err
+	}
+	// Not whole(), which stops at 2 GiB.
+	field := query.optional("offset")
+	offset, err := strconv.ParseInt(cmp.Or(field.text, "0"), 10, 64)
+	if err != nil || offset < 0 {
+		field.fault("int_parsing", "Input should be a whole number, 0 or more")
+	}
+	follow := query.optional("follow").boolean()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	if !follow {
+		return c.reply(c.service.ProcessOutput(c.ctx(), id, process, offset))
+	}
+	out := &events{call: c}
+	ended, err := c.service.FollowProcess(c.ctx(), id, process, offset, func(event api.Event) error {
+		if event.Stream == "" && event.NextOffset <= offset {
+			return out.begin()
+		}
+		return out.send(event)
+	})
+	return out.end(api.Event{Process: &ended}, err)
+}

@@ -1,0 +1,181 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+)
+
+// streamTimeout is how long one read or write of a stream may take. A stream as
+// a whole takes as long as it keeps moving.
+const streamTimeout = 30 * time.Second
+
+// begin starts a reply whose body follows as it comes.
+func (c *call) begin(status int, contentType string) io.Writer {
+	header := c.w.Header()
+	header.Set("Content-Type", contentType)
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	c.status = status
+	c.w.WriteHeader(status)
+	return streamWriter{c.w}
+}
+
+// streamWriter sends each write at once, and gives up on a caller that stops reading.
+type streamWriter struct{ http.ResponseWriter }
+
+func (w streamWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w streamWriter) Write(p []byte) (int, error) {
+	conn := http.NewResponseController(w.ResponseWriter)
+	// These fail only for a writer with no connection behind it.
+	_ = conn.SetWriteDeadline(time.Now().Add(streamTimeout))
+	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // Likewise.
+	n, err := w.ResponseWriter.Write(p)
+	if err == nil {
+		err = conn.Flush()
+	}
+	return n, err
+}
+
+// upload hands use the request's body as it comes.
+func (c *call) upload(use func(io.Reader) error) error {
+	body := c.streamBody()
+	err := use(body)
+	if err != nil {
+		// Many clients read no reply until they have sent everything.
+		for end := time.Now().Add(stepTimeout); time.Now().Before(end); {
+			if _, err := io.CopyN(io.Discard, body, stepBytes); err != nil {
+				break
+			}
+		}
+	}
+	return c.replyOK(err)
+}
+
+func (c *call) streamBody() *streamReader {
+	return &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w), done: c.r.Body == http.NoBody}
+}
+
+type streamReader struct {
+	io.ReadCloser
+	conn *http.ResponseController
+	// done keeps a deadline off the read with which net/http then watches for a hang-up.
+	done bool
+}
+
+func (r *streamReader) Read(p []byte) (int, error) {
+	if r.done {
+		return 0, io.EOF
+	}
+	_ = r.conn.SetReadDeadline(time.Now().Add(streamTimeout))
+	n, err := r.ReadCloser.Read(p)
+	if r.done = err != nil; r.done && !errors.Is(err, io.EOF) {
+		err = api.Invalid(api.FieldError{Loc: []string{"body"}, Type: "value_error", Msg: "Body broke off, or stalled"})
+	}
+	return n, err
+}
+
+// events writes NDJSON. The reply begins with the first, so that a refusal before it keeps its status.
+type events struct {
+	call    *call
+	encoder *json.Encoder
+}
+
+func (e *events) begin() error {
+	if e.encoder != nil {
+		return nil
+	}
+	w := e.call.begin(http.StatusOK, api.NDJSON)
+	e.encoder = json.NewEncoder(w)
+	e.encoder.SetEscapeHTML(false)
+	_, err := w.Write(nil)
+	return err
+}
+
+func (e *events) send(event api.Event) error {
+	if err := e.begin(); err != nil {
+		return err
+	}
+	return e.encoder.Encode(event)
+}
+
+// end sends the last line: last, or else err.
+func (e *events) end(last api.Event, err error) error {
+	refusal, ok := errors.AsType[*api.Error](err)
+	switch {
+	case err == nil:
+		return e.send(last)
+	case ok && e.encoder != nil:
+		return e.send(api.Event{Error: refusal})
+	}
+	return err
+}
+
+// replyResult runs a command, and streams its output if the caller accepts that.
+func (c *call) replyResult(run func(daemon.Emit) (api.Result, error)) error {
+	if !strings.Contains(c.r.Header.Get("Accept"), api.NDJSON) {
+		return c.reply(run(nil))
+	}
+	// A slow caller must not hold up the command. The output cap bounds what waits here.
+	queue, out := &eventQueue{more: make(chan struct{}, 1)}, &events{call: c}
+	var result api.Result
+	var err error
+	go func() {
+		defer close(queue.more)
+		result, err = run(queue.add)
+	}()
+	var sendErr error
+	for open := true; open; {
+		_, open = <-queue.more
+		for _, piece := range queue.take() {
+			if sendErr == nil {
+				sendErr = out.send(api.Event{Stream: piece.stream, Data: string(piece.data)})
+			}
+		}
+	}
+	if sendErr != nil {
+		return sendErr
+	}
+	return out.end(api.Event{Result: &result}, err)
+}
+
+type eventQueue struct {
+	more chan struct{}
+
+	mu     sync.Mutex
+	pieces []piece
+}
+
+type piece struct {
+	stream string
+	data   []byte
+}
+
+func (q *eventQueue) add(event api.Event) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if last := len(q.pieces) - 1; last < 0 || q.pieces[last].stream != event.Stream {
+		q.pieces = append(q.pieces, piece{stream: event.Stream})
+	}
+	last := &q.pieces[len(q.pieces)-1]
+	last.data = append(last.data, event.Data...)
+	select {
+	case q.more <- struct{}{}:
+	default:
+	}
+}
+
+func (q *eventQueue) take() (pieces []piece) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	pieces, q.pieces = q.pieces, nil
+	return pieces
+}
