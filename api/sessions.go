@@ -20,6 +20,9 @@ type CreateRequest struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// RenewOnUse has each call restart the session's timeout.
 	RenewOnUse bool `json:"renew_on_use,omitempty"`
+	// Snapshot names the one that the session begins as a copy of. It gives the
+	// defaults for all but the network and the timeout.
+	Snapshot string `json:"snapshot,omitempty"`
 	// IdempotencyKey travels as a header. While the session lives, the same
 	// request with the same key gets it again.
 	IdempotencyKey string `json:"-"`
@@ -42,8 +45,11 @@ type UpdateRequest struct {
 // State says whether a session has a sandbox at the moment.
 type State string
 
-// StateRunning is the state of a session whose sandbox runs.
-const StateRunning State = "running"
+// The states of a session.
+const (
+	StateRunning    State = "running"
+	StateHibernated State = "hibernated"
+)
 
 // Session describes a session, with the limits that are in force.
 type Session struct {

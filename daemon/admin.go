@@ -12,6 +12,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 // Status describes the daemon.
@@ -100,22 +101,22 @@ const usageTimeout = time.Second
 
 func (d *Daemon) describe(ctx context.Context, s *session) api.Session {
 	l := s.lease.Load()
-	profile := api.ProfileDefault
-	if s.Shape.Strict {
-		profile = api.ProfileStrict
+	state := api.StateHibernated
+	if !s.hibernated.Load() {
+		state = api.StateRunning
+		// A guest that is too busy to answer is described by its last answer.
+		ctx, cancel := context.WithTimeout(ctx, usageTimeout)
+		defer cancel()
+		_ = s.tell(ctx, func(ctx context.Context, guest *link.Client) error {
+			used, err := guest.DiskUsed(ctx)
+			if err == nil {
+				s.diskUsed.Store(used)
+			}
+			return err
+		})
 	}
-	// A guest that is too busy to answer is described by its last answer.
-	ctx, cancel := context.WithTimeout(ctx, usageTimeout)
-	defer cancel()
-	_ = s.tell(ctx, func(ctx context.Context, guest *link.Client) error {
-		used, err := guest.DiskUsed(ctx)
-		if err == nil {
-			s.diskUsed.Store(used)
-		}
-		return err
-	})
 	return api.Session{
-		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: profile,
+		SessionID: s.ID, State: state, Image: l.Image, Profile: profileOf(s.Shape),
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
 		MemoryMB: s.Shape.MemoryMB, CPUs: s.Shape.CPUs, DiskMB: s.Shape.DiskMB, MaxPids: s.Shape.Pids,
 		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: s.deadline().UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
@@ -123,6 +124,13 @@ func (d *Daemon) describe(ctx context.Context, s *session) api.Session {
 			MemoryBytes: d.runtime.MemoryHeld(s.ID, 0), CPUSeconds: d.runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
 		},
 	}
+}
+
+func profileOf(shape runtime.Shape) api.Profile {
+	if shape.Strict {
+		return api.ProfileStrict
+	}
+	return api.ProfileDefault
 }
 
 // Inspect describes a session as the host sees it.

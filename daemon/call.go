@@ -17,6 +17,11 @@ const verdictWait = 5 * time.Second
 func (d *Daemon) call(ctx context.Context, s *session, limit time.Duration, f func(context.Context, *link.Client) error) error {
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
+	leave, err := d.enter(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer leave()
 
 	if s.calls.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
@@ -61,7 +66,6 @@ func (sb *sandbox) bind(ctx context.Context) (context.Context, context.CancelCau
 func (d *Daemon) use(ctx context.Context, s *session, f func(context.Context, *link.Client) error) error {
 	s.activity.change(+1, false)
 	defer s.activity.change(-1, false)
-	s.noteUse()
 	defer s.noteUse()
 	client, err := s.awaitLink(ctx)
 	if err != nil {

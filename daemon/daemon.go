@@ -27,10 +27,19 @@ type Runtime interface {
 	PullImage(ctx context.Context, name string) (api.Image, error)
 	ImportImages(ctx context.Context, name string, archive io.Reader) ([]api.Image, error)
 
-	Create(ctx context.Context, sb runtime.Sandbox, record []byte) error
-	Start(ctx context.Context, sb runtime.Sandbox, connect func(pid int) (resolvConf string, err error)) error
+	Create(ctx context.Context, sb runtime.Sandbox, from *runtime.Checkpoint, record []byte) error
+	Start(ctx context.Context, sb runtime.Sandbox, from *runtime.Checkpoint, connect func(pid int) (resolvConf string, err error)) error
 	Kill(id string) error
+	Stop(ctx context.Context, id string) error
 	Destroy(ctx context.Context, id string) error
+
+	Checkpoint(ctx context.Context, sb runtime.Sandbox, name string, note []byte) error
+	Checkpoints() ([]runtime.Stored, error)
+	HasCheckpoint(name string) bool
+	ReadCheckpoint(name string) (*runtime.Checkpoint, error)
+	DropCheckpoint(name string) error
+	RemoveCheckpoint(ctx context.Context, name string) error
+	FreeBytes() int64
 
 	SaveRecord(ctx context.Context, id string, record []byte) error
 	Records(ctx context.Context) (map[string][]byte, error)
@@ -70,6 +79,7 @@ type Daemon struct {
 	host    Host
 	started time.Time
 	metrics *metrics
+	storage storage
 	pool    *pool
 	runtime Runtime
 	network Network
@@ -113,6 +123,7 @@ const maxBoots = 8
 func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 	d := &Daemon{
 		host:      host,
+		storage:   storage{writing: map[string]int64{}},
 		pool:      newPool(),
 		started:   time.Now(),
 		runtime:   host.Runtime,

@@ -15,14 +15,20 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 	if err != nil {
 		return api.Session{}, err
 	}
-	settings := d.Settings()
 	if req.AllowHosts != nil {
-		if err := settings.checkNetwork(s.Shape.Network, req.AllowHosts); err != nil {
+		if err := d.Settings().checkNetwork(s.Shape.Network, req.AllowHosts); err != nil {
 			return api.Session{}, err
 		}
 	}
-	s.updating.Lock()
-	defer s.updating.Unlock()
+	if err := s.change(func() error { return d.update(ctx, s, req) }); err != nil {
+		return api.Session{}, backendError(ctx, err)
+	}
+	return d.describe(ctx, s), nil
+}
+
+// update leaves a hibernated session asleep: waking applies its lease.
+func (d *Daemon) update(ctx context.Context, s *session, req api.UpdateRequest) (err error) {
+	settings, awake := d.Settings(), !s.hibernated.Load()
 	l := *s.lease.Load()
 	if req.TimeoutSeconds > 0 {
 		timeout := clampSeconds(req.TimeoutSeconds, 0, settings.MaxSessionSeconds)
@@ -34,23 +40,17 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 		l.AllowHosts = req.AllowHosts
 	}
 	// The fence comes first: recovery restores a list, but cuts no flows.
-	if req.AllowHosts != nil {
+	if req.AllowHosts != nil && awake {
 		err = d.fence(ctx, s.sandbox, &l)
 	}
 	if err == nil {
 		s.setLease(&l)
-		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), id, s.record(&l))
+		err = d.runtime.SaveRecord(context.WithoutCancel(ctx), s.ID, s.record(&l))
 	}
-	if err == nil && req.TimeoutSeconds > 0 {
+	if err == nil && req.TimeoutSeconds > 0 && awake {
 		err = d.setDeadline(ctx, s.sandbox, &l)
 	}
-	if s.life.Err() != nil {
-		return api.Session{}, context.Cause(s.life)
-	}
-	if err != nil {
-		return api.Session{}, backendError(ctx, err)
-	}
-	return d.describe(ctx, s), nil
+	return err
 }
 
 // setDeadline tells the host and the guest, which end a session while no daemon runs.
@@ -119,14 +119,19 @@ func (d *Daemon) expire(s *session) {
 }
 
 func (d *Daemon) saveRenewal(s *session) {
-	s.updating.Lock()
-	defer s.updating.Unlock()
-	l := *s.lease.Load()
-	l.ExpiresAt = s.deadline()
-	s.lease.Store(&l)
-	ctx, cancel := context.WithTimeout(s.life, saveInterval)
-	defer cancel()
-	if err := errors.Join(d.runtime.SaveRecord(s.life, s.ID, s.record(&l)), d.setDeadline(ctx, s.sandbox, &l)); err != nil && s.life.Err() == nil {
+	err := s.change(func() error {
+		l := *s.lease.Load()
+		l.ExpiresAt = s.deadline()
+		s.lease.Store(&l)
+		err := d.runtime.SaveRecord(s.life, s.ID, s.record(&l))
+		if s.hibernated.Load() {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(s.life, saveInterval)
+		defer cancel()
+		return errors.Join(err, d.setDeadline(ctx, s.sandbox, &l))
+	})
+	if err != nil && s.life.Err() == nil {
 		d.log.Warn("save a renewal", "session", s.ID, "error", err)
 	}
 }

@@ -47,7 +47,7 @@ func (d *Daemon) newMetrics() *metrics {
 		requestTime: histogram("request_duration_seconds", "Time to answer a request.", "method", "route"),
 		refusals:    counter("refusals_total", "Requests answered with an error.", "code"),
 		created:     counter("sessions_created_total", "Sessions made, one-shots too.").WithLabelValues(),
-		obtained:    counter("sandboxes_obtained_total", "Sandboxes for creates, from the pool or by a boot.", "source"),
+		obtained:    counter("sandboxes_obtained_total", "Sandboxes for creates, by their source: pool, boot or snapshot.", "source"),
 		ended:       counter("sessions_ended_total", "Sessions ended.", "reason"),
 		commands:    counter("commands_total", "Commands and scripts, by outcome.", "kind", "status"),
 		commandTime: histogram("command_duration_seconds", "Time that a command or script ran.", "kind"),

@@ -202,7 +202,7 @@ func (d *Daemon) yield() {
 // stock adds a sandbox to the pool. It can be taken at once, while its Python
 // warms up on whatever CPU the sessions leave.
 func (d *Daemon) stock(k kind, image runtime.Image) error {
-	booted, err := d.boot(d.life, k.shape, image)
+	booted, err := d.boot(d.life, k.shape, image, nil)
 	if err != nil {
 		return err
 	}

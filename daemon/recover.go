@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -44,25 +45,41 @@ func (d *Daemon) adopt(sb *sandbox, l *lease) {
 	d.mu.Lock()
 	d.admitted++
 	d.mu.Unlock()
-	d.publish(sb, l).activity.change(0, true)
+	s := d.newSession(sb, l)
+	s.hibernated.Store(d.runtime.HasCheckpoint(sb.ID))
+	s.activity.change(0, !s.hibernated.Load())
+	alive := !s.hibernated.Load() && d.runtime.Alive(sb.ID)
+	if alive {
+		d.keep(sb)
+	}
+	d.publish(s)
 	switch {
 	case time.Now().After(l.ExpiresAt):
 		d.retire(sb, api.ReasonExpired)
-	case !d.runtime.Alive(sb.ID):
-		d.retire(sb, d.causeOfDeath(sb))
-	default:
-		d.log.Info("session recovered", "session", sb.ID, "expires_at", l.ExpiresAt)
+	case alive || s.hibernated.Load():
+		d.log.Info("session recovered", "session", sb.ID, "expires_at", l.ExpiresAt, "hibernated", s.hibernated.Load())
 		d.background(func() {
-			// The last daemon may have died during a loan.
-			d.endLoan(sb)
-			d.limitCPU(sb, sb.Shape.CPUs)
-			// Flows that are open would outlast the setting.
-			if !d.Settings().Network {
-				if err := d.fence(sb.life, sb, l); err != nil {
-					d.log.Error("cut a session off the network", "session", sb.ID, "error", err)
-				}
+			if err := s.change(func() error { return d.settle(s) }); err != nil && s.life.Err() == nil {
+				d.log.Error("take over a session", "session", s.ID, "error", err)
 			}
-			d.keepLinked(sb)
 		})
+	default:
+		d.retire(sb, d.causeOfDeath(sb))
 	}
+}
+
+// settle finishes what the last daemon may have died in the middle of.
+func (d *Daemon) settle(s *session) error {
+	if s.hibernated.Load() {
+		return d.halt(s.sandbox)
+	}
+	d.endLoan(s.sandbox)
+	d.limitCPU(s.sandbox, s.Shape.CPUs)
+	var err error
+	// Flows that are open would outlast the setting.
+	if !d.Settings().Network {
+		err = d.fence(s.life, s.sandbox, s.lease.Load())
+	}
+	// A checkpoint takes the guest's deadline away for a moment.
+	return errors.Join(err, d.setDeadline(s.life, s.sandbox, s.lease.Load()))
 }

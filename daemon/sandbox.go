@@ -38,6 +38,13 @@ type sandbox struct {
 	removed     chan struct{}
 	outOfMemory atomic.Bool
 
+	// changing is held while the sandbox is stored, restored, leased anew or removed, and guards the next two.
+	changing sync.Mutex
+	// unkeep ends the watch on the link, and leaves the link as it is.
+	unkeep func()
+	// halted says that nothing of it is left but its record and its checkpoint.
+	halted bool
+
 	mu sync.Mutex
 	// client is the latest link, which may have ended. relinked is closed when
 	// another takes its place.
@@ -47,7 +54,7 @@ type sandbox struct {
 
 // newID begins with the node's digits, by which a proxy finds the host.
 func (d *Daemon) newID(length int) string {
-	random := make([]byte, length/2)
+	random := make([]byte, length)
 	rand.Read(random)
 	return (d.Settings().NodeID + hex.EncodeToString(random))[:length]
 }
@@ -56,6 +63,7 @@ func (d *Daemon) newID(length int) string {
 func (d *Daemon) track(description runtime.Sandbox) *sandbox {
 	sb := &sandbox{Sandbox: description, removed: make(chan struct{}), relinked: make(chan struct{})}
 	sb.life, sb.end = context.WithCancelCause(d.life)
+	context.AfterFunc(sb.life, sb.closeLink)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.sandboxes[sb.ID] = sb
@@ -64,13 +72,13 @@ func (d *Daemon) track(description runtime.Sandbox) *sandbox {
 
 // boot gives a new sandbox whose guest answers. ctx ends only the wait for a
 // turn: containerd does not always clean up after a call that is cancelled.
-func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Image) (*sandbox, error) {
+func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Image, from *runtime.Checkpoint) (*sandbox, error) {
 	if err := d.boots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer d.boots.Release(1)
 	sb := d.track(runtime.Sandbox{ID: d.newID(api.SessionIDLength), Shape: shape, Image: image})
-	if err := d.start(sb); err != nil {
+	if err := d.start(sb, from, nil); err != nil {
 		fix := "see containerd's log, and check that this host can run gVisor"
 		if d.runtime.OutOfMemory(sb.ID) {
 			fix = "ask for more memory_mb, or free memory on the host"
@@ -78,14 +86,14 @@ func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Im
 		d.destroy(sb, err)
 		return nil, fmt.Errorf("%w: %s", err, fix)
 	}
-	d.background(func() { d.keepLinked(sb) })
+	d.keep(sb)
 	return sb, nil
 }
 
-func (d *Daemon) start(sb *sandbox) error {
+func (d *Daemon) start(sb *sandbox, from *runtime.Checkpoint, l *lease) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(sb.life), bootTimeout)
 	defer cancel()
-	if err := d.runtime.Create(ctx, sb.Sandbox, sb.record(nil)); err != nil {
+	if err := d.runtime.Create(ctx, sb.Sandbox, from, sb.record(l)); err != nil {
 		return err
 	}
 	attach := func(pid int) (string, error) {
@@ -95,7 +103,7 @@ func (d *Daemon) start(sb *sandbox) error {
 		}
 		return resolvConf, nil
 	}
-	return d.connect(ctx, sb, func() error { return d.runtime.Start(ctx, sb.Sandbox, attach) })
+	return d.connect(ctx, sb, func() error { return d.runtime.Start(ctx, sb.Sandbox, from, attach) })
 }
 
 // connect listens for the guest of sb, calls start, and waits for the guest
@@ -124,38 +132,55 @@ func (d *Daemon) connect(ctx context.Context, sb *sandbox, start func() error) e
 	}
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
-	sb.client = client
+	if sb.client = client; sb.life.Err() != nil {
+		client.Close()
+	}
 	close(sb.relinked)
 	sb.relinked = make(chan struct{})
 	return nil
 }
 
-// keepLinked replaces the link whenever it ends. A link also ends when the
-// sandbox dies, so this is where a death is noticed.
-func (d *Daemon) keepLinked(sb *sandbox) {
-	for {
+// keep has the link replaced whenever it ends, until unkeep.
+func (d *Daemon) keep(sb *sandbox) {
+	ctx, cancel := context.WithCancel(sb.life)
+	var running sync.Mutex
+	sb.unkeep = func() {
+		cancel()
+		running.Lock()
+		defer running.Unlock()
+	}
+	d.background(func() {
+		running.Lock()
+		defer running.Unlock()
+		d.keepLinked(ctx, sb)
+	})
+}
+
+// keepLinked is also where a death is noticed, since a link ends with its sandbox.
+func (d *Daemon) keepLinked(ctx context.Context, sb *sandbox) {
+	for ctx.Err() == nil {
 		if client, _ := sb.currentLink(); client != nil {
 			select {
 			case <-client.Closed():
 				d.causeOfDeath(sb)
-			case <-sb.life.Done():
-				client.Close()
+			case <-ctx.Done():
 				return
 			}
 		}
-		ctx, cancel := context.WithTimeout(sb.life, bootTimeout)
-		err := d.connect(ctx, sb, func() error { return nil })
+		attempt, cancel := context.WithTimeout(ctx, bootTimeout)
+		err := d.connect(attempt, sb, func() error { return nil })
 		cancel()
-		if sb.life.Err() == nil && err != nil && !d.runtime.Alive(sb.ID) {
+		if ctx.Err() == nil && err != nil && !d.runtime.Alive(sb.ID) {
 			d.retire(sb, d.causeOfDeath(sb))
 		}
 		// The pause keeps code that poses as the guest from making the daemon spin.
-		if !sleep(sb.life, 100*time.Millisecond) {
-			if client, _ := sb.currentLink(); client != nil {
-				client.Close()
-			}
-			return
-		}
+		sleep(ctx, 100*time.Millisecond)
+	}
+}
+
+func (sb *sandbox) closeLink() {
+	if client, _ := sb.currentLink(); client != nil {
+		client.Close()
 	}
 }
 
@@ -210,6 +235,8 @@ func (d *Daemon) destroy(sb *sandbox, cause error) {
 }
 
 func (d *Daemon) remove(sb *sandbox) {
+	sb.changing.Lock()
+	defer sb.changing.Unlock()
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
 		ctx := context.WithoutCancel(d.life)
 		err := d.runtime.Kill(sb.ID)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,14 +19,16 @@ import (
 type session struct {
 	*sandbox
 	lease atomic.Pointer[lease]
-	// updating is held while a new lease is being saved, and renewed tells of it.
-	updating sync.Mutex
-	renewed  chan struct{}
+	// renewed tells of a new lease, or of use that renews it.
+	renewed chan struct{}
 	// calls is this session's share of the daemon's.
 	calls    *semaphore.Weighted
 	activity *activity
 	streams  *semaphore.Weighted
 	contexts queues
+	// gate keeps calls and checkpoints apart.
+	gate       *semaphore.Weighted
+	hibernated atomic.Bool
 	// lastUse is when a call last began or ended, in Unix nanoseconds.
 	lastUse atomic.Int64
 
@@ -43,7 +44,9 @@ type session struct {
 type order struct {
 	api.CreateRequest
 	lifetime time.Duration
-	mark     retryMark
+	// from is the snapshot that the order names.
+	from *runtime.Checkpoint
+	mark retryMark
 	// oneShot leaves the lease out of the record, so the session does not
 	// outlive the daemon: its caller could not come back to it.
 	oneShot bool
@@ -63,6 +66,11 @@ func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created
 func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
 	if err := d.checkDraining(); err != nil {
 		return nil, err
+	}
+	if o.Snapshot != "" {
+		if err := d.inherit(&o); err != nil {
+			return nil, err
+		}
 	}
 	settings := d.Settings()
 	o.Image = cmp.Or(o.Image, settings.Image)
@@ -128,6 +136,9 @@ func clampSeconds(asked, fallback, ceiling int) time.Duration {
 
 // obtain gives a sandbox that knows its deadline: from the pool, or else a new one.
 func (d *Daemon) obtain(ctx context.Context, o order) (*sandbox, *lease, error) {
+	if o.from != nil {
+		return d.fork(ctx, o)
+	}
 	image, err := d.runtime.Image(ctx, o.Image)
 	if err != nil {
 		return nil, nil, err
@@ -147,7 +158,7 @@ func (d *Daemon) obtain(ctx context.Context, o order) (*sandbox, *lease, error) 
 		}
 		d.destroy(sb, err)
 	}
-	sb, err := d.boot(ctx, k.shape, image)
+	sb, err := d.boot(ctx, k.shape, image, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -187,24 +198,34 @@ func (d *Daemon) fill(ctx context.Context, o order) (*session, error) {
 		d.destroy(sb, err)
 		return nil, err
 	}
-	return d.publish(sb, l), nil
+	s := d.newSession(sb, l)
+	s.activity.change(0, o.from != nil)
+	d.publish(s)
+	return s, nil
 }
 
-// publish makes an admitted sandbox a session that calls can find.
-func (d *Daemon) publish(sb *sandbox, l *lease) *session {
+func (d *Daemon) newSession(sb *sandbox, l *lease) *session {
 	// Half, so that one session cannot keep the others waiting.
 	share := max(1, d.Settings().MaxConcurrency/2)
 	s := &session{
 		sandbox: sb, renewed: make(chan struct{}, 1), calls: semaphore.NewWeighted(int64(share)), activity: newActivity(),
 		borrowing: make(chan struct{}, 1), cpuCredit: newCPUCredit(), streams: semaphore.NewWeighted(api.MaxStreams),
 	}
+	s.gate = semaphore.NewWeighted(gateWidth)
 	s.lease.Store(l)
+	return s
+}
+
+// publish lets calls find a session that has been admitted.
+func (d *Daemon) publish(s *session) {
 	d.mu.Lock()
 	d.sessions[s.ID] = s
 	d.mu.Unlock()
 	d.background(func() { d.watchMemory(s) })
 	d.background(func() { d.expire(s) })
-	return s
+	if idle := time.Duration(d.Settings().HibernateSeconds) * time.Second; idle > 0 {
+		d.background(func() { d.hibernateWhenIdle(s, idle) })
+	}
 }
 
 // Get describes a session.

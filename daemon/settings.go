@@ -58,6 +58,9 @@ type Settings struct {
 	MaxExecSeconds    int
 	ReconcileSeconds  int
 
+	SnapshotQuotaMB, SnapshotSeconds int
+	HibernateSeconds                 int // 0 is never
+
 	PoolSize int
 	Preload  []string
 
@@ -127,6 +130,10 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_SESSIONS", fallback: "24", help: "live sessions; 0 is unlimited", parse: whole(&s.MaxSessions, 0, maxCount), reloads: true},
 		{name: "SANDBOX_MAX_SESSION_SECONDS", fallback: "3600", help: "ceiling on a session's lifetime", parse: whole(&s.MaxSessionSeconds, 1, maxSeconds), reloads: true},
 		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds), reloads: true},
+
+		{name: "SANDBOX_SNAPSHOT_QUOTA_MB", fallback: "10240", help: "disk for snapshots and hibernated sessions", parse: whole(&s.SnapshotQuotaMB, 0, maxMB), reloads: true},
+		{name: "SANDBOX_SNAPSHOT_SECONDS", fallback: "86400", help: "how long a snapshot is kept", parse: whole(&s.SnapshotSeconds, 1, maxSeconds), reloads: true},
+		{name: "SANDBOX_HIBERNATE_SECONDS", fallback: "0", help: "idle time before a session hibernates; 0 is never", parse: whole(&s.HibernateSeconds, 0, maxSeconds)},
 
 		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
 		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: modules(&s.Preload), reloads: true},

@@ -27,6 +27,11 @@ func (d *Daemon) stream(ctx context.Context, id string, f func(ctx context.Conte
 	defer s.streams.Release(1)
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
+	leave, err := d.enter(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	defer context.AfterFunc(d.serving, func() { cancel(api.Errorf(api.CodeDraining, "the daemon is restarting: try again")) })()
 	stall := time.AfterFunc(stallTimeout, func() {
 		cancel(api.Errorf(api.CodeBackend, "session %s moved no data for %v", id, stallTimeout))

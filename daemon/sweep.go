@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"time"
 
@@ -52,5 +53,5 @@ func (d *Daemon) sweep(ctx context.Context) error {
 			d.retire(d.track(runtime.Sandbox{ID: id}), deleted)
 		}
 	}
-	return d.runtime.PruneReleases(ctx)
+	return errors.Join(d.sweepCheckpoints(ctx), d.runtime.PruneReleases(ctx))
 }

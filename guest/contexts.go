@@ -9,6 +9,7 @@ import (
 	"net"
 	"path"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,6 +26,9 @@ type pyContext struct {
 	child process
 	// lost says that variables have gone, and no caller has been told.
 	lost bool
+
+	// forked says that its random numbers are still those of the snapshot.
+	forked atomic.Bool
 
 	// group is also read to delete the context, under contexts.mu.
 	group *group
@@ -149,7 +153,7 @@ func (g *guest) runCell(c *call, s *link.Stream) error {
 }
 
 func (ctx *pyContext) run(c *call, l launch, hungUp <-chan struct{}) (link.Exit, []byte) {
-	order := map[string]any{"file": c.script.file, "env": c.CallEnv, "room": min(c.MaxOutput, link.MaxResultBytes)}
+	order := map[string]any{"file": c.script.file, "env": c.CallEnv, "room": min(c.MaxOutput, link.MaxResultBytes), "reseed": ctx.forked.Swap(false)}
 	if c.Workdir != "" {
 		order["workdir"] = l.dir
 	}

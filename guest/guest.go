@@ -27,6 +27,7 @@ type guest struct {
 	devNull  int
 	contexts contexts
 	jobs     jobs
+	conn     atomic.Pointer[net.Conn]
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
 	// lastRelief is when memory last ran out, in Unix seconds.
@@ -59,6 +60,7 @@ func Run(boot link.Boot) error {
 		if err != nil {
 			return err
 		}
+		g.conn.Store(&conn)
 		_ = link.Serve(conn, g.handle) // The daemon will listen again.
 	}
 }
@@ -71,7 +73,8 @@ var fatalSignals = []os.Signal{
 // dial waits for the daemon, which may be restarting. While there is none to
 // end the session in time, the guest does.
 func (g *guest) dial() (net.Conn, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	// The pause grows slowly, since a restored guest goes on from where it was.
+	for pause := time.Millisecond; ; pause = min(pause+pause/16, 250*time.Millisecond) {
 		if conn, err := net.Dial("unix", path.Join(link.SocketDir, link.SocketName)); err == nil {
 			return conn, nil
 		}
@@ -103,6 +106,14 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 	case link.OpShed:
 		g.warm.drop()
 		return s.Send(struct{}{})
+	case link.OpPart:
+		g.part()
+		return nil
+	case link.OpForked:
+		g.forked()
+		return s.Send(struct{}{})
+	case link.OpBusy:
+		return s.Send(g.busy())
 	case link.OpExec:
 		return g.exec(req.Command, s)
 	case link.OpDeleteContext:

@@ -108,14 +108,25 @@ func (w *warmPython) drop() {
 	w.dropLocked()
 }
 
+func (w *warmPython) dropSpare() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.dropSpareLocked()
+}
+
+func (w *warmPython) dropSpareLocked() {
+	if w.spare != nil {
+		_ = w.spare.conn.Close()
+		w.spare = nil
+	}
+}
+
 func (w *warmPython) dropLocked() {
 	if w.zygote != nil {
 		w.zygote.close()
 	}
-	if w.spare != nil {
-		_ = w.spare.conn.Close()
-	}
-	w.zygote, w.spare = nil, nil
+	w.zygote = nil
+	w.dropSpareLocked()
 	_ = writeControl(w.group.dir(), "cgroup.kill", "1") // Without their sockets they end anyway.
 }
 

@@ -36,6 +36,19 @@ func (r *Runtime) OutOfMemory(id string) bool { return r.cgroups.of(id).oomKills
 // Destroy removes whatever exists of a sandbox, and its record last. After an
 // error it can be called again.
 func (r *Runtime) Destroy(ctx context.Context, id string) error {
+	if err := errors.Join(r.Stop(ctx, id), r.RemoveCheckpoint(ctx, id)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := r.client.ContainerService().Delete(ctx, id); err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("delete container %s: %w", id, err)
+	}
+	return nil
+}
+
+// Stop is Destroy that leaves the record, and a checkpoint under the sandbox's id.
+func (r *Runtime) Stop(ctx context.Context, id string) error {
 	if err := r.cgroups.of(id).empty(); err != nil {
 		return err
 	}
@@ -52,9 +65,6 @@ func (r *Runtime) Destroy(ctx context.Context, id string) error {
 	defer cancel()
 	if err := r.client.SnapshotService(snapshotter).Remove(ctx, id); err != nil && !errdefs.IsNotFound(err) {
 		return fmt.Errorf("remove the root of %s: %w", id, err)
-	}
-	if err := r.client.ContainerService().Delete(ctx, id); err != nil && !errdefs.IsNotFound(err) {
-		return fmt.Errorf("delete container %s: %w", id, err)
 	}
 	return nil
 }

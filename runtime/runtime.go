@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -72,7 +73,7 @@ func Open(config Config) (*Runtime, error) {
 	if err := os.MkdirAll(config.RunDir, 0o755); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(r.sandboxesDir(), 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(r.sandboxesDir(), 0o700), os.MkdirAll(r.checkpointsDir(), 0o700)); err != nil {
 		return nil, err
 	}
 	// containerd's client would put lines of its own format into the log. What

@@ -12,6 +12,7 @@ import (
 	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/typeurl/v2"
 	"github.com/pelletier/go-toml/v2"
@@ -28,14 +29,28 @@ type Sandbox struct {
 	Image Image
 }
 
-// Create records a sandbox and makes its folder and its root. Whether or not
-// it succeeds, Destroy undoes it.
-func (r *Runtime) Create(ctx context.Context, sb Sandbox, record []byte) error {
+// releaseFor gives the release that a sandbox runs from: a checkpoint's own, or else the newest.
+func (r *Runtime) releaseFor(from *Checkpoint) string {
+	if from != nil {
+		return from.Release
+	}
+	return r.release
+}
+
+// Create records a sandbox and makes its folder and its root. It will begin as
+// from, unless that is nil. Whether or not it succeeds, Destroy undoes it.
+func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, record []byte) (err error) {
 	at := places{
 		dir: r.dir(sb.ID), linkDir: r.LinkDir(sb.ID), disk: filepath.Join(r.disksDir(), sb.ID),
-		release: filepath.Join(r.releasesDir(), r.release), cgroup: r.cgroups.specPath(sb.ID),
+		release: filepath.Join(r.releasesDir(), r.releaseFor(from)), cgroup: r.cgroups.specPath(sb.ID),
 	}
-	spec, err := typeurl.MarshalAny(ociSpec(sb.Shape, sb.Image, at))
+	oci := ociSpec(sb.Shape, sb.Image, at)
+	if from != nil {
+		if oci, err = from.restoreSpec(oci); err != nil {
+			return err
+		}
+	}
+	spec, err := typeurl.MarshalAny(oci)
 	if err != nil {
 		return err
 	}
@@ -45,21 +60,30 @@ func (r *Runtime) Create(ctx context.Context, sb Sandbox, record []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = r.client.ContainerService().Create(ctx, containers.Container{
+	container := containers.Container{
 		ID:          sb.ID,
-		Labels:      map[string]string{stateDirLabel: r.config.StateDir, releaseLabel: r.release},
+		Labels:      map[string]string{stateDirLabel: r.config.StateDir, releaseLabel: r.releaseFor(from)},
 		Image:       sb.Image.Name,
 		Runtime:     containers.RuntimeInfo{Name: runtimeName, Options: options},
 		Spec:        spec,
 		Snapshotter: snapshotter,
 		SnapshotKey: sb.ID,
 		Extensions:  recordExtensions(record),
-	})
+	}
+	// One that Stop has stopped has its record still.
+	if _, err = r.client.ContainerService().Create(ctx, container); from != nil && errdefs.IsAlreadyExists(err) {
+		_, err = r.client.ContainerService().Update(ctx, container, "spec")
+	}
 	if err != nil {
 		return fmt.Errorf("record container %s: %w", sb.ID, err)
 	}
 	if err := r.writeFolder(sb.Shape, at); err != nil {
 		return err
+	}
+	if from != nil {
+		if err := os.Symlink(from.dir, filepath.Join(at.dir, restoreName)); err != nil {
+			return err
+		}
 	}
 	if _, err := r.client.SnapshotService(snapshotter).Prepare(ctx, sb.ID, sb.Image.Layers); err != nil {
 		return fmt.Errorf("prepare the root of %s: %w", sb.ID, err)
@@ -101,7 +125,7 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 
 // Start boots a sandbox that Create made, and checks that its limits are in force.
 // For one with a network, connect is given a process in its network namespace.
-func (r *Runtime) Start(ctx context.Context, sb Sandbox, connect func(pid int) (resolvConf string, err error)) error {
+func (r *Runtime) Start(ctx context.Context, sb Sandbox, from *Checkpoint, connect func(pid int) (resolvConf string, err error)) error {
 	root, err := r.client.SnapshotService(snapshotter).Mounts(ctx, sb.ID)
 	if err != nil {
 		return fmt.Errorf("find the root of %s: %w", sb.ID, err)
@@ -109,7 +133,7 @@ func (r *Runtime) Start(ctx context.Context, sb Sandbox, connect func(pid int) (
 	task, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
 		ContainerID: sb.ID,
 		Rootfs:      mount.ToProto(root),
-		RuntimePath: filepath.Join(r.releasesDir(), r.release, shimProgram),
+		RuntimePath: filepath.Join(r.releasesDir(), r.releaseFor(from), shimProgram),
 	})
 	if err != nil {
 		return fmt.Errorf("create task %s: %w", sb.ID, errgrpc.ToNative(err))

@@ -140,6 +140,14 @@ func mounts(shape Shape, at places) []specs.Mount {
 	return append(all, kernel("/dev/shm", "tmpfs", "ro", "size=4k"))
 }
 
+// DiskBytes is the most that a sandbox of this shape can write.
+func (s Shape) DiskBytes() int64 {
+	if s.Strict {
+		return int64(len(strictDirs)*s.DiskMB) * mb
+	}
+	return int64(s.DiskMB) * mb
+}
+
 // strictDirs are writable in the strict profile. A read-only root has no
 // overlay, so each is an empty folder of the host with an overlay of its own.
 // The sandbox's writes reach the host only as that overlay's one file.

@@ -21,7 +21,7 @@ func (r *Runtime) Traces(ctx context.Context) (recorded map[string]bool, err err
 	}
 	recorded = map[string]bool{}
 	found := r.cgroups.ids()
-	for _, parent := range []string{r.sandboxesDir(), r.disksDir()} {
+	for _, parent := range []string{r.sandboxesDir(), r.disksDir(), r.checkpointsDir()} {
 		folders, _ := os.ReadDir(parent) // One that is missing holds nothing.
 		for _, folder := range folders {
 			found = append(found, folder.Name())
@@ -64,6 +64,19 @@ func (r *Runtime) PruneReleases(ctx context.Context) error {
 	used := map[string]bool{r.release: true}
 	for _, c := range own {
 		used[c.Labels[releaseLabel]] = true
+	}
+	// After the containers, because a checkpoint is written while its source's exists.
+	stored, err := r.Checkpoints()
+	if err != nil {
+		return err
+	}
+	for _, s := range stored {
+		c, err := r.ReadCheckpoint(s.Name)
+		if err == nil {
+			used[c.Release] = true
+		} else if !errors.Is(err, ErrDamaged) && !errors.Is(err, os.ErrNotExist) {
+			return nil // There is no telling which release it needs.
+		}
 	}
 	releases, err := os.ReadDir(r.releasesDir())
 	for _, release := range releases {

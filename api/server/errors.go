@@ -43,6 +43,9 @@ var statuses = map[api.Code]int{
 	api.CodeRangeNotSatisfiable: http.StatusRequestedRangeNotSatisfiable,
 	api.CodeLimitReached:        http.StatusTooManyRequests,
 	api.CodePortNotListening:    http.StatusBadGateway,
+	api.CodeSnapshotNotFound:    http.StatusNotFound,
+	api.CodeSessionBusy:         http.StatusConflict,
+	api.CodeSnapshotDamaged:     http.StatusConflict,
 	api.CodeDiskFull:            http.StatusInsufficientStorage,
 }
 

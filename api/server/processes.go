@@ -31,13 +31,7 @@ func startProcess(c *call) error {
 	return c.reply(c.service.StartProcess(c.ctx(), id, req))
 }
 
-func listProcesses(c *call) error {
-	id := c.sessionID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(c.service.Processes(c.ctx(), id))
-}
+func listProcesses(c *call) error { return onSession(c, c.service.Processes) }
 
 // pokeProcess makes the handler of a route that does to a process what read finds in the body.
 func pokeProcess(read func(object) daemon.Poke) func(*call) error {

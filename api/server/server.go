@@ -42,6 +42,10 @@ type Service interface {
 	Unpack(ctx context.Context, id, path string, archive io.Reader) error
 	Pack(ctx context.Context, id, path string, use func(io.Reader) error) error
 
+	Snapshot(ctx context.Context, id string) (api.Snapshot, error)
+	DeleteSnapshot(ctx context.Context, id string) error
+	Hibernate(ctx context.Context, id string) (api.Session, error)
+
 	DeleteContext(ctx context.Context, id, name string) error
 	StartProcess(ctx context.Context, id string, req api.ExecRequest) (api.Process, error)
 	Processes(ctx context.Context, id string) (api.ProcessList, error)
@@ -90,6 +94,9 @@ var routes = []route{
 	{http.MethodPatch, portPattern, lasting, proxyPort},
 	{http.MethodDelete, portPattern, lasting, proxyPort},
 	{http.MethodOptions, portPattern, lasting, proxyPort},
+	{http.MethodPost, "/sessions/{id}/snapshots", private, makeSnapshot},
+	{http.MethodPost, "/sessions/{id}/hibernate", private, hibernate},
+	{http.MethodDelete, "/snapshots/{snapshot_id}", private, deleteSnapshot},
 	{http.MethodPost, "/run", private, runOnce},
 	{http.MethodGet, "/healthz", probe, health},
 	{http.MethodGet, "/readyz", probe, ready},

@@ -1,6 +1,10 @@
 package server
 
-import "github.com/llm-sandbox/llm-sandbox/api"
+import (
+	"context"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
 
 const (
 	// maxImageBytes is well above the longest reference that a registry takes.
@@ -16,6 +20,7 @@ func createSession(c *call) error {
 	}
 	req := body.sandbox()
 	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
+	req.Snapshot = body.nullable("snapshot").snapshotID()
 	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
 	if req.IdempotencyKey = c.r.Header.Get("Idempotency-Key"); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
 		c.fault("string_too_short", "Key should have at least 32 characters, since it gives access to the session", "header", "Idempotency-Key")
@@ -28,13 +33,16 @@ func createSession(c *call) error {
 	return c.reply(created, err)
 }
 
-func getSession(c *call) error {
+// onSession serves a route that takes nothing but a session.
+func onSession[Reply any](c *call, do func(context.Context, string) (Reply, error)) error {
 	id := c.sessionID()
 	if err := c.invalid(); err != nil {
 		return err
 	}
-	return c.reply(c.service.Get(c.ctx(), id))
+	return c.reply(do(c.ctx(), id))
 }
+
+func getSession(c *call) error { return onSession(c, c.service.Get) }
 
 func updateSession(c *call) error {
 	id := c.sessionID()

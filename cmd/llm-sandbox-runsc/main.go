@@ -2,7 +2,8 @@
 //
 // Whatever the shim starts inherits its OOM score of -999, so a host short of
 // memory would kill its own services before any sandbox. This puts sandboxes
-// first in line instead.
+// first in line instead. And the shim cannot restore a checkpoint, so this turns
+// its start into a restore where the daemon has asked for one.
 package main
 
 import (
@@ -33,16 +34,26 @@ func main() {
 		return
 	}
 	runsc := filepath.Join(filepath.Dir(self), "runsc")
-	log.Fatal(syscall.Exec(runsc, append([]string{runsc}, os.Args[1:]...), os.Environ()))
-}
-
-// nothingToDelete reports whether runsc has no state. Each sandbox has a root of its own.
-func nothingToDelete() bool {
-	for _, arg := range os.Args {
-		if root, ok := strings.CutPrefix(arg, "--root="); ok {
-			state, err := fs.Glob(os.DirFS(root), "*.state")
-			return err == nil && len(state) == 0
+	args := append([]string{runsc}, os.Args[1:]...)
+	if at := slices.Index(args, "start"); at >= 0 {
+		if checkpoint, err := os.Readlink(filepath.Join(root(), "../restore")); err == nil {
+			args = slices.Replace(args, at, at+1, "restore", "--detach", "--background", "--image-path="+checkpoint)
 		}
 	}
-	return false
+	log.Fatal(syscall.Exec(runsc, args, os.Environ()))
+}
+
+// root is where runsc keeps its state. Each sandbox has one of its own, in its folder.
+func root() string {
+	for _, arg := range os.Args {
+		if root, ok := strings.CutPrefix(arg, "--root="); ok {
+			return root
+		}
+	}
+	return ""
+}
+
+func nothingToDelete() bool {
+	state, err := fs.Glob(os.DirFS(root()), "*.state")
+	return root() != "" && err == nil && len(state) == 0
 }

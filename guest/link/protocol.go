@@ -79,6 +79,12 @@ const (
 	OpWarmUp Op = "warm_up"
 	// OpShed has the guest give up the memory of its warm Python. It is answered with an empty message.
 	OpShed Op = "shed"
+	// OpPart has the guest get ready for a checkpoint, and is answered by the end of the link.
+	OpPart Op = "part"
+	// OpForked is answered with an empty message.
+	OpForked Op = "forked"
+	// OpBusy is answered with whether any background process runs.
+	OpBusy Op = "busy"
 	// OpExec takes the source and then any input as data, and is answered with
 	// output and an Exit. In a context, a CellReport follows as data.
 	OpExec Op = "exec"

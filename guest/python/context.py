@@ -186,6 +186,13 @@ def run(source: str, name: str, variables: dict[str, typing.Any]) -> None:
             display(value)
 
 
+def reseed() -> None:
+    """Give the shared generators of a copy numbers of their own."""
+    for module in ("random", "numpy.random"):
+        with contextlib.suppress(KeyError, AttributeError):
+            sys.modules[module].seed()
+
+
 def attempt(work: typing.Callable[[], None]) -> None:
     """Do some of a cell's work, and note how it fails."""
     try:
@@ -246,6 +253,8 @@ def serve() -> None:
         open_streams()
 
         def work(order: dict[str, typing.Any] = order, name: str = f"<cell {number}>") -> None:
+            if order["reseed"]:
+                reseed()
             if "workdir" in order:
                 os.chdir(order["workdir"])
             with open(order["file"], encoding="utf-8-sig") as file:

@@ -1,0 +1,141 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/errdefs"
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+const (
+	// checkpointTimeout bounds the writing of one checkpoint.
+	checkpointTimeout = 5 * time.Minute
+	// partialSuffix marks a checkpoint that is not yet whole, or no longer.
+	partialSuffix = ".partial"
+	// restoreName is the link in a sandbox's folder that has the runsc wrapper restore instead of start.
+	restoreName = "restore"
+)
+
+func (r *Runtime) checkpointsDir() string           { return filepath.Join(r.config.StateDir, "snapshots") }
+func (r *Runtime) checkpointDir(name string) string { return filepath.Join(r.checkpointsDir(), name) }
+func (r *Runtime) leaseOf(name string) leases.Lease {
+	return leases.Lease{ID: r.cgroups.prefix + "-" + name}
+}
+
+// Checkpoint stores a running sandbox under name, with the daemon's note, and
+// lets it run on. The link must be closed. The checkpoint appears whole, or not at all.
+func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note []byte) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
+	defer cancel()
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.RemoveCheckpoint(context.WithoutCancel(ctx), name))
+		}
+	}()
+	container, err := r.client.ContainerService().Get(ctx, sb.ID)
+	if err != nil {
+		return r.unreachable(err)
+	}
+	c := Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: container.Labels[releaseLabel], Spec: container.Spec.GetValue(), Note: note}
+	partial := r.checkpointDir(name) + partialSuffix
+	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o700)); err != nil {
+		return err
+	}
+	if err := r.pinImage(ctx, name, sb.Image); err != nil {
+		return err
+	}
+	runsc := exec.CommandContext(ctx, filepath.Join(r.releasesDir(), c.Release, "runsc"),
+		"--root="+filepath.Join(r.dir(sb.ID), Namespace), "checkpoint", "--leave-running", "--compression=none", "--image-path="+partial, sb.ID)
+	runsc.Env, runsc.WaitDelay = []string{}, time.Second
+	if output, err := runsc.CombinedOutput(); err != nil {
+		if r.FreeBytes() < mb {
+			err = syscall.ENOSPC
+		}
+		return fmt.Errorf("checkpoint %s: %w: %.500q", sb.ID, err, output)
+	}
+	if err := c.seal(partial); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(partial, r.checkpointDir(name)), syncPath(r.checkpointsDir()))
+}
+
+// pinImage keeps containerd from collecting the layers that a checkpoint needs.
+func (r *Runtime) pinImage(ctx context.Context, name string, image Image) error {
+	store, lease := r.client.LeasesService(), r.leaseOf(name)
+	_, err := store.Create(ctx, leases.WithID(lease.ID))
+	if err == nil || errdefs.IsAlreadyExists(err) {
+		err = store.AddResource(ctx, lease, leases.Resource{Type: "snapshots/" + snapshotter, ID: image.Layers})
+	}
+	if err != nil {
+		return fmt.Errorf("pin the image of %s: %w", name, err)
+	}
+	return nil
+}
+
+// FreeBytes gives the room that the host has for checkpoints.
+func (r *Runtime) FreeBytes() int64 {
+	var stat syscall.Statfs_t
+	if syscall.Statfs(r.checkpointsDir(), &stat) != nil {
+		return 0
+	}
+	return int64(stat.Bavail) * stat.Bsize
+}
+
+// HasCheckpoint reports whether there is a checkpoint of that name, in whatever state.
+func (r *Runtime) HasCheckpoint(name string) bool {
+	_, err := os.Stat(r.checkpointDir(name))
+	return !errors.Is(err, os.ErrNotExist)
+}
+
+// DropCheckpoint ends a checkpoint in one lasting step, and leaves its files for RemoveCheckpoint.
+func (r *Runtime) DropCheckpoint(name string) error {
+	dir := r.checkpointDir(name)
+	if !r.HasCheckpoint(name) {
+		return nil
+	}
+	return errors.Join(os.RemoveAll(dir+partialSuffix), os.Rename(dir, dir+partialSuffix), syncPath(r.checkpointsDir()))
+}
+
+// RemoveCheckpoint removes whatever exists of a checkpoint.
+func (r *Runtime) RemoveCheckpoint(ctx context.Context, name string) error {
+	if err := r.DropCheckpoint(name); err != nil {
+		return err
+	}
+	// The folder goes last, so that a sweep finds what a crash leaves.
+	partial := r.checkpointDir(name) + partialSuffix
+	if _, err := os.Stat(partial); err != nil {
+		return nil //nolint:nilerr // There is none.
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := r.client.LeasesService().Delete(ctx, r.leaseOf(name)); err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("unpin the image of %s: %w", name, err)
+	}
+	return os.RemoveAll(partial)
+}
+
+// restoreSpec gives the spec that a checkpoint was made with, which gVisor
+// insists on, with the host's paths and limits of fresh.
+func (c *Checkpoint) restoreSpec(fresh *specs.Spec) (*specs.Spec, error) {
+	var spec specs.Spec
+	if err := json.Unmarshal(c.Spec, &spec); err != nil || spec.Linux == nil {
+		return nil, ErrDamaged
+	}
+	spec.Linux.CgroupsPath, spec.Linux.Resources = fresh.Linux.CgroupsPath, fresh.Linux.Resources
+	for i, m := range spec.Mounts {
+		if at := slices.IndexFunc(fresh.Mounts, func(f specs.Mount) bool { return f.Destination == m.Destination }); at >= 0 {
+			spec.Mounts[i].Source = fresh.Mounts[at].Source
+		}
+	}
+	return &spec, nil
+}

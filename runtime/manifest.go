@@ -1,0 +1,147 @@
+package runtime
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// checkpointVersion is the format of a checkpoint. Later releases read every earlier one.
+	checkpointVersion = 1
+	manifestName      = "manifest.json"
+)
+
+// ErrDamaged marks a checkpoint that is not as it was written.
+var ErrDamaged = errors.New("it is damaged")
+
+// Checkpoint is a stored sandbox.
+type Checkpoint struct {
+	Shape Shape `json:"shape"`
+	Image Image `json:"image"`
+	// Release is the one that made it, and the only one that can restore it.
+	Release string          `json:"release"`
+	Spec    json.RawMessage `json:"spec"`
+	// Note is the daemon's.
+	Note json.RawMessage `json:"note"`
+	// Sums has a checksum for each of gVisor's files.
+	Sums map[string]uint32 `json:"sums"`
+
+	dir string
+}
+
+type manifest struct {
+	Version int             `json:"version"`
+	Sum     uint32          `json:"sum"`
+	Body    json.RawMessage `json:"body"`
+}
+
+// The sums are against decay, not forgery: only root can reach these files.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func sumFiles(dir string) (map[string]uint32, error) {
+	files, err := os.ReadDir(dir)
+	sums := map[string]uint32{}
+	for _, file := range files {
+		if file.Name() != manifestName {
+			hash := crc32.New(castagnoli)
+			err = errors.Join(err, copyFrom(filepath.Join(dir, file.Name()), hash))
+			sums[file.Name()] = hash.Sum32()
+		}
+	}
+	return sums, err
+}
+
+func syncPath(name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// seal adds the manifest to gVisor's files in dir, and puts all on the disk.
+func (c *Checkpoint) seal(dir string) (err error) {
+	files, err := os.ReadDir(dir)
+	var syncs errgroup.Group
+	for _, file := range files {
+		syncs.Go(func() error { return syncPath(filepath.Join(dir, file.Name())) })
+	}
+	if err == nil {
+		c.Sums, err = sumFiles(dir)
+	}
+	if err := errors.Join(err, syncs.Wait()); err != nil {
+		return err
+	}
+	body, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	text, _ := json.Marshal(manifest{checkpointVersion, crc32.Checksum(body, castagnoli), body}) // body is valid.
+	file := filepath.Join(dir, manifestName)
+	return errors.Join(os.WriteFile(file, text, 0o600), syncPath(file), syncPath(dir))
+}
+
+// ReadCheckpoint reads the manifest of a checkpoint. If there is none of that
+// name, the error is fs.ErrNotExist.
+func (r *Runtime) ReadCheckpoint(name string) (*Checkpoint, error) {
+	c := &Checkpoint{dir: r.checkpointDir(name)}
+	text, err := os.ReadFile(filepath.Join(c.dir, manifestName))
+	var m manifest
+	switch {
+	case !r.HasCheckpoint(name):
+		return nil, fs.ErrNotExist
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	case json.Unmarshal(text, &m) == nil && m.Version > checkpointVersion:
+		return nil, fmt.Errorf("it has format %d, and this release reads up to %d", m.Version, checkpointVersion)
+	case crc32.Checksum(m.Body, castagnoli) != m.Sum || json.Unmarshal(m.Body, c) != nil:
+		return nil, fmt.Errorf("%w: its manifest is not whole", ErrDamaged)
+	}
+	return c, nil
+}
+
+// Verify reads all of a checkpoint, and compares it with its manifest.
+func (c *Checkpoint) Verify() error {
+	sums, err := sumFiles(c.dir)
+	if err == nil && !maps.Equal(sums, c.Sums) {
+		return fmt.Errorf("%w: its files do not match their checksums", ErrDamaged)
+	}
+	return err
+}
+
+// Stored is a checkpoint as the disk has it.
+type Stored struct {
+	Name    string
+	Bytes   int64
+	Written time.Time
+	// Partial says that it is being written or removed, or that a crash stopped that.
+	Partial bool
+}
+
+// Checkpoints lists all that is stored.
+func (r *Runtime) Checkpoints() ([]Stored, error) {
+	folders, err := os.ReadDir(r.checkpointsDir())
+	var all []Stored
+	for _, folder := range folders {
+		var s Stored
+		s.Name, s.Partial = strings.CutSuffix(folder.Name(), partialSuffix)
+		files, _ := os.ReadDir(r.checkpointDir(folder.Name())) // It may just have been removed.
+		for _, entry := range append(files, folder) {
+			if info, err := entry.Info(); err == nil {
+				s.Bytes, s.Written = s.Bytes+info.Size(), info.ModTime()
+			}
+		}
+		all = append(all, s)
+	}
+	return all, err
+}
