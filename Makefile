@@ -1,7 +1,7 @@
 # Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache.
 
 .DEFAULT_GOAL := help
-.PHONY: help setup build run test lint unit e2e stress packages install uninstall test-vm clean
+.PHONY: help setup build run test lint unit e2e stress bench packages install uninstall test-vm clean
 # Set-up steps share the system's package manager, and tests need the machine to themselves.
 .NOTPARALLEL:
 
@@ -39,6 +39,10 @@ e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks s
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')
+
+bench: setup build ## Measure speed and memory beside a baseline, on an idle machine; RUN=pattern picks some (root)
+	@packaging/test-tools.sh e2e
+	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout 30m $(if $(RUN),-run '$(value RUN)')
 
 packages: ## Build the .deb and .rpm packages into dist/; ARCHES=amd64 picks one architecture (root)
 	@packaging/build-packages.sh dist $(ARCHES)

@@ -179,6 +179,15 @@ func (w frameWriter) Write(p []byte) (int, error) {
 	return written, nil
 }
 
+// ReadFrom fills whole frames, which io.Copy's own buffer would not.
+func (w frameWriter) ReadFrom(r io.Reader) (int64, error) {
+	buf := chunks.Get().(*[maxChunk]byte)
+	defer chunks.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{w}, r, buf[:])
+}
+
+var chunks = sync.Pool{New: func() any { return new([maxChunk]byte) }}
+
 type dataReader struct {
 	s    *Stream
 	rest []byte
