@@ -6,8 +6,9 @@ info:
   description: |
     Run untrusted commands and Python in gVisor sandboxes. Create a session, work in it, and delete it.
 
-    Send the token as `Authorization: Bearer <token>`. Success is always 200. A body is read as JSON whatever
-    its `Content-Type`. Unknown fields are ignored, `"30"` and `30.0` count as whole numbers, and `"true"` as a
+    Send the token as `Authorization: Bearer <token>`. Success is 200, but for a range and a WebSocket. A body is
+    read as JSON whatever its `Content-Type`, unless the route takes bytes.
+    Unknown fields are ignored, `"30"` and `30.0` count as whole numbers, and `"true"` as a
     boolean. A number above the operator's ceiling is lowered to it. A relative path starts at `/workspace`.
 
     A route that does not exist is a 404 `route_not_found`, and a wrong method a 405 `method_not_allowed`.
@@ -20,6 +21,11 @@ paths:
       operationId: createSession
       summary: Create a session
       description: The session is a sandbox of its own. Its files and background jobs last until it ends.
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          description: While the session lives, the same request with the same key gets it again. Keep the key secret.
+          schema: {type: string, minLength: 32}
       requestBody:
         required: false
         content:
@@ -31,17 +37,33 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Created"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "413": {$ref: "#/components/responses/TooLarge"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "429": {$ref: "#/components/responses/TooManySessions"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        <<: &refusals
+          "400": {$ref: "#/components/responses/BadRequest"}
+          "401": {$ref: "#/components/responses/Unauthorized"}
+          "403": {$ref: "#/components/responses/Forbidden"}
+          "404": {$ref: "#/components/responses/NotFound"}
+          "409": {$ref: "#/components/responses/Conflict"}
+          "413": {$ref: "#/components/responses/TooLarge"}
+          "422": {$ref: "#/components/responses/Invalid"}
+          "429": {$ref: "#/components/responses/TooMany"}
+          "500": {$ref: "#/components/responses/Internal"}
+          "502": {$ref: "#/components/responses/BackendError"}
+          "503": {$ref: "#/components/responses/Unavailable"}
+          "507": {$ref: "#/components/responses/DiskFull"}
 
   /sessions/{id}:
+    get:
+      operationId: getSession
+      summary: Describe a session
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      responses:
+        "200":
+          description: The session, its limits and its usage.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Session"}
+        <<: *refusals
     patch:
       operationId: updateSession
       summary: Renew a session, or change what it may reach
@@ -58,15 +80,7 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Session"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "413": {$ref: "#/components/responses/TooLarge"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        <<: *refusals
     delete:
       operationId: deleteSession
       summary: Delete a session
@@ -78,17 +92,12 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/OK"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        <<: *refusals
 
   /sessions/{id}/exec:
     post:
       operationId: exec
-      summary: Run a shell command
+      summary: Run a shell command, or a program
       description: |
         At the deadline all that the call started gets TERM, and KILL a second later. Hanging up ends the
         command too. A command that fails is still a 200: see `exit_code` and `status`.
@@ -101,20 +110,13 @@ paths:
             schema: {$ref: "#/components/schemas/ExecRequest"}
       responses:
         "200":
-          description: The command has ended.
+          description: "The command has ended. With `Accept: application/x-ndjson`, its output as it comes, then the result."
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Result"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "413": {$ref: "#/components/responses/TooLarge"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
-        "507": {$ref: "#/components/responses/DiskFull"}
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        <<: *refusals
 
   /sessions/{id}/run:
     post:
@@ -130,20 +132,13 @@ paths:
             schema: {$ref: "#/components/schemas/RunRequest"}
       responses:
         "200":
-          description: The script has ended.
+          description: "The script has ended. With `Accept: application/x-ndjson`, its output as it comes, then the result."
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Result"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "413": {$ref: "#/components/responses/TooLarge"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
-        "507": {$ref: "#/components/responses/DiskFull"}
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        <<: *refusals
 
   /sessions/{id}/files:
     put:
@@ -163,16 +158,7 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/OK"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "413": {$ref: "#/components/responses/TooLarge"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
-        "507": {$ref: "#/components/responses/DiskFull"}
+        <<: *refusals
     get:
       operationId: readFile
       summary: Read a file
@@ -193,14 +179,28 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/File"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        <<: *refusals
+    delete:
+      operationId: removeFile
+      summary: Remove a file or a folder
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: path
+          in: query
+          required: true
+          description: What to remove. A link is removed, not its target.
+          schema: {$ref: "#/components/schemas/Path"}
+        - name: recursive
+          in: query
+          description: Remove a folder with all that it holds.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: It is removed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OK"}
+        <<: *refusals
 
   /sessions/{id}/files/list:
     get:
@@ -218,14 +218,345 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Listing"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
+        <<: *refusals
+
+  /sessions/{id}/files/raw:
+    put:
+      operationId: uploadFile
+      summary: Upload a file of any size
+      description: |
+        Works as a write does, but the body is the content, and only the disk bounds it.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: path
+          in: query
+          required: true
+          description: The file.
+          schema: {$ref: "#/components/schemas/Path"}
+        - name: mode
+          in: query
+          description: Permission bits in octal, such as `755`.
+          schema: {type: string, pattern: "^0?[0-7]{3}$"}
+      requestBody:
+        required: true
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        "200":
+          description: The file is stored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OK"}
+        <<: *refusals
+    get:
+      operationId: downloadFile
+      summary: Download a file of any size
+      description: |
+        A download that cannot be finished breaks the connection, so it never passes for whole.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: path
+          in: query
+          required: true
+          description: The file.
+          schema: {$ref: "#/components/schemas/Path"}
+        - name: Range
+          in: header
+          description: One range of bytes, which gets a 206. Anything else, or an `If-Range`, gets the whole file.
+          schema: {type: string}
+      responses:
+        "200":
+          description: The bytes of the file.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        "206":
+          description: The range.
+          headers:
+            Content-Range: {required: true, schema: {type: string}}
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        "416": {$ref: "#/components/responses/BadRange"}
+        <<: *refusals
+
+  /sessions/{id}/archive:
+    put:
+      operationId: uploadArchive
+      summary: Unpack a tar or tar.gz into a folder
+      description: |
+        No entry may lead out of the folder. The entries before one that is refused stay written.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: path
+          in: query
+          description: The folder, `/workspace` by default.
+          schema: {$ref: "#/components/schemas/Path"}
+      requestBody:
+        required: true
+        content:
+          application/x-tar:
+            schema: {type: string, format: binary}
+      responses:
+        "200":
+          description: All entries are stored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OK"}
+        <<: *refusals
+    get:
+      operationId: downloadArchive
+      summary: Download a folder as a tar
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: path
+          in: query
+          description: The folder, `/workspace` by default.
+          schema: {$ref: "#/components/schemas/Path"}
+      responses:
+        "200":
+          description: The archive.
+          content:
+            application/x-tar:
+              schema: {type: string, format: binary}
+        <<: *refusals
+
+  /sessions/{id}/contexts/{name}:
+    delete:
+      operationId: deleteContext
+      summary: End a Python context, and drop its variables
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: name
+          in: path
+          required: true
+          description: The `context` of a run.
+          schema: {$ref: "#/components/schemas/ContextName"}
+      responses:
+        "200":
+          description: The context is gone, or was already.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OK"}
+        <<: *refusals
+
+  /sessions/{id}/processes:
+    post:
+      operationId: startProcess
+      summary: Start a background process
+      description: |
+        It outlives the call and a restart of the daemon, and has no deadline unless `timeout_seconds` is sent.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ExecRequest"}
+      responses:
+        "200":
+          description: The process has started.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Process"}
+        <<: *refusals
+    get:
+      operationId: listProcesses
+      summary: List the background processes
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      responses:
+        "200":
+          description: The processes, oldest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ProcessList"}
+        <<: *refusals
+
+  /sessions/{id}/processes/{process_id}:
+    get:
+      operationId: getProcess
+      summary: Describe a background process
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/ProcessID"
+      responses:
+        "200":
+          description: The process.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Process"}
+        <<: *refusals
+
+  /sessions/{id}/processes/{process_id}/output:
+    get:
+      operationId: processOutput
+      summary: Read or follow the output of a background process
+      description: |
+        About the last 512 KiB are kept. Hanging up leaves the process running.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/ProcessID"
+        - name: offset
+          in: query
+          description: The `next_offset` of an earlier reply or event.
+          schema: {type: integer, format: int64, minimum: 0, default: 0}
+        - name: follow
+          in: query
+          description: Stream events until the process ends.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: The output so far, or with `follow` a stream whose last event holds the process.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ProcessOutput"}
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        <<: *refusals
+
+  /sessions/{id}/processes/{process_id}/stdin:
+    post:
+      operationId: writeStdin
+      summary: Write to a background process
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/ProcessID"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/StdinRequest"}
+      responses:
+        "200":
+          description: The process has been given the data.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Process"}
+        <<: *refusals
+
+  /sessions/{id}/processes/{process_id}/signal:
+    post:
+      operationId: signalProcess
+      summary: Signal a background process, and all that it has started
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/ProcessID"
+      requestBody:
+        required: false
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SignalRequest"}
+      responses:
+        "200":
+          description: The signal is sent. The process may still be running.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Process"}
+        <<: *refusals
+
+  /sessions/{id}/terminal:
+    get:
+      operationId: openTerminal
+      summary: Open a shell on a terminal, over a WebSocket
+      description: |
+        Binary messages are keys one way and the screen the other. The text message `{"cols":N,"rows":N}` resizes.
+        The last message is the text `{"exit_code":N}`. Hanging up ends the shell.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: cols
+          in: query
+          description: The width.
+          schema: {type: integer, minimum: 1, default: 80}
+        - name: rows
+          in: query
+          description: The height.
+          schema: {type: integer, minimum: 1, default: 24}
+      responses:
+        "101":
+          description: The WebSocket is open.
+        <<: *refusals
+
+  /sessions/{id}/ports/{port}/{path}:
+    get: &proxy
+      operationId: proxyGet
+      summary: Call an HTTP server in the session
+      description: |
+        The server never sees `Authorization` or `Cookie`. Its reply loses the headers that act on a whole origin,
+        and a `Location` that leads elsewhere, and gains `Content-Security-Policy: sandbox`.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: port
+          in: path
+          required: true
+          description: A port on the session's loopback.
+          schema: {type: integer, minimum: 1, maximum: 65535}
+        - name: path
+          in: path
+          required: true
+          description: All the rest of the path, slashes included. It may be empty.
+          schema: {type: string}
+      responses:
+        default:
+          description: Whatever the server answers, with any status.
+        <<: *refusals
+    head: {<<: *proxy, operationId: proxyHead}
+    post: {<<: *proxy, operationId: proxyPost}
+    put: {<<: *proxy, operationId: proxyPut}
+    patch: {<<: *proxy, operationId: proxyPatch}
+    delete: {<<: *proxy, operationId: proxyDelete}
+    options: {<<: *proxy, operationId: proxyOptions}
+
+  /sessions/{id}/snapshots:
+    post:
+      operationId: makeSnapshot
+      summary: Store a copy of a session
+      description: |
+        The copy holds files, processes and variables. The session goes on, and a create can name the copy as its `snapshot`.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      responses:
+        "200":
+          description: The snapshot is stored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Snapshot"}
+        <<: *refusals
+
+  /sessions/{id}/hibernate:
+    post:
+      operationId: hibernate
+      summary: Move a session to disk
+      description: |
+        It frees its memory and keeps its id. The next call that needs the sandbox wakes it.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      responses:
+        "200":
+          description: The session is hibernated.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Session"}
+        <<: *refusals
+
+  /snapshots/{snapshot_id}:
+    delete:
+      operationId: deleteSnapshot
+      summary: Delete a snapshot
+      parameters:
+        - name: snapshot_id
+          in: path
+          required: true
+          description: The id that came from making it.
+          schema: {$ref: "#/components/schemas/SnapshotID"}
+      responses:
+        "200":
+          description: The snapshot is gone, or was already.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OK"}
+        <<: *refusals
 
   /run:
     post:
@@ -245,17 +576,7 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/OneShotResult"}
-        "400": {$ref: "#/components/responses/BadRequest"}
-        "401": {$ref: "#/components/responses/Unauthorized"}
-        "403": {$ref: "#/components/responses/Forbidden"}
-        "404": {$ref: "#/components/responses/NotFound"}
-        "413": {$ref: "#/components/responses/TooLarge"}
-        "422": {$ref: "#/components/responses/Invalid"}
-        "429": {$ref: "#/components/responses/TooManySessions"}
-        "500": {$ref: "#/components/responses/Internal"}
-        "502": {$ref: "#/components/responses/BackendError"}
-        "503": {$ref: "#/components/responses/Unavailable"}
-        "507": {$ref: "#/components/responses/DiskFull"}
+        <<: *refusals
 
   /healthz:
     get:
@@ -321,6 +642,12 @@ components:
       description: The value of `LLM_SANDBOX_TOKEN`. If that is empty no token is needed, and browsers are refused.
 
   parameters:
+    ProcessID:
+      name: process_id
+      in: path
+      required: true
+      description: The `process_id` that came from starting the process.
+      schema: {type: string, pattern: "^[0-9a-f]{16}$"}
     SessionID:
       name: id
       in: path
@@ -334,6 +661,7 @@ components:
         `image_not_allowed`: the image is not in `SANDBOX_ALLOWED_IMAGES`. `network_disabled`: this daemon gives
         sessions no network. `is_directory`, `not_a_directory`, `not_a_regular_file`: the path names the wrong kind
         of thing. `invalid_path`: the sandbox cannot use the path, as with a loop of links.
+        `invalid_archive`: the body is not a whole tar or tar.gz, or one of its entries is refused.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -357,6 +685,20 @@ components:
       description: |
         `session_not_found`: no session has the id. `session_ended`: it ended within the last hour, and `reason`
         says why. `path_not_found`: the sandbox has no such path. `route_not_found`: the route is not served.
+        `process_not_found`: the session has no such process. `snapshot_not_found`: it was deleted, or has expired.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error"}
+    Conflict:
+      description: |
+        `idempotency_key_reused`: the key has made a session from another request. `session_busy`: calls in progress
+        kept a snapshot or a hibernation waiting. `snapshot_damaged`: the stored copy cannot be used.
+        `stdin_closed`: the process has ended, or does not read its input.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error"}
+    BadRange:
+      description: "`range_not_satisfiable`: the file has no byte in the range."
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -370,11 +712,12 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/ValidationError"}
-    TooManySessions:
-      description: "`too_many_sessions`: `SANDBOX_MAX_SESSIONS` is reached. Try again after `Retry-After` seconds."
+    TooMany:
+      description: |
+        `too_many_sessions`: `SANDBOX_MAX_SESSIONS` is reached; try again after `Retry-After` seconds.
+        `limit_reached`: the session has 8 contexts, 32 background processes or 64 streams; waiting does not help.
       headers:
         Retry-After:
-          required: true
           schema: {type: integer, minimum: 1}
       content:
         application/json:
@@ -385,7 +728,9 @@ components:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
     BackendError:
-      description: "`backend_error`: containerd or the sandbox refused. `detail` says what to do."
+      description: |
+        `backend_error`: containerd or the sandbox refused, and `detail` says what to do.
+        `port_not_listening`: no server in the session has the port.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -400,7 +745,7 @@ components:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
     DiskFull:
-      description: "`disk_full`: the session's disk has no room."
+      description: "`disk_full`: the session's disk, or the store of snapshots, has no room."
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -410,6 +755,30 @@ components:
       type: string
       pattern: "^[0-9a-f]{16}$"
       description: 16 lower-case hex digits. Whoever has the token and this id can use the session.
+
+    SnapshotID:
+      type: string
+      pattern: "^[0-9a-f]{32,36}$"
+      description: Whoever has the token and this id can read all that the snapshot holds.
+
+    ContextName:
+      type: string
+      pattern: "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
+      description: Names a Python that keeps its variables from run to run. It is made on first use.
+
+    Env:
+      type: object
+      nullable: true
+      maxProperties: 256
+      additionalProperties: {type: string}
+      description: Environment variables, of up to 100 KiB in all. Those of a call override those of its session.
+
+    Labels:
+      type: object
+      nullable: true
+      maxProperties: 32
+      additionalProperties: {type: string}
+      description: For operators to tell sessions apart, of up to 8 KiB in all. A name has letters, digits and `_./-`.
 
     Path:
       type: string
@@ -458,6 +827,17 @@ components:
           enum: [default, strict]
           default: default
           description: With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`.
+        disk_mb: &disk
+          type: integer
+          nullable: true
+          description: The room for files. The operator's setting is both the default and the ceiling.
+        env: {$ref: "#/components/schemas/Env"}
+        labels: {$ref: "#/components/schemas/Labels"}
+        renew_on_use:
+          type: boolean
+          default: false
+          description: Whether each call restarts `timeout_seconds`.
+        snapshot: {$ref: "#/components/schemas/SnapshotID"}
 
     Created:
       type: object
@@ -481,10 +861,10 @@ components:
       type: object
       description: A session, with the limits that are in force. It has `allow_hosts` only if a list applies.
       additionalProperties: false
-      required: [session_id, state, image, profile, network, memory_mb, cpus, disk_mb, max_pids, created_at, expires_at, usage]
+      required: [session_id, state, image, profile, network, memory_mb, cpus, disk_mb, max_pids, renew_on_use, created_at, expires_at, usage]
       properties:
         session_id: {$ref: "#/components/schemas/SessionID"}
-        state: {type: string, enum: [running]}
+        state: {type: string, enum: [running, hibernated]}
         image: {type: string}
         profile: {type: string, enum: [default, strict]}
         network: {type: boolean}
@@ -493,6 +873,8 @@ components:
         cpus: {type: number}
         disk_mb: {type: integer}
         max_pids: {type: integer}
+        labels: {$ref: "#/components/schemas/Labels"}
+        renew_on_use: {type: boolean}
         created_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}
         usage: {$ref: "#/components/schemas/Usage"}
@@ -511,22 +893,47 @@ components:
 
     ExecRequest:
       type: object
-      required: [command]
+      description: It has either `command` or `argv`.
       properties:
         command:
           type: string
           description: What the shell runs, as with `sh -c`. It may not hold a NUL.
+        argv:
+          type: array
+          nullable: true
+          minItems: 1
+          maxItems: 4096
+          items: {type: string}
+          description: A program and its arguments, run with no shell. Each has up to 120 KiB, and all 512 KiB.
         timeout_seconds:
           type: integer
           minimum: 1
           default: 60
           description: The deadline, up to `SANDBOX_MAX_EXEC_SECONDS`.
-        workdir:
-          type: string
-          nullable: true
-          maxLength: 4095
-          default: /workspace
-          description: Where the command starts. If it is missing, the result has a non-zero code and `stderr` says so.
+        <<: &callOptions
+          workdir:
+            type: string
+            nullable: true
+            maxLength: 4095
+            default: /workspace
+            description: Where the command starts. If it is missing, the result has a non-zero code and `stderr` says so.
+          env: {$ref: "#/components/schemas/Env"}
+          stdin:
+            type: string
+            nullable: true
+            description: What the command reads.
+          stdin_encoding: {type: string, enum: [utf-8, base64], default: utf-8}
+          max_output_bytes:
+            type: integer
+            format: int64
+            nullable: true
+            minimum: 1
+            description: The cap on each stream. `SANDBOX_MAX_OUTPUT_BYTES` is both the default and the ceiling.
+          truncate:
+            type: string
+            enum: [end, middle]
+            default: end
+            description: Which part of too long an output is left out.
 
     RunRequest:
       type: object
@@ -541,6 +948,8 @@ components:
           minimum: 1
           default: 60
           description: The deadline, up to `SANDBOX_MAX_EXEC_SECONDS`.
+        context: {$ref: "#/components/schemas/ContextName"}
+        <<: *callOptions
 
     Result:
       type: object
@@ -564,6 +973,130 @@ components:
           type: boolean
           description: Whether either stream was cut.
         duration_ms: {type: integer, format: int64, minimum: 0}
+        <<: &contextResult
+          results:
+            type: array
+            items: {$ref: "#/components/schemas/Display"}
+            description: Only for a run in a context. What the code displayed, its last expression, and its figures.
+          error: {$ref: "#/components/schemas/ScriptError"}
+          context_reset:
+            type: boolean
+            description: Only for a run in a context. Whether its variables were lost, in this run or since the last.
+
+    Display:
+      type: object
+      description: One value, in each form that it has. PNG and JPEG are in base64.
+      additionalProperties: false
+      properties:
+        text/plain: {type: string}
+        text/html: {type: string}
+        text/markdown: {type: string}
+        text/latex: {type: string}
+        image/png: {type: string}
+        image/jpeg: {type: string}
+        image/svg+xml: {type: string}
+
+    ScriptError:
+      type: object
+      nullable: true
+      description: The exception that a run in a context did not catch, or `null`.
+      additionalProperties: false
+      required: [name, message, traceback]
+      properties:
+        name: {type: string}
+        message: {type: string}
+        traceback: {type: string}
+
+    Event:
+      type: object
+      description: One line of a stream. It is a piece of output, or else the last, with `result`, `process` or `error`.
+      additionalProperties: false
+      minProperties: 1
+      properties:
+        stream: {type: string, enum: [stdout, stderr]}
+        data: {type: string}
+        next_offset:
+          type: integer
+          format: int64
+          description: Where to rejoin the output of a background process after this piece.
+        result: {$ref: "#/components/schemas/Result"}
+        process: {$ref: "#/components/schemas/Process"}
+        error:
+          type: object
+          description: An `Error` that came after the stream had begun.
+          oneOf:
+            - $ref: "#/components/schemas/Error"
+            - $ref: "#/components/schemas/ValidationError"
+
+    Process:
+      type: object
+      description: A background process. It has `exit_code` and `status` once it has ended.
+      additionalProperties: false
+      required: [process_id, command, started_at, running]
+      properties:
+        process_id: {type: string, pattern: "^[0-9a-f]{16}$"}
+        command:
+          type: string
+          description: The start of its command line.
+        started_at: {type: string, format: date-time}
+        running: {type: boolean}
+        exit_code: {type: integer}
+        status: {type: string, enum: [exited, signaled, timed_out, out_of_memory]}
+
+    ProcessList:
+      type: object
+      additionalProperties: false
+      required: [processes]
+      properties:
+        processes:
+          type: array
+          maxItems: 32
+          items: {$ref: "#/components/schemas/Process"}
+
+    ProcessOutput:
+      type: object
+      additionalProperties: false
+      required: [stdout, stderr, next_offset, truncated, process]
+      properties:
+        stdout: {type: string}
+        stderr: {type: string}
+        next_offset:
+          type: integer
+          format: int64
+          minimum: 0
+          description: The `offset` of the next read. It counts the bytes of both streams.
+        truncated:
+          type: boolean
+          description: Whether the start of what was asked for is no longer kept.
+        process: {$ref: "#/components/schemas/Process"}
+
+    StdinRequest:
+      type: object
+      properties:
+        data: {type: string, nullable: true}
+        encoding: {type: string, enum: [utf-8, base64], default: utf-8}
+        eof:
+          type: boolean
+          default: false
+          description: Whether to close the input after `data`.
+
+    SignalRequest:
+      type: object
+      properties:
+        signal:
+          type: string
+          default: TERM
+          description: A name such as `INT` or `SIGKILL`, or a number.
+
+    Snapshot:
+      type: object
+      additionalProperties: false
+      required: [snapshot_id, size_bytes, created_at, expires_at]
+      properties:
+        snapshot_id: {$ref: "#/components/schemas/SnapshotID"}
+        size_bytes: {type: integer, format: int64, minimum: 0}
+        created_at: {type: string, format: date-time}
+        expires_at: {type: string, format: date-time}
 
     OneShotRequest:
       type: object
@@ -613,6 +1146,10 @@ components:
           maxItems: 100
           items: {$ref: "#/components/schemas/Path"}
           description: The files to read after the script.
+        disk_mb: *disk
+        labels: {$ref: "#/components/schemas/Labels"}
+        context: {$ref: "#/components/schemas/ContextName"}
+        <<: *callOptions
 
     OneShotResult:
       type: object
@@ -633,6 +1170,7 @@ components:
           description: |
             Those of `outputs` that are readable files, in their order. Each is cut at `SANDBOX_MAX_READ_BYTES`, and
             all together at the larger of that and `SANDBOX_MAX_REQUEST_BYTES`.
+        <<: *contextResult
 
     WriteFileRequest:
       type: object
@@ -749,6 +1287,16 @@ components:
             - overloaded
             - draining
             - disk_full
+            - invalid_archive
+            - process_not_found
+            - snapshot_not_found
+            - idempotency_key_reused
+            - session_busy
+            - snapshot_damaged
+            - stdin_closed
+            - range_not_satisfiable
+            - limit_reached
+            - port_not_listening
         reason:
           type: string
           enum: [expired, out_of_memory, crashed, removed]
@@ -775,7 +1323,7 @@ components:
           type: array
           minItems: 1
           items: {type: string}
-          description: "`body`, `query` or `path`, then the name of the field."
+          description: "`body`, `query`, `path` or `header`, then the name of the field."
         msg: {type: string}
         type:
           type: string

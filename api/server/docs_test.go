@@ -72,7 +72,7 @@ func checkAgainstSpec(t *testing.T, r *http.Request, w *httptest.ResponseRecorde
 func TestRoutesMatchTheSpec(t *testing.T) {
 	served, documented := map[string]bool{}, map[string]bool{}
 	for _, rt := range routes {
-		served[rt.method+" "+rt.pattern] = rt.access == private
+		served[rt.method+" "+rt.pattern] = rt.access == private || rt.access == lasting
 	}
 	for path, item := range spec(t).Paths.Map() {
 		for method, op := range item.Operations() {

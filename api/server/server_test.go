@@ -179,7 +179,7 @@ func TestUnknownRoutesAndMethodsAnswerInJSON(t *testing.T) {
 	wantRefusal(t, s.serve(request(t, "GET /nowhere", "")), 404, api.CodeRouteNotFound)
 	w := s.serve(request(t, "OPTIONS "+session+"/files", ""))
 	wantRefusal(t, w, 405, api.CodeMethodNotAllowed)
-	if got := w.Header().Get("Allow"); got != "GET, PUT" {
+	if got := w.Header().Get("Allow"); got != "DELETE, GET, PUT" {
 		t.Errorf("Allow = %q", got)
 	}
 }

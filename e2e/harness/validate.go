@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
+	"slices"
 	"sync"
 
 	"github.com/getkin/kin-openapi/openapi3"
@@ -42,11 +44,16 @@ func (d *Daemon) validating(next http.RoundTripper) http.RoundTripper {
 	}
 	return roundTripper(func(req *http.Request) (*http.Response, error) {
 		ctx, cancel := context.WithTimeout(req.Context(), Patience)
-		defer cancel()
 		resp, err := next.RoundTrip(req.WithContext(ctx))
 		if err != nil {
+			cancel()
 			return nil, err
 		}
+		if isStream(req, resp) {
+			d.watchStream(req, resp, cancel)
+			return resp, nil
+		}
+		defer cancel()
 		body, err := io.ReadAll(resp.Body)
 		if err := errors.Join(err, resp.Body.Close()); err != nil {
 			return nil, err
@@ -62,6 +69,71 @@ func (d *Daemon) validating(next http.RoundTripper) http.RoundTripper {
 		}
 		return resp, nil
 	})
+}
+
+var proxied = regexp.MustCompile(`^/sessions/[^/]+/ports/[^/]+/`)
+
+// isStream reports whether the test must get the body as it comes.
+func isStream(req *http.Request, resp *http.Response) bool {
+	return proxied.MatchString(req.URL.Path) || resp.StatusCode == http.StatusSwitchingProtocols ||
+		slices.Contains([]string{api.NDJSON, "application/octet-stream", "application/x-tar"}, resp.Header.Get("Content-Type"))
+}
+
+// watchStream checks the status now, and each event as it is read. It calls done when the stream is over.
+func (d *Daemon) watchStream(req *http.Request, resp *http.Response, done func()) {
+	report := func(what any, err error) {
+		if err != nil {
+			d.t.Errorf("%s %.200s: %.300s breaks openapi.yaml: %.600v", req.Method, req.URL, what, err)
+		}
+	}
+	body := &stream{Reader: resp.Body, closer: resp.Body, done: done}
+	if !proxied.MatchString(req.URL.Path) { // A sandbox's server may answer anything.
+		report(resp.Status, validate(req, resp, nil))
+		if resp.Header.Get("Content-Type") == api.NDJSON {
+			body.Reader = io.TeeReader(resp.Body, &lines{each: func(line []byte) { report(line, validateEvent(line)) }})
+		}
+	}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		done() // The connection is the caller's now, and its body must stay writable.
+		return
+	}
+	resp.Body = body
+}
+
+type stream struct {
+	io.Reader
+	closer io.Closer
+	done   func()
+}
+
+func (s *stream) Close() error {
+	defer s.done()
+	return s.closer.Close()
+}
+
+// lines hands each whole line that is written to it to each.
+type lines struct {
+	each    func([]byte)
+	partial []byte
+}
+
+func (l *lines) Write(p []byte) (int, error) {
+	for piece := range bytes.Lines(p) {
+		if l.partial = append(l.partial, piece...); bytes.HasSuffix(piece, []byte("\n")) {
+			l.each(l.partial)
+			l.partial = l.partial[:0]
+		}
+	}
+	return len(p), nil
+}
+
+func validateEvent(line []byte) error {
+	var event any
+	ref, err := loadReference()
+	if err := errors.Join(err, json.Unmarshal(line, &event)); err != nil {
+		return err
+	}
+	return ref.spec.Components.Schemas["Event"].Value.VisitJSON(event)
 }
 
 func validate(req *http.Request, resp *http.Response, body []byte) error {
@@ -83,6 +155,6 @@ func validate(req *http.Request, resp *http.Response, body []byte) error {
 		Status:                 resp.StatusCode,
 		Header:                 resp.Header,
 		Body:                   io.NopCloser(bytes.NewReader(body)),
-		Options:                &openapi3filter.Options{IncludeResponseStatus: true},
+		Options:                &openapi3filter.Options{IncludeResponseStatus: true, ExcludeResponseBody: isStream(req, resp)},
 	})
 }
