@@ -51,13 +51,30 @@ paths:
         "403": *forbidden
         "404": *unknown
         "422": *invalid
+  /snapshots:
+    get:
+      summary: List the snapshots, oldest first
+      responses:
+        "200": {description: "`SnapshotList`, of `snapshots.go`."}
+        "403": *forbidden
+        "502": &backend {description: "`backend_error`: `detail` names the cause."}
+  /snapshots/{snapshot_id}:
+    delete:
+      summary: Delete a snapshot; sessions that were made from it go on
+      parameters:
+        - {name: snapshot_id, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{32,36}$"}}
+      responses:
+        "200": {description: "`OK`, also if it was gone already."}
+        "403": *forbidden
+        "422": *invalid
+        "502": *backend
   /images:
     get:
       summary: List the images on the host
       responses:
         "200": {description: "`ImageList`."}
         "403": *forbidden
-        "502": &backend {description: "`backend_error`: `detail` names the cause."}
+        "502": *backend
   /images/pull:
     post:
       summary: Fetch an image, anew if the host has it

@@ -47,6 +47,16 @@ func (a *Admin) Remove(ctx context.Context, id string) (api.OK, error) {
 	return call[api.OK](ctx, a.client, http.MethodDelete, "/sessions/"+url.PathEscape(id), nil)
 }
 
+// Snapshots lists every snapshot, oldest first.
+func (a *Admin) Snapshots(ctx context.Context) (api.SnapshotList, error) {
+	return call[api.SnapshotList](ctx, a.client, http.MethodGet, "/snapshots", nil)
+}
+
+// DeleteSnapshot removes a snapshot. It succeeds if that is gone already.
+func (a *Admin) DeleteSnapshot(ctx context.Context, id string) (api.OK, error) {
+	return call[api.OK](ctx, a.client, http.MethodDelete, "/snapshots/"+url.PathEscape(id), nil)
+}
+
 // Images lists the images on the host.
 func (a *Admin) Images(ctx context.Context) (api.ImageList, error) {
 	return call[api.ImageList](ctx, a.client, http.MethodGet, "/images", nil)

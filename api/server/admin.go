@@ -28,6 +28,9 @@ type AdminService interface {
 	Inspect(ctx context.Context, id string) (api.SessionDetail, error)
 	Remove(ctx context.Context, id string) error
 
+	Snapshots(ctx context.Context) (api.SnapshotList, error)
+	DeleteSnapshot(ctx context.Context, id string) error
+
 	Images(ctx context.Context) (api.ImageList, error)
 	PullImage(ctx context.Context, name string) (api.ImageList, error)
 	ImportImage(ctx context.Context, name string, archive io.Reader) (api.ImageList, error)
@@ -62,6 +65,8 @@ func (a admin) routes() []route {
 		{http.MethodGet, "/sessions", operator, a.sessions},
 		{http.MethodGet, "/sessions/{id}", operator, a.inspect},
 		{http.MethodDelete, "/sessions/{id}", operator, a.remove},
+		{http.MethodGet, "/snapshots", operator, a.snapshots},
+		{http.MethodDelete, "/snapshots/{snapshot_id}", operator, a.deleteSnapshot},
 		{http.MethodGet, "/images", operator, a.images},
 		{http.MethodPost, "/images/pull", operator, a.pullImage},
 		{http.MethodPost, "/images/import", operator, a.importImage},
@@ -102,6 +107,16 @@ func (a admin) remove(c *call) error {
 		return err
 	}
 	return c.replyOK(a.service.Remove(c.ctx(), id))
+}
+
+func (a admin) snapshots(c *call) error { return c.reply(a.service.Snapshots(c.ctx())) }
+
+func (a admin) deleteSnapshot(c *call) error {
+	id := c.param("snapshot_id").snapshotID()
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return c.replyOK(a.service.DeleteSnapshot(c.ctx(), id))
 }
 
 func (a admin) pullImage(c *call) error {
