@@ -84,9 +84,9 @@ func (d *Daemon) watchMemory(s *session) {
 	var shed time.Time
 	for s.activity.await(s.life) {
 		held := d.runtime.MemoryHeld(s.ID, allowed/2)
-		if held > allowed-warmShare && s.Shape.Preload != "" && time.Since(shed) > time.Second {
+		if held > allowed-warmShare && time.Since(shed) > time.Second {
 			shed = time.Now()
-			go s.tell(s.life, func(ctx context.Context, guest *link.Client) error { return guest.Shed(ctx) }) //nolint:errcheck // The kill comes next.
+			go s.shed(s.life)
 		}
 		if held > trigger {
 			held = d.relieve(s, allowed)
@@ -108,6 +108,11 @@ func (d *Daemon) relieve(s *session, allowed int64) (held int64) {
 		}
 		defer d.endLoan(s.sandbox)
 	}
+	if s.shed(s.life) {
+		if held, _ := d.awaitRelease(s, allowed); held <= allowed {
+			return held
+		}
+	}
 	d.metrics.memoryKills.Inc()
 	d.log.Info("session over its memory", "session", s.ID, "memory_mb", s.Shape.MemoryMB)
 	// The loan cannot end while another offender holds it.
@@ -121,6 +126,21 @@ func (d *Daemon) relieve(s *session, allowed int64) (held int64) {
 			return held
 		}
 	}
+}
+
+// shed has the guest give up its warm Python, and reports whether it had one.
+func (sb *sandbox) shed(ctx context.Context) (had bool) {
+	if sb.Shape.Preload == "" {
+		return false
+	}
+	// If it does not answer, the kill comes next.
+	ctx, cancel := context.WithTimeout(ctx, sb.slack()/8)
+	defer cancel()
+	_ = sb.tell(ctx, func(ctx context.Context, guest *link.Client) (err error) {
+		had, err = guest.Shed(ctx)
+		return err
+	})
+	return had
 }
 
 // awaitRelease gives gVisor a moment to hand freed memory back to the host. It

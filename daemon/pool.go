@@ -147,40 +147,51 @@ func (d *Daemon) keepPoolFull() {
 	}
 }
 
-// refill drops what is outdated, and boots at most one sandbox.
+// refill drops what is outdated, and boots at most one sandbox, of the kind that has fewest.
 func (d *Daemon) refill() (more bool, err error) {
+	d.yield()
 	settings := d.Settings()
 	kinds := d.pool.kinds(settings)
 	if d.draining.Load() || settings.PoolSize == 0 {
 		kinds = nil
 	}
 	d.discard(func(sb *pooled) bool { return sb.life.Err() != nil || !slices.Contains(kinds, sb.kind) })
-	d.yield()
+	ready := func(k kind) int { return d.pool.count(func(sb *pooled) bool { return sb.kind == k }) }
+	slices.SortStableFunc(kinds, func(a, b kind) int { return ready(a) - ready(b) })
 	for _, k := range kinds {
-		image, err := d.runtime.Image(d.life, k.image)
-		if err == nil {
-			kept := 0
-			d.discard(func(sb *pooled) bool {
-				if sb.kind != k {
-					return false
-				}
-				kept++
-				return sb.Image.Digest != image.Digest || kept > settings.PoolSize
-			})
-			if d.pool.count(func(sb *pooled) bool { return sb.kind == k }) >= settings.PoolSize {
-				continue
-			}
-			err = d.stock(k, image)
+		stocked, kindErr := d.refillKind(k, settings.PoolSize)
+		if stocked {
+			return true, err
 		}
-		if err != nil {
+		if kindErr != nil {
 			// A kind that fails is tried again only when a caller asks for it.
 			d.pool.mu.Lock()
 			delete(d.pool.demands, k)
 			d.pool.mu.Unlock()
+			err = kindErr
 		}
-		return err == nil, err
 	}
-	return false, nil
+	return false, err
+}
+
+func (d *Daemon) refillKind(k kind, size int) (stocked bool, err error) {
+	image, err := d.runtime.Image(d.life, k.image)
+	if err != nil {
+		return false, err
+	}
+	kept := 0
+	d.discard(func(sb *pooled) bool {
+		if sb.kind == k && sb.Image.Digest == image.Digest && kept < size {
+			kept++
+			return false
+		}
+		return sb.kind == k
+	})
+	if kept >= size {
+		return false, nil
+	}
+	err = d.stock(k, image)
+	return err == nil, err
 }
 
 func (d *Daemon) discard(match func(*pooled) bool) {

@@ -75,6 +75,13 @@ func TestWarmPythonStandsAsideWhenItCouldDiffer(t *testing.T) {
 	s.Run("import numpy").Prints("edited\n")
 	s.Exec("sed -i '$d' /usr/lib/python3/dist-packages/numpy/version.py").OK()
 
+	other := d.Create(api.CreateRequest{Env: map[string]string{"PYTHONPATH": "src"}})
+	other.Write("src/mine.py", "")
+	for range 3 {
+		other.Run("import numpy, mine").OK()
+		other.Exec("pgrep python3").Ends(api.StatusExited, 1)
+	}
+
 	warmUp(t, d, s)
 	s.Exec("kill -9 -1")
 	s.Run("import numpy; print(1)").Prints("1\n")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -27,8 +28,8 @@ type group struct {
 	finished bool
 	// outOfMemory says that the group was killed for its memory.
 	outOfMemory atomic.Bool
-	// leaving says that the call's first process has reported its exit ahead of it.
-	leaving atomic.Bool
+	// leaving is the call's first process, if that has reported its exit ahead of it.
+	leaving atomic.Int64
 }
 
 type groups struct {
@@ -123,8 +124,8 @@ func (g *group) dir() string { return g.path }
 
 // hasBackground reports whether a call that has ended has left processes running.
 func (g *group) hasBackground() bool {
-	if g.leaving.Load() {
-		return len(g.pids()) > 1
+	if leaving := int(g.leaving.Load()); leaving != 0 {
+		return slices.ContainsFunc(g.pids(), func(pid int) bool { return pid != leaving })
 	}
 	return countTasks(g.dir()) > 0
 }

@@ -104,8 +104,7 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 		g.rehearse(req.Command.Shell)
 		return s.Send(g.warmUp(os.Environ()))
 	case link.OpShed:
-		g.warm.drop()
-		return s.Send(struct{}{})
+		return s.Send(g.warm.drop())
 	case link.OpPart:
 		g.part()
 		return nil

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"errors"
 	"os"
 	"path"
 	"regexp"
@@ -76,20 +77,26 @@ func (z *zygote) shadowed(dir, head string) bool {
 	})
 }
 
-// take gives a spare for a script with that head, or nil.
-func (w *warmPython) take(head string, l launch) *spare {
+// start runs a script with that head in a spare, if one suits it. The lock keeps
+// a drop from killing the spare before it has left the warm group.
+func (w *warmPython) start(reaper *reaper, group *group, head, script string, l launch) (child process, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.zygote != nil && !w.zygote.current(l.env) {
 		w.dropLocked()
 	}
 	if w.zygote == nil || w.zygote.shadowed(l.dir, head) {
-		return nil
+		return process{}, false
 	}
-	w.forkLocked()
-	s := w.spare
+	if w.forkLocked(); w.spare == nil {
+		return process{}, false
+	}
+	child, err := w.spare.run(reaper, group, script, l)
+	if err != nil {
+		w.dropLocked()
+	}
 	w.spare = nil
-	return s
+	return child, err == nil
 }
 
 func (w *warmPython) forkLocked() {
@@ -102,10 +109,16 @@ func (w *warmPython) forkLocked() {
 }
 
 // drop gives the warm Python's memory back. Scripts that run from it go on.
-func (w *warmPython) drop() {
+// It reports whether there was any.
+func (w *warmPython) drop() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	had := w.zygote != nil || w.starting
 	w.dropLocked()
+	if w.starting {
+		w.failures-- // The start will fail, which is not the image's doing.
+	}
+	return had
 }
 
 func (w *warmPython) dropSpare() {
@@ -132,6 +145,12 @@ func (w *warmPython) dropLocked() {
 
 // warmUp gets a spare ready for the next script, and reports whether one is coming.
 func (g *guest) warmUp(env []string) bool {
+	// These may name folders relative to a script's own.
+	if slices.ContainsFunc(env, func(pair string) bool {
+		return (strings.HasPrefix(pair, "PYTHON") || strings.HasPrefix(pair, "LD_")) && !slices.Contains(os.Environ(), pair)
+	}) {
+		return false
+	}
 	w := g.warm
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -141,8 +160,9 @@ func (g *guest) warmUp(env []string) bool {
 		z, err := g.startZygote(w.group, env)
 		w.mu.Lock()
 		w.starting, w.zygote = false, z
-		if err != nil {
-			w.dropLocked()
+		if err == nil {
+			w.failures = 0
+		} else if w.dropLocked(); !errors.Is(err, errChanged) {
 			w.failures++
 			w.hopeless = w.failures >= maxWarmFailures
 		}
@@ -165,12 +185,8 @@ func (g *guest) startPython(group *group, l launch, script string, mayBeWarm boo
 		return process{}, false, err
 	}
 	if mayBeWarm {
-		if s := g.warm.take(head, l); s != nil {
-			if child, err = s.run(g.reaper, group, script, l); err == nil {
-				return child, true, nil
-			}
-			_ = s.conn.Close()
-			g.warm.drop()
+		if child, ok := g.warm.start(g.reaper, group, head, script, l); ok {
+			return child, true, nil
 		}
 	}
 	child, err = g.spawn(group, l)

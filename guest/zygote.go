@@ -166,7 +166,7 @@ func (s *spare) run(reaper *reaper, group *group, script string, l launch) (proc
 		defer s.conn.Close()
 		_ = s.conn.SetDeadline(time.Time{})
 		if n, _ := s.conn.Read(text); n == 1 {
-			group.leaving.Store(true)
+			group.leaving.Store(int64(pid))
 			reaper.report(pid, syscall.WaitStatus(text[0])<<8)
 		}
 	}()

@@ -124,8 +124,15 @@ func (c cgroup) oomKills() int64 {
 // kill returns when every process in the cgroup has been sent SIGKILL, after
 // which none runs its own code again.
 func (c cgroup) kill() error {
+	if err := c.signalAll(); err != nil {
+		return err
+	}
 	// Dying takes CPU time too, and nothing else can use it now.
-	defer c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max")) //nolint:errcheck // It may be gone.
+	_ = c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max"))
+	return nil
+}
+
+func (c cgroup) signalAll() error {
 	if c.v2 && c.write("cgroup.kill", "1") == nil {
 		return nil
 	}

@@ -118,8 +118,11 @@ func (c *Client) WarmUp(ctx context.Context, shell string) (warm bool, err error
 	return warm, err
 }
 
-// Shed has the guest give up the memory of its warm Python.
-func (c *Client) Shed(ctx context.Context) error { return c.ask(ctx, Request{Op: OpShed}, &struct{}{}) }
+// Shed has the guest give up the memory of its warm Python, and reports whether it had one.
+func (c *Client) Shed(ctx context.Context) (had bool, err error) {
+	err = c.ask(ctx, Request{Op: OpShed}, &had)
+	return had, err
+}
 
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.

@@ -77,7 +77,7 @@ const (
 	OpDiskUsed Op = "disk_used"
 	// OpWarmUp has the guest start its warm Python, and is answered with whether it has.
 	OpWarmUp Op = "warm_up"
-	// OpShed has the guest give up the memory of its warm Python. It is answered with an empty message.
+	// OpShed has the guest give up the memory of its warm Python, and is answered with whether it had one.
 	OpShed Op = "shed"
 	// OpPart has the guest get ready for a checkpoint, and is answered by the end of the link.
 	OpPart Op = "part"
