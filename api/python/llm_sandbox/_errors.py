@@ -1,0 +1,51 @@
+"""What can go wrong."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._replies import Result
+
+
+class SandboxError(Exception):
+    """The base of this package's errors."""
+
+
+class TransportError(SandboxError):
+    """The daemon could not be reached, or its reply was cut or made no sense."""
+
+
+class APIError(SandboxError):
+    """The daemon refused. `code` is the kind, such as "path_not_found", and is empty if a proxy spoke."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        super().__init__(status, body)
+        try:
+            error = json.loads(body)
+            detail = error["detail"]
+            if isinstance(detail, list):
+                detail = "; ".join(f"{'.'.join(fault['loc'])}: {fault['msg']}" for fault in detail)
+        except (ValueError, LookupError, TypeError):
+            error, detail = {}, repr(body[:200])
+        self.status = status
+        self.code: str = error.get("code", "")
+        self.detail: str = detail
+        self.reason: str | None = error.get("reason")
+
+    def __str__(self) -> str:
+        return f"{self.code or f'HTTP {self.status}'}: {self.detail}"
+
+
+class CommandError(SandboxError):
+    """Raised by `Result.check` for a command that did not succeed."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        # Quoted, since a sandbox wrote it and a terminal may show it.
+        end = (self.result.stderr or self.result.stdout)[-2000:]
+        return f"{self.result.status} with code {self.result.exit_code}: {end!r}"

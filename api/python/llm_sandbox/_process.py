@@ -1,0 +1,58 @@
+"""Background processes."""
+
+from __future__ import annotations
+
+import base64
+import time
+
+from ._client import Client, OnText, query, segment
+from ._errors import TransportError
+from ._replies import Output, build
+
+
+def in_base64(data: str | bytes) -> str:
+    """Fit text or bytes into JSON."""
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+
+
+class Process:
+    """A command that runs on between calls. `Sandbox.process(id)` rejoins it."""
+
+    def __init__(self, client: Client, session: str, process_id: str) -> None:
+        self.id = process_id
+        self._client, self._route = client, f"{session}/processes/{segment(process_id)}"
+
+    def poll(self) -> int | None:
+        """Give its exit code, or None while it runs."""
+        code: int | None = self._client.call("GET", self._route).get("exit_code")
+        return code
+
+    def output(self, offset: int = 0) -> Output:
+        """Give what it has written so far, from the `next_offset` of an earlier output."""
+        return build(Output, self._client.call("GET", f"{self._route}/output{query(offset=offset)}"))
+
+    def wait(
+        self,
+        timeout: float = 3600,
+        *,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        offset: int = 0,
+    ) -> int:
+        """Pass on its output until it ends, and give its exit code. After a TimeoutError it still runs."""
+        deadline = time.monotonic() + timeout
+        with self._client.open("GET", f"{self._route}/output{query(offset=offset, follow='true')}") as reply:
+            try:
+                return int(reply.follow(on_stdout, on_stderr, deadline)["process"]["exit_code"])
+            except TransportError:
+                if time.monotonic() < deadline:
+                    raise
+                raise TimeoutError(f"process {self.id} still runs after {timeout} s") from None
+
+    def write(self, data: str | bytes = b"", *, eof: bool = False) -> None:
+        """Write to its input, and with `eof` close that."""
+        self._client.call("POST", f"{self._route}/stdin", {"data": in_base64(data), "encoding": "base64", "eof": eof})
+
+    def signal(self, name: str = "TERM") -> None:
+        """Signal it, and all that it has started."""
+        self._client.call("POST", f"{self._route}/signal", {"signal": name})

@@ -1,0 +1,157 @@
+"""What the daemon answers. api/openapi.yaml describes each field."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import json
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from email.message import Message
+from typing import Any, TypeVar
+
+from ._errors import CommandError
+
+T = TypeVar("T")
+
+
+def build(kind: type[T], reply: dict[str, Any], **converted: Any) -> T:
+    """Fill a dataclass from a reply, which may hold fields that this version does not know."""
+    names = inspect.signature(kind).parameters
+    return kind(**{name: value for name, value in {**reply, **converted}.items() if name in names})
+
+
+def moment(text: str) -> datetime:
+    """Parse a time to the second. Before 3.11, Python reads neither nanoseconds nor a Z."""
+    return datetime.fromisoformat(re.sub(r"\.\d+", "", text).replace("Z", "+00:00"))
+
+
+@dataclass(frozen=True)
+class Display:
+    """A value that a context showed: `forms` maps each media type to its content."""
+
+    forms: dict[str, str]
+
+    @property
+    def text(self) -> str:
+        """Its repr."""
+        return self.forms.get("text/plain", "")
+
+    @property
+    def html(self) -> str | None:
+        """Its HTML, as a DataFrame has."""
+        return self.forms.get("text/html")
+
+    @property
+    def png(self) -> bytes | None:
+        """Its picture, as a figure has."""
+        return base64.b64decode(self.forms["image/png"]) if "image/png" in self.forms else None
+
+
+@dataclass(frozen=True)
+class ScriptError:
+    """An exception that the code in a context did not catch."""
+
+    name: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command or script ended. `status` is exited, signaled, timed_out or out_of_memory."""
+
+    stdout: str
+    stderr: str
+    exit_code: int
+    status: str
+    truncated: bool
+    duration_ms: int
+    # These three come from a run in a context.
+    results: list[Display] = field(default_factory=list)
+    error: ScriptError | None = None
+    context_reset: bool = False
+    # The outputs of run_once, by path.
+    files: dict[str, bytes] = field(default_factory=dict)
+
+    def check(self) -> Result:
+        """Give this result, or raise CommandError unless its exit code is 0."""
+        if self.exit_code != 0:
+            raise CommandError(self)
+        return self
+
+
+def result(reply: dict[str, Any], files: dict[str, bytes] | None = None) -> Result:
+    """Read a result."""
+    displays = [Display(forms) for forms in reply.get("results") or []]
+    error = build(ScriptError, reply["error"]) if reply.get("error") else None
+    return build(Result, reply, results=displays, error=error, files=files or {})
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a background process has written. `truncated` says that the start is no longer kept."""
+
+    stdout: str
+    stderr: str
+    next_offset: int
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One name in a folder."""
+
+    name: str
+    path: str
+    is_dir: bool
+    size: int
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a session has taken."""
+
+    memory_bytes: int
+    cpu_seconds: float
+    disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Info:
+    """A session, with the limits in force. `state` is running or hibernated."""
+
+    state: str
+    image: str
+    profile: str
+    network: bool
+    memory_mb: int
+    cpus: float
+    disk_mb: int
+    max_pids: int
+    renew_on_use: bool
+    created_at: datetime
+    expires_at: datetime
+    usage: Usage
+    allow_hosts: list[str] | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+def info(reply: dict[str, Any]) -> Info:
+    """Read the description of a session."""
+    times = {name: moment(reply[name]) for name in ("created_at", "expires_at")}
+    return build(Info, reply, usage=build(Usage, reply["usage"]), **times)
+
+
+@dataclass(frozen=True)
+class Response:
+    """The reply of a server in a sandbox."""
+
+    status: int
+    headers: Message
+    body: bytes
+
+    def json(self) -> Any:
+        """Parse the body."""
+        return json.loads(self.body)
