@@ -131,8 +131,8 @@ class ShowHook(importlib.abc.MetaPathFinder):
     """Gives pyplot the show above, when it is imported."""
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, _target: types.ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None", _target: "types.ModuleType | None" = None
+    ) -> "importlib.machinery.ModuleSpec | None":
         """Find pyplot as ever, and add to its loading."""
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "matplotlib.pyplot" else None
         if spec and spec.loader:
@@ -224,7 +224,8 @@ def open_streams() -> None:
     for fd, name in ((1, "stdout"), (2, "stderr")):
         stream = getattr(sys, name)
         if stream is getattr(sys, f"__{name}__") or getattr(stream, "closed", False):
-            setattr(sys, name, Output(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True))
+            file = io.FileIO(fd, "w", closefd=False)
+            setattr(sys, name, Output(file, "utf-8", "backslashreplace", write_through=True))
 
 
 def serve() -> None:

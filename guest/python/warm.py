@@ -109,7 +109,7 @@ print(frame.groupby("k")["n"].sum(), frame[frame.n > 1], file=io.StringIO())
 """
 
 
-def rehearse(guest: socket.socket | None) -> None:
+def rehearse(guest: "socket.socket | None") -> None:
     """Do common work once, since after a fork each first touch of a page is slow.
 
     It stops as soon as the guest has a script.
