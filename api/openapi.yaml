@@ -830,7 +830,7 @@ components:
         disk_mb: &disk
           type: integer
           nullable: true
-          description: The room for files. The operator's setting is both the default and the ceiling.
+          description: The room for files. `SANDBOX_DISK_MB` is the default, and `SANDBOX_MAX_DISK_MB` the ceiling.
         env: {$ref: "#/components/schemas/Env"}
         labels: {$ref: "#/components/schemas/Labels"}
         renew_on_use:

@@ -76,11 +76,15 @@ const (
 )
 
 func (o object) command() api.ExecRequest {
-	req := api.ExecRequest{
-		TimeoutSeconds: o.optional("timeout_seconds").positive(),
-		Workdir:        o.nullable("workdir").cString(api.MaxPathBytes),
-		CallOptions:    o.callOptions(),
-	}
+	req := o.program()
+	req.TimeoutSeconds = o.optional("timeout_seconds").positive()
+	req.Workdir = o.nullable("workdir").cString(api.MaxPathBytes)
+	req.CallOptions = o.callOptions()
+	return req
+}
+
+// program reads what is to run: command, or else argv.
+func (o object) program() (req api.ExecRequest) {
 	argv := o.nullable("argv")
 	if argv.kind == kindAbsent {
 		req.Command = o.required("command").cString(math.MaxInt) // the body's limit bounds it

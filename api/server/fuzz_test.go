@@ -18,6 +18,8 @@ var (
 		`{"network":true,"allow_hosts":["*.a.example:8443","203.0.113.0/24"],"timeout_seconds":5}`,
 		`{"path":"a","content":"/w==","encoding":"base64","mode":"0755"}`,
 		`{"code":"","files":[{"path":"a","content":"b","mode":"644"}],"outputs":["a"]}`,
+		`{"argv":["a","b"],"env":{"A":"b"},"stdin":"/w==","stdin_encoding":"base64","max_output_bytes":9,"truncate":"middle"}`,
+		`{"code":"1","context":"a","env":{"A":"b"},"labels":{"a":"b"},"disk_mb":9,"renew_on_use":true}`,
 	}
 )
 
@@ -65,9 +67,17 @@ func sound(got any) bool {
 	case api.UpdateRequest:
 		return number(got.TimeoutSeconds) && len(got.AllowHosts) <= api.MaxAllowHosts
 	case api.ExecRequest:
-		return number(got.TimeoutSeconds) && !strings.Contains(got.Command+got.Workdir, "\x00")
+		return number(got.TimeoutSeconds) && sound(got.CallOptions) && (got.Command == "" || got.Argv == nil) &&
+			!strings.Contains(got.Command+got.Workdir+strings.Join(got.Argv, ""), "\x00")
 	case api.RunRequest:
-		return number(got.TimeoutSeconds) && (got.Language == "" || got.Language == api.Python)
+		return number(got.TimeoutSeconds) && sound(got.CallOptions) && (got.Language == "" || got.Language == api.Python)
+	case api.CallOptions:
+		for name, value := range got.Env {
+			if name == "" || strings.Contains(name, "=") || strings.Contains(name+value, "\x00") {
+				return false
+			}
+		}
+		return got.MaxOutputBytes >= 0
 	case oneShot:
 		ok := sound(got.req.RunRequest) && len(got.uploads) <= api.MaxOneShotFiles && len(got.req.Outputs) <= api.MaxOneShotOutputs
 		for _, upload := range got.uploads {

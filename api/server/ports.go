@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,8 +98,10 @@ func confine(header http.Header, inner *url.URL, prefix string) {
 		return
 	}
 	// A server that honours X-Forwarded-Prefix has added it already.
-	outer := &url.URL{Path: prefix + strings.TrimPrefix(cmp.Or(target.Path, "/"), prefix), RawQuery: target.RawQuery, Fragment: target.Fragment}
-	if strings.HasPrefix(path.Clean(outer.Path)+"/", prefix+"/") {
+	below := func(path string) string { return prefix + strings.TrimPrefix(cmp.Or(path, "/"), prefix) }
+	outer := &url.URL{Path: below(target.Path), RawPath: below(target.EscapedPath()), RawQuery: target.RawQuery, Fragment: target.Fragment}
+	// Parse has resolved the plain dots. Any that are left were escaped, and a browser would follow them.
+	if strings.HasPrefix(outer.Path+"/", prefix+"/") && !strings.Contains(outer.Path+"/", "/../") {
 		header.Set("Location", outer.String())
 	}
 }

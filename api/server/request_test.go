@@ -17,6 +17,9 @@ const (
 	once   = "POST /run"
 	put    = "PUT " + session + "/files"
 	get    = "GET " + session + "/files"
+
+	process    = session + "/processes/" + testID
+	background = "POST " + session + "/processes"
 )
 
 func TestWhatTheDaemonIsAsked(t *testing.T) {
@@ -58,6 +61,19 @@ func TestWhatTheDaemonIsAsked(t *testing.T) {
 		{exec, `{"command":"a\ud83d","workdir":"/tmp","timeout_seconds":1}`, api.ExecRequest{Command: "a\uFFFD", Workdir: "/tmp", TimeoutSeconds: 1}},
 		{run, `{"code":"1"}`, api.RunRequest{Code: "1"}},
 		{run, `{"code":"1","language":"python"}`, api.RunRequest{Code: "1", Language: "python"}},
+		{
+			create, `{"disk_mb":0,"env":{"A":"b=c"},"labels":{"team/x":""},"renew_on_use":true,"snapshot":"` + testID + testID + `"}`,
+			api.CreateRequest{DiskMB: 1, Env: map[string]string{"A": "b=c"}, Labels: map[string]string{"team/x": ""}, RenewOnUse: true, Snapshot: testID + testID},
+		},
+		{
+			exec, `{"argv":["a",""],"command":"","stdin":"/w==","stdin_encoding":"base64","max_output_bytes":9,"truncate":"middle"}`,
+			api.ExecRequest{Argv: []string{"a", ""}, CallOptions: api.CallOptions{Stdin: "/w==", StdinEncoding: api.Base64, MaxOutputBytes: 9, Truncate: api.TruncateMiddle}},
+		},
+		{run, `{"code":"1","context":"a.b","workdir":"sub","env":null}`, api.RunRequest{Code: "1", Context: "a.b", Workdir: "sub"}},
+		{"POST " + process + "/stdin", `{"data":"/w==","encoding":"base64","eof":true}`, daemon.Poke{Input: []byte{0xff}, EOF: true}},
+		{"POST " + process + "/signal", ``, daemon.Poke{Signal: 15}},
+		{"POST " + process + "/signal", `{"signal":"sigint"}`, daemon.Poke{Signal: 2}},
+		{"POST " + process + "/signal", `{"signal":9}`, daemon.Poke{Signal: 9}},
 		{put, `{"path":"a ","content":"\ufeff\u0000\r\n","mode":null}`, written{"a ", "\uFEFF\x00\r\n", ""}},
 		{put, `{"path":"a","content":" /w\r\nA\t= ","encoding":"base64","mode":"0755"}`, written{"a", "\xff\x00", "755"}},
 		{put, `{"path":"a","content":"","mode":"000"}`, written{"a", "", "0"}},
@@ -113,6 +129,33 @@ func TestInvalidRequestsNameEachFault(t *testing.T) {
 		{get + "?path=%00&max_bytes=0", ``, "query.path value_error, query.max_bytes greater_than_equal"},
 		{get + "/list?path=", ``, "query.path string_too_short"},
 		{get + "/list?path=%ECHO%", ``, "query value_error"},
+		{create, `{"env":["ECHO"],"labels":{"ECHO ":""}}`, "body.labels value_error, body.env model_attributes_type"},
+		{create, `{"labels":{"a":"` + long + long + `"}}`, "body.labels too_long"},
+		{create, `{"disk_mb":"ECHO","snapshot":"../ECHO","renew_on_use":"ECHO"}`, "body.disk_mb int_parsing, body.snapshot string_pattern_mismatch, body.renew_on_use bool_parsing"},
+		{exec, `{"argv":[]}`, "body.argv value_error"},
+		{exec, `{"argv":[""]}`, "body.argv value_error"},
+		{exec, `{"argv":["a"],"command":"ECHO"}`, "body.argv value_error"},
+		{background, `{"argv":["a","ECHO\u0000",1]}`, "body.argv.1 value_error, body.argv.2 string_type"},
+		{exec, `{"command":"","env":{"ECHO=":""}}`, "body.env value_error"},
+		{exec, `{"command":"","env":{"ECHO":1}}`, "body.env value_error"},
+		{exec, `{"command":"","env":{"A":"ECHO\u0000"}}`, "body.env value_error"},
+		{exec, `{"command":"","stdin":1,"stdin_encoding":"ECHO"}`, "body.stdin string_type, body.stdin_encoding literal_error"},
+		{exec, `{"command":"","max_output_bytes":0,"truncate":"ECHO"}`, "body.max_output_bytes greater_than_equal, body.truncate literal_error"},
+		{run, `{"code":"","context":"../ECHO"}`, "body.context string_pattern_mismatch"},
+		{"DELETE " + session + "/contexts/.ECHO", ``, "path.name string_pattern_mismatch"},
+		{"GET " + session + "/processes/ECHO", ``, "path.process_id string_pattern_mismatch"},
+		{"GET " + process + "/output?offset=-1&follow=ECHO", ``, "query.offset int_parsing, query.follow bool_parsing"},
+		{"POST " + process + "/stdin", `{"data":"ECHO!","encoding":"base64"}`, "body.data base64_decode"},
+		{"POST " + process + "/signal", `{"signal":"ECHO"}`, "body.signal value_error"},
+		{"POST " + process + "/signal", `{"signal":0}`, "body.signal value_error"},
+		{"POST " + process + "/signal", `{"signal":["KILL"]}`, "body.signal value_error"},
+		{put + "/raw?mode=999", ``, "query.path missing, query.mode string_pattern_mismatch"},
+		{"DELETE " + session + "/files?recursive=ECHO", ``, "query.path missing, query.recursive bool_parsing"},
+		{"GET " + session + "/archive?path=", ``, "query.path string_too_short"},
+		{"GET " + session + "/terminal?cols=0", ``, "query.cols greater_than_equal, header.Upgrade missing"},
+		{"GET " + session + "/ports/0/a", ``, "path.port int_parsing"},
+		{"POST " + session + "/ports/65536/a", ``, "path.port int_parsing"},
+		{"DELETE /snapshots/ECHO", ``, "path.snapshot_id string_pattern_mismatch"},
 	} {
 		s := newRecorder()
 		r := request(t, tt.line, tt.body)
@@ -125,6 +168,17 @@ func TestInvalidRequestsNameEachFault(t *testing.T) {
 			t.Errorf("%s %.80s: got %s, want %s; the daemon got %v", tt.line, tt.body, w.Body, tt.want, s.got)
 		}
 		checkAgainstSpec(t, r, w)
+	}
+}
+
+func TestAGuessableIdempotencyKeyIsRefused(t *testing.T) {
+	s, r := newRecorder(), request(t, create, "")
+	key := strings.Repeat("k", api.MinIdempotencyKey)
+	r.Header.Set("Idempotency-Key", key[1:])
+	wantRefusal(t, s.serve(r), 422, api.CodeInvalidRequest)
+	r.Header.Set("Idempotency-Key", key)
+	if w := s.serve(r); !reflect.DeepEqual(s.got, api.CreateRequest{IdempotencyKey: key}) {
+		t.Errorf("got %d, and the daemon was given %#v", w.Code, s.got)
 	}
 }
 

@@ -100,6 +100,10 @@ func (s *recorder) ListFiles(_ context.Context, _, path string) (api.Listing, er
 	return api.Listing{Path: path}, s.note(path)
 }
 
+func (s *recorder) PokeProcess(_ context.Context, _, process string, poke daemon.Poke) (api.Process, error) {
+	return api.Process{ProcessID: process}, s.note(poke)
+}
+
 // request makes a request with the token from a line such as "GET /healthz".
 func request(t *testing.T, line, body string) *http.Request {
 	t.Helper()
