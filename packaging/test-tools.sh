@@ -15,6 +15,17 @@ need_nginx() (
 	RUNLEVEL=1 need nginx:nginx:nginx-core
 )
 
+# The Python client is installed with no index, so what builds it must be there already.
+need_pip() {
+	/usr/bin/python3 -c 'import setuptools, wheel, pip' 2>/dev/null && return
+	((EUID == 0)) || die "missing Python's pip, setuptools or wheel: install them, or run this once with sudo"
+	if have apt-get; then
+		apt_install python3-{pip,setuptools,wheel}
+	else
+		dnf install -y python3-{pip,setuptools,wheel} >&2
+	fi
+}
+
 case ${1:-} in
 unit)
 	need gcc:gcc:gcc python3:python3:python3
@@ -24,8 +35,9 @@ unit)
 	fi
 	;;
 e2e)
-	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft
+	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft jq:jq:jq
 	need_nginx
+	need_pip
 	;;
 *) die "usage: $0 unit|e2e" ;;
 esac

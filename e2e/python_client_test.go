@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
+)
+
+// systemPython is the distribution's, for which packaging/test-tools.sh installs pip and setuptools.
+const systemPython = "/usr/bin/python3"
+
+// runCaller runs a program of a daemon's caller in an empty folder, and gives all that it printed.
+func runCaller(t *testing.T, env []string, argv ...string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*harness.Patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Dir, cmd.WaitDelay = t.TempDir(), time.Second
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + cmd.Dir, "PYTHONDONTWRITEBYTECODE=1"}, env...)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", argv[0], err, output)
+	}
+	return string(output)
+}
+
+func pythonClient() string { return filepath.Join(harness.Checkout(), "api", "python") }
+
+// callerEnv points a caller at a daemon, and Python at the client's source.
+func callerEnv(d *harness.Daemon) []string {
+	return []string{"LLM_SANDBOX_URL=http://" + d.Address, "LLM_SANDBOX_TOKEN=" + d.Token, "PYTHONPATH=" + pythonClient()}
+}
+
+// pythonTests runs one file of testdata/python. A socket or file that the client leaves open fails it.
+func pythonTests(t *testing.T, file string, env ...string) {
+	t.Helper()
+	folder := filepath.Join(harness.Checkout(), "e2e", "testdata", "python")
+	output := runCaller(t, env, systemPython, "-W", "error", "-m", "unittest", "discover", "-s", folder, "-p", file)
+	lacks(t, "the output", output, "Ran 0 tests", "ResourceWarning")
+}
+
+func TestPythonClientInstallsAndDoesARealJob(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	// pip builds in the source's folder, so it gets a copy.
+	source, site := t.TempDir(), t.TempDir()
+	check(t, os.CopyFS(source, os.DirFS(pythonClient())))
+	runCaller(t, nil, systemPython, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", site, source)
+	given(os.Stat(filepath.Join(site, "llm_sandbox", "py.typed")))(t)
+	pythonTests(t, "test_job.py", append(callerEnv(d), "PYTHONPATH="+site)...)
+}
+
+func TestPythonClientCalls(t *testing.T) {
+	t.Parallel()
+	pythonTests(t, "test_calls.py", callerEnv(start(t))...)
+}
+
+func TestPythonClientOnTLSAndUnixSocketWaitsForRoom(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, "SANDBOX_MAX_SESSIONS=1")
+	socket := "unix:" + filepath.Join(d.Dir, "api.sock")
+	d.Set("SANDBOX_LISTEN=" + socket + "," + d.Address)
+	issueCertificate(t, d)
+	d.Start()
+	pythonTests(t, "test_listeners.py", append(callerEnv(d),
+		"LLM_SANDBOX_URL="+socket, "TLS_URL=https://"+d.Address, "TLS_CERT="+filepath.Join(d.Dir, "SANDBOX_TLS_CERT"))...)
+}
+
+func TestPythonClientSurvivesBadReplies(t *testing.T) {
+	t.Parallel()
+	harness.Require(t)
+	pythonTests(t, "test_faults.py", "PYTHONPATH="+pythonClient())
+}

@@ -1,0 +1,105 @@
+"""Replies that a sound daemon never gives, from a server that only plays them back."""
+
+import contextlib
+import http.server
+import io
+import os
+import tarfile
+import tempfile
+import threading
+import unittest
+from pathlib import Path
+
+from llm_sandbox import APIError, Client, Sandbox, SandboxError, TransportError
+
+BUSY = b'HTTP/1.1 503 Busy\r\nRetry-After: 0\r\n\r\n{"code": "overloaded", "detail": "wait"}'
+OK = b"HTTP/1.1 200 OK\r\n\r\n"
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@contextlib.contextmanager
+def playing(*replies, **options):
+    """Give a sandbox whose calls get these replies, the last one again and again, and the headers that it sent."""
+    seen = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            seen.append(self.headers)
+            self.wfile.write(replies[min(len(seen), len(replies)) - 1])
+
+        do_POST = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield Sandbox.attach("0" * 16, client=Client(f"http://127.0.0.1:{server.server_port}", **options)), seen
+        finally:
+            server.shutdown()
+
+
+def tar(*entries):
+    """Give an archive of empty files, and of links where an entry has an arrow."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as writer:
+        for entry in entries:
+            name, _, target = entry.partition(" -> ")
+            info = tarfile.TarInfo(name)
+            info.type, info.linkname = tarfile.SYMTYPE if target else tarfile.REGTYPE, target
+            writer.addfile(info)
+    return archive.getvalue()
+
+
+class Faults(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.here = Path(folder.name)
+
+    def test_a_cut_download_leaves_the_old_file(self):
+        (self.here / "file").write_text("old")
+        for cut in (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf", CHUNKED + b"4\r\nhalf\r\n"):
+            with self.subTest(cut), playing(cut) as (s, _):
+                self.assertRaises(TransportError, s.files.read, "file")
+                self.assertRaises(TransportError, s.files.download, "file", self.here / "file")
+                self.assertRaises(TransportError, s.files.download_folder, ".", self.here)
+                self.assertEqual({path.name: path.read_text() for path in self.here.iterdir()}, {"file": "old"})
+
+    def test_a_stream_without_its_result(self):
+        with playing(OK + b'{"stream": "stdout", "data": ""}\n') as (s, _):
+            self.assertRaises(TransportError, s.exec, "true", on_stdout=print)
+        with playing(OK + b'{"error": {"code": "session_ended", "detail": "over"}}\n') as (s, _):
+            self.assertRaisesRegex(APIError, "session_ended", s.exec, "true", on_stdout=print)
+
+    def test_a_create_is_repeated_with_the_same_key(self):
+        with playing(BUSY, OK + b'{"session_id": "abc"}') as (s, seen):
+            self.assertEqual(Sandbox(client=s.client).id, "abc")
+        first, second = (headers["Idempotency-Key"] for headers in seen)
+        self.assertEqual((first, len(first)), (second, 32))
+
+    def test_retries_end(self):
+        with playing(BUSY, retry_for=0.3) as (s, seen):
+            self.assertRaisesRegex(APIError, "overloaded", s.info)
+        self.assertLessEqual(len(seen), 4)
+
+    def test_a_sandbox_server_cannot_ask_for_a_retry(self):
+        with playing(BUSY.replace(b"Retry", b"Content-Security-Policy: sandbox\r\nRetry")) as (s, seen):
+            self.assertEqual((s.request(80).status, len(seen)), (503, 1))
+
+    def test_an_archive_stays_in_its_folder(self):
+        inside, outside = self.here / "inside", self.here / "outside"
+        inside.mkdir()
+        outside.mkdir()
+        (inside / "mine").symlink_to(outside)
+        for entries in (["../outside/x"], [f"{outside}/x"], ["mine/x"], ["a -> mine", "a/x"], ["."]):
+            with self.subTest(entries), playing(OK + tar(*entries)) as (s, _):
+                self.assertRaises(SandboxError, s.files.download_folder, ".", inside)
+        with playing(OK + tar("up -> ../outside", "up/x", "b -> mine/x", "b")) as (s, _):
+            self.assertEqual(s.files.download_folder(".", inside), ["up"])
+        self.assertEqual((os.listdir(outside), sorted(os.listdir(self.here))), ([], ["inside", "outside"]))
+
+    def test_bad_settings(self):
+        for url in ("localhost:8900", "unix:", "ftp://host", "http://user@host"):
+            self.assertRaisesRegex(ValueError, "unix:PATH", Client, url)
+        self.assertRaisesRegex(ValueError, "control", Client, token="a\nb")
+        self.assertRaisesRegex(TransportError, "absent", Sandbox, client=Client(f"unix:{self.here}/absent"))
