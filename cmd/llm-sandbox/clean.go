@@ -50,7 +50,8 @@ func clean(ctx context.Context, all bool) (api.Cleaned, error) {
 	}
 	lock, err := lockState(settings.StateDir)
 	if !all && (errors.Is(err, errLocked) || os.Geteuid() != 0) {
-		return client.NewAdmin(settings.AdminSocket).Clean(ctx)
+		cleaned, err := client.NewAdmin(settings.AdminSocket).Clean(ctx)
+		return cleaned, explain(err, settings.AdminSocket)
 	} else if err != nil {
 		return api.Cleaned{}, err
 	}

@@ -21,15 +21,8 @@ import (
 const imageTimeout = runtime.ImageTimeout + adminTimeout
 
 func imageCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "image",
-		Short: "List, pull and import images",
-		// Without these two, a misspelt subcommand would print the help and succeed.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(imageListCommand(), imagePullCommand(), imageImportCommand())
-	return cmd
+	return parentCommand(&cobra.Command{Use: "image", Short: "List, pull and import images"},
+		imageListCommand(), imagePullCommand(), imageImportCommand())
 }
 
 func imageListCommand() *cobra.Command {

@@ -1,8 +1,9 @@
-// Command llm-sandbox is the daemon, and the commands that operate it.
+// Command llm-sandbox is the daemon, and the commands that use and operate it.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -20,6 +21,9 @@ func main() {
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
+		if code, ok := errors.AsType[exitCode](err); ok {
+			os.Exit(int(code))
+		}
 		// An error may quote a registry, an archive or a sandbox.
 		lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(err.Error(), "\t", " ")), "\n")
 		for i, line := range lines {
@@ -35,7 +39,8 @@ func rootCommand() *cobra.Command {
 		Use:   "llm-sandbox",
 		Short: "Run code written by language models in gVisor sandboxes",
 		Long: "llm-sandbox runs code written by language models in gVisor sandboxes, behind an HTTP API.\n" +
-			"Its commands reach the daemon through the admin socket, which takes root or the group llm-sandbox.",
+			"The commands that use sessions find it by LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN.\n" +
+			"Those that operate it reach the daemon through the admin socket, which takes root or the group llm-sandbox.",
 		Version:       version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -48,9 +53,19 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
+	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
 	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(), cleanCommand())
 	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
-	group("Run", serveCommand(), containerdCommand(), networkCommand(), expireCommand())
+	group("Run the service", serveCommand(), containerdCommand(), networkCommand(), expireCommand())
 	root.AddCommand(versionCommand(), manCommand())
 	return root
+}
+
+// parentCommand completes cmd as one that only holds others.
+func parentCommand(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	// Without these two, a misspelt subcommand would print the help and succeed.
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(children...)
+	return cmd
 }

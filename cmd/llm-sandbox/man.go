@@ -51,7 +51,7 @@ The admin API, open to root and the group llm\-sandbox.
 .I /var/lib/llm\-sandbox
 Images and the sessions' disks.
 .SH EXIT STATUS
-0 on success, and 1 on any error or failed check.
+0 on success, and 1 on any error or failed check. run, exec and shell exit with the code of what they ran.
 .SH SEE ALSO
 .BR systemctl (1),
 .BR journalctl (1),

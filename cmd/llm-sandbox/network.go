@@ -9,8 +9,7 @@ import (
 )
 
 func networkCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "network", Short: "Manage what sessions' networking keeps on the host"}
-	cmd.AddCommand(&cobra.Command{
+	return parentCommand(&cobra.Command{Use: "network", Short: "Manage what sessions' networking keeps on the host"}, &cobra.Command{
 		Use:   "pin",
 		Short: "Make the empty gateway namespace, for a daemon whose own mounts would not last",
 		Args:  cobra.NoArgs,
@@ -41,5 +40,4 @@ func networkCommand() *cobra.Command {
 			return netns.Remove(cmd.Context(), networkConfig(settings))
 		},
 	})
-	return cmd
 }

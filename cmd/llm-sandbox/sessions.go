@@ -30,11 +30,11 @@ func psCommand() *cobra.Command {
 			}
 			return list, nil
 		}
-		out.row("SESSION", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE")
+		out.row("SESSION", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE", "LABELS")
 		for _, s := range list.Sessions {
 			out.row(s.SessionID, s.State, span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)),
 				share(s.Usage.MemoryBytes, s.MemoryMB), fmt.Sprintf("%.1fs", s.Usage.CPUSeconds), share(s.Usage.DiskBytes, s.DiskMB),
-				reach(s), s.Profile, s.Image)
+				reach(s), s.Profile, s.Image, pairs{&s.Labels})
 		}
 		return list, nil
 	})
@@ -72,6 +72,9 @@ func inspectCommand() *cobra.Command {
 		out.row("State:", s.State)
 		out.row("Image:", s.Image+" ("+s.ImageDigest+")")
 		out.row("Profile:", s.Profile)
+		if len(s.Labels) > 0 {
+			out.row("Labels:", pairs{&s.Labels})
+		}
 		out.row("Created:", fmt.Sprintf("%s (%s ago)", s.CreatedAt.Format(time.RFC3339), span(time.Since(s.CreatedAt))))
 		out.row("Expires:", fmt.Sprintf("%s (in %s)", s.ExpiresAt.Format(time.RFC3339), span(time.Until(s.ExpiresAt))))
 		out.row("Memory:", share(s.Usage.MemoryBytes, s.MemoryMB))

@@ -44,6 +44,7 @@ func statusCommand() *cobra.Command {
 		} else {
 			out.row("Sessions:", status.Sessions)
 		}
+		out.row("Pool:", fmt.Sprintf("%d ready, %d with a warm Python", status.PoolReady, status.PoolWarm))
 		out.row("Calls in flight:", status.CallsInFlight)
 		out.row("Listening on:", strings.Join(status.Listeners, ", "))
 		return status, err

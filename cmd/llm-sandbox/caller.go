@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+)
+
+// callerAction does the work of a command that uses the public API.
+type callerAction func(ctx context.Context, service *client.Client, args []string) error
+
+// callerCommand completes cmd as one that finds the service as any caller does, and so needs no root.
+func callerCommand(cmd *cobra.Command, action callerAction) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		service, err := client.FromEnv()
+		if err != nil {
+			return err
+		}
+		// A closed terminal or pipe must leave time to delete a session.
+		signal.Ignore(syscall.SIGPIPE)
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+		defer stop()
+		switch err := action(ctx, service, args); {
+		case err != nil && ctx.Err() != nil:
+			return exitCode(128 + syscall.SIGINT)
+		case errors.Is(err, syscall.EPIPE) && !isNetworkError(err):
+			return exitCode(128 + syscall.SIGPIPE)
+		default:
+			return explainPublic(err)
+		}
+	}
+	return cmd
+}
+
+func isNetworkError(err error) bool {
+	_, is := errors.AsType[*net.OpError](err)
+	return is
+}
+
+// explainPublic says the fix for a call that did not get through to the public API.
+func explainPublic(err error) error {
+	switch {
+	case api.CodeOf(err) == api.CodeUnauthorized:
+		return fmt.Errorf("%w: set LLM_SANDBOX_TOKEN to the service's token", err)
+	case isNetworkError(err):
+		return fmt.Errorf("%w: check that the service runs, and that LLM_SANDBOX_URL names it", err)
+	}
+	return err
+}
+
+// exitCode ends the program with that code, and no message.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+func exitWith(code int) error {
+	if code == 0 {
+		return nil
+	} else if code < 0 || code > 255 {
+		code = 255 // The kernel would keep the low byte, which may be 0.
+	}
+	return exitCode(code)
+}

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
+)
+
+const (
+	// slowCallTimeout bounds a call that may have to start, store or wake a sandbox.
+	slowCallTimeout = 5 * time.Minute
+	// borrowSeconds is how long a borrowed session outlives a command that was killed.
+	borrowSeconds = 600
+)
+
+// sandboxFlags describe a new session. A limit left at 0 is the service's default.
+type sandboxFlags struct {
+	set *pflag.FlagSet
+	req api.CreateRequest
+}
+
+func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
+	f := &sandboxFlags{set: pflag.NewFlagSet("sandbox", pflag.ContinueOnError)}
+	f.set.StringVar(&f.req.Image, "image", "", "the `image` to start from")
+	f.set.StringVar(&f.req.Snapshot, "snapshot", "", "start as a copy of the snapshot with this `id`")
+	f.set.IntVar(&f.req.MemoryMB, "memory", 0, "memory in `MB`")
+	f.set.Float64Var(&f.req.CPUs, "cpus", 0, "`number` of CPUs")
+	f.set.IntVar(&f.req.DiskMB, "disk", 0, "writable disk in `MB`")
+	f.set.BoolVar(&f.req.Network, "network", false, "allow the public internet")
+	f.set.StringSliceVar(&f.req.AllowHosts, "allow-hosts", nil, "allow only these `hosts`, separated by commas")
+	f.set.StringVar((*string)(&f.req.Profile), "profile", "", "the `profile`: default or strict")
+	f.set.Var(pairs{&f.req.Env}, "env", "set a variable for every call; may be repeated")
+	f.set.Var(pairs{&f.req.Labels}, "label", "label the session for operators; may be repeated")
+	cmd.Flags().AddFlagSet(f.set)
+	return f
+}
+
+func (f *sandboxFlags) request() api.CreateRequest {
+	req := f.req
+	req.Network = req.Network || req.AllowHosts != nil
+	return req
+}
+
+// open gives the session with that id, or else borrows a new one.
+func (f *sandboxFlags) open(ctx context.Context, service *client.Client, id string) (_ *client.Session, release func(), err error) {
+	if id == "" {
+		return borrow(ctx, service, f.request())
+	}
+	err = sessionIDs(nil, []string{id})
+	f.set.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			err = fmt.Errorf("--%s is for a new session: leave out either it or the session's id", flag.Name)
+		}
+	})
+	return service.Session(id), func() {}, err
+}
+
+func createCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "create", Short: "Create a session, and print its id", Args: cobra.NoArgs}
+	flags := addSandboxFlags(cmd)
+	cmd.Flags().IntVar(&flags.req.TimeoutSeconds, "timeout", api.DefaultSessionSeconds, "`seconds` until the session ends")
+	cmd.Flags().BoolVar(&flags.req.RenewOnUse, "renew-on-use", false, "restart the timeout at each call")
+	return callerCommand(cmd, func(ctx context.Context, service *client.Client, _ []string) error {
+		session, err := create(ctx, service, flags.request())
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(session.ID))
+		}
+		return err
+	})
+}
+
+func deleteCommand() *cobra.Command {
+	return callerCommand(&cobra.Command{
+		Use:   "delete SESSION",
+		Short: "Delete a session as its caller",
+		Args:  cobra.MatchAll(cobra.ExactArgs(1), sessionIDs),
+	}, func(ctx context.Context, service *client.Client, args []string) error {
+		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
+		defer cancel()
+		return service.Session(args[0]).Delete(ctx)
+	})
+}
+
+func create(ctx context.Context, service *client.Client, req api.CreateRequest) (*client.Session, error) {
+	ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
+	defer cancel()
+	return service.Create(ctx, req)
+}
+
+// borrow creates a session that is renewed until release deletes it. ctx bounds only the create.
+func borrow(ctx context.Context, service *client.Client, req api.CreateRequest) (_ *client.Session, release func(), _ error) {
+	req.TimeoutSeconds = borrowSeconds
+	session, err := create(ctx, service, req)
+	if err != nil {
+		return nil, nil, err
+	}
+	detached := context.WithoutCancel(ctx)
+	held, stop := context.WithCancel(detached)
+	var renewing sync.WaitGroup
+	renewing.Go(func() { renew(held, session) })
+	return session, func() {
+		stop()
+		renewing.Wait()
+		ctx, cancel := context.WithTimeout(detached, adminTimeout)
+		defer cancel()
+		if err := session.Delete(ctx); err != nil {
+			fmt.Fprintln(os.Stderr, "llm-sandbox:", printable(fmt.Sprintf("session %s is left to expire: %v", session.ID, err)))
+		}
+	}, nil
+}
+
+// renew goes by the time that the service grants, since its ceiling may be below what is asked.
+func renew(ctx context.Context, session *client.Session) {
+	for {
+		granted, err := ask(ctx, func(ctx context.Context) (api.Session, error) {
+			return session.Update(ctx, api.UpdateRequest{TimeoutSeconds: borrowSeconds})
+		})
+		if code := api.CodeOf(err); code == api.CodeSessionEnded || code == api.CodeSessionNotFound {
+			return
+		}
+		// After any other error, such as a restart of the daemon, this is the shortest wait.
+		wait := min(max(time.Until(granted.ExpiresAt)/3, time.Second), time.Minute)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+	}
+}
