@@ -69,13 +69,7 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 }
 
 func (c *call) handle() (err error) {
-	defer func() {
-		if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // It is a sentinel for panics.
-			err = http.ErrAbortHandler
-		} else if cause != nil {
-			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-		}
-	}()
+	defer catch(&err)
 	if err := c.route.access.check(c); err != nil {
 		return err
 	}
@@ -84,6 +78,15 @@ func (c *call) handle() (err error) {
 		return err
 	}
 	return c.route.handle(c)
+}
+
+// catch, when deferred, turns a panic into an error.
+func catch(err *error) {
+	if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // It is a sentinel for panics.
+		*err = http.ErrAbortHandler
+	} else if cause != nil {
+		*err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+	}
 }
 
 func (c *call) logLevel() slog.Level {

@@ -61,25 +61,30 @@ func (c *call) upload(use func(io.Reader) error) error {
 }
 
 func (c *call) streamBody() *streamReader {
-	return &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w), done: c.r.Body == http.NoBody}
+	body := &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w)}
+	if c.r.Body == http.NoBody {
+		body.end = io.EOF
+	}
+	return body
 }
 
 type streamReader struct {
 	io.ReadCloser
 	conn *http.ResponseController
-	// done keeps a deadline off the read with which net/http then watches for a hang-up.
-	done bool
+	// end keeps a deadline off the read with which net/http then watches for a hang-up.
+	end error
 }
 
 func (r *streamReader) Read(p []byte) (int, error) {
-	if r.done {
-		return 0, io.EOF
+	if r.end != nil {
+		return 0, r.end
 	}
 	_ = r.conn.SetReadDeadline(time.Now().Add(streamTimeout))
 	n, err := r.ReadCloser.Read(p)
-	if r.done = err != nil; r.done && !errors.Is(err, io.EOF) {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = api.Invalid(api.FieldError{Loc: []string{"body"}, Type: "value_error", Msg: "Body broke off, or stalled"})
 	}
+	r.end = err
 	return n, err
 }
 
@@ -130,6 +135,7 @@ func (c *call) replyResult(run func(daemon.Emit) (api.Result, error)) error {
 	var err error
 	go func() {
 		defer close(queue.more)
+		defer catch(&err) // Nothing else would, on this goroutine.
 		result, err = run(queue.add)
 	}()
 	var sendErr error
