@@ -39,6 +39,8 @@ type Runtime interface {
 	ReadCheckpoint(name string) (*runtime.Checkpoint, error)
 	DropCheckpoint(name string) error
 	RemoveCheckpoint(ctx context.Context, name string) error
+	Pins(ctx context.Context) ([]string, error)
+	Unpin(ctx context.Context, name string) error
 	FreeBytes() int64
 
 	SaveRecord(ctx context.Context, id string, record []byte) error

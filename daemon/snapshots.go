@@ -98,15 +98,25 @@ func (d *Daemon) sweepCheckpoints(ctx context.Context) error {
 			err = errors.Join(err, d.DeleteSnapshot(ctx, snapshot.SnapshotID))
 		}
 	}
+	pins, pinsErr := d.runtime.Pins(ctx)
 	d.storage.mu.Lock()
 	defer d.storage.mu.Unlock()
+	abandoned := func(name string) bool {
+		_, writing := d.storage.writing[name]
+		return !writing && !d.runtime.HasCheckpoint(name)
+	}
 	all, listErr := d.runtime.Checkpoints()
 	for _, stored := range all {
-		if _, writing := d.storage.writing[stored.Name]; stored.Partial && !writing && !d.runtime.HasCheckpoint(stored.Name) {
+		if stored.Partial && abandoned(stored.Name) {
 			err = errors.Join(err, d.runtime.RemoveCheckpoint(ctx, stored.Name))
 		}
 	}
-	return errors.Join(err, listErr)
+	for _, name := range pins {
+		if abandoned(name) {
+			err = errors.Join(err, d.runtime.Unpin(ctx, name))
+		}
+	}
+	return errors.Join(err, pinsErr, listErr)
 }
 
 // inherit fills in an order from the snapshot that it names. What was fixed when

@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -57,6 +59,10 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 	runsc := exec.CommandContext(ctx, filepath.Join(r.releasesDir(), c.Release, "runsc"),
 		"--root="+filepath.Join(r.dir(sb.ID), Namespace), "checkpoint", "--leave-running", "--compression=none", "--image-path="+partial, sb.ID)
 	runsc.Env, runsc.WaitDelay = []string{}, time.Second
+	// One that outlived the daemon would meet the next daemon's link, and write into its folders.
+	runsc.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	goruntime.LockOSThread() // The signal follows the thread.
+	defer goruntime.UnlockOSThread()
 	if output, err := runsc.CombinedOutput(); err != nil {
 		if r.FreeBytes() < mb {
 			err = syscall.ENOSPC
@@ -71,6 +77,9 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 
 // pinImage keeps containerd from collecting the layers that a checkpoint needs.
 func (r *Runtime) pinImage(ctx context.Context, name string, image Image) error {
+	// A call that is cancelled may still take effect, after the clean-up that follows it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+	defer cancel()
 	store, lease := r.client.LeasesService(), r.leaseOf(name)
 	_, err := store.Create(ctx, leases.WithID(lease.ID))
 	if err == nil || errdefs.IsAlreadyExists(err) {
@@ -78,6 +87,29 @@ func (r *Runtime) pinImage(ctx context.Context, name string, image Image) error 
 	}
 	if err != nil {
 		return fmt.Errorf("pin the image of %s: %w", name, err)
+	}
+	return nil
+}
+
+// Pins names the checkpoints for which containerd keeps an image, whether or not they exist.
+func (r *Runtime) Pins(ctx context.Context) (names []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	all, err := r.client.LeasesService().List(ctx)
+	for _, lease := range all {
+		if name, own := strings.CutPrefix(lease.ID, r.leaseOf("").ID); own {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// Unpin lets go of the image of a checkpoint.
+func (r *Runtime) Unpin(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := r.client.LeasesService().Delete(ctx, r.leaseOf(name)); err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("unpin the image of %s: %w", name, err)
 	}
 	return nil
 }
@@ -111,17 +143,12 @@ func (r *Runtime) RemoveCheckpoint(ctx context.Context, name string) error {
 	if err := r.DropCheckpoint(name); err != nil {
 		return err
 	}
-	// The folder goes last, so that a sweep finds what a crash leaves.
 	partial := r.checkpointDir(name) + partialSuffix
 	if _, err := os.Stat(partial); err != nil {
 		return nil //nolint:nilerr // There is none.
 	}
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	if err := r.client.LeasesService().Delete(ctx, r.leaseOf(name)); err != nil && !errdefs.IsNotFound(err) {
-		return fmt.Errorf("unpin the image of %s: %w", name, err)
-	}
-	return os.RemoveAll(partial)
+	// The disk gets its room back even while containerd is away. A sweep finds the pin.
+	return errors.Join(os.RemoveAll(partial), r.Unpin(ctx, name))
 }
 
 // restoreSpec gives the spec that a checkpoint was made with, which gVisor
