@@ -1,12 +1,16 @@
 package harness
 
 import (
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	containerd "github.com/containerd/containerd/v2/client"
 )
 
 // CheckNoLeaks waits until nothing of any sandbox of this daemon is left on the host. It waits
@@ -25,8 +29,8 @@ func (d *Daemon) CheckNoLeaks() {
 }
 
 // Traces lists what this daemon's sandboxes hold, as the host sees it and without asking the
-// daemon. Each line starts with its kind: container, snapshot, cgroup, folder, process, mount,
-// lease, link, rule or flow.
+// daemon. Each line starts with its kind: container, snapshot, cgroup, folder, checkpoint, pin,
+// disk, process, mount, lease, link, rule or flow. A test must delete the snapshots that it makes.
 func (d *Daemon) Traces() ([]string, error) {
 	var traces []string
 	add := func(kind string, names ...string) {
@@ -56,6 +60,13 @@ func (d *Daemon) Traces() ([]string, error) {
 	}
 	add("cgroup", cgroupsOf(d.StateDir, "*")...)
 	add("folder", glob(d.RunDir, "sandboxes", "*")...)
+	add("checkpoint", glob(d.StateDir, "snapshots", "*")...)
+	add("disk", glob(d.StateDir, "disks", "*")...)
+	pins, err := d.pins()
+	if err != nil {
+		return nil, fmt.Errorf("ask containerd: %w", err)
+	}
+	add("pin", pins...)
 	for _, process := range glob("/proc", "[0-9]*") {
 		command := strings.ReplaceAll(readText(process, "cmdline"), "\x00", " ")
 		program, _ := os.Readlink(process + "/exe") // it may have ended since
@@ -73,12 +84,35 @@ func (d *Daemon) Traces() ([]string, error) {
 	return traces, err
 }
 
+// neverStarted is true in a test of a start that fails.
+func (d *Daemon) neverStarted() bool {
+	_, err := os.Stat(d.containerdAddress())
+	return errors.Is(err, os.ErrNotExist) && len(d.sessionIDs()) == 0
+}
+
 func (d *Daemon) inventory() (inventory, error) {
-	address := d.containerdAddress()
-	if _, err := os.Stat(address); errors.Is(err, os.ErrNotExist) && len(d.sessionIDs()) == 0 {
-		return inventory{}, nil // a test of a start that fails
+	if d.neverStarted() {
+		return inventory{}, nil
 	}
-	return inspect(address)
+	return inspect(d.containerdAddress())
+}
+
+// pins gives the leases by which this daemon's checkpoints keep their images in containerd.
+func (d *Daemon) pins() (ids []string, err error) {
+	if d.neverStarted() {
+		return nil, nil
+	}
+	owner := sha256.Sum256([]byte(d.StateDir))
+	err = withContainerd(d.containerdAddress(), func(ctx context.Context, c *containerd.Client) error {
+		all, err := c.LeasesService().List(ctx)
+		for _, lease := range all {
+			if strings.HasPrefix(lease.ID, fmt.Sprintf("llmsbx-%x-", owner[:4])) {
+				ids = append(ids, lease.ID)
+			}
+		}
+		return err
+	})
+	return ids, err
 }
 
 func glob(pattern ...string) []string {
