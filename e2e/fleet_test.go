@@ -169,6 +169,35 @@ func TestFleetRoutesAroundDrainingFullAndDeadNodes(t *testing.T) {
 	f.holdsID(first["3"])
 }
 
+func TestFleetForksWhereTheSnapshotIs(t *testing.T) {
+	t.Parallel()
+	f, ctx := startFleet(t, "127.2.0.4"), t.Context()
+	source := f.Session(f.nodes[1].Create(lean).ID)
+	snapshot, err := source.Snapshot(ctx)
+	check(t, err)
+	fork := api.CreateRequest{Snapshot: snapshot.SnapshotID}
+	for range f.nodes {
+		s, err := f.Create(ctx, fork)
+		check(t, err)
+		equal(t, "the fork's node", s.ID[:1], "2")
+		check(t, s.Delete(ctx))
+		check(t, f.Ready(ctx)) // It moves the rotation on.
+	}
+	_, err = adminOf(f.nodes[1]).Drain(ctx)
+	check(t, err)
+	for range 2 * len(f.nodes) {
+		if _, err = f.Create(ctx, fork); api.CodeOf(err) != api.CodeDraining && api.CodeOf(err) != api.CodeNotReady {
+			t.Errorf("a fork whose node drains: got %v, want a refusal that is worth a retry", err)
+		}
+		check(t, f.Ready(ctx))
+	}
+	_, err = adminOf(f.nodes[1]).Undrain(ctx)
+	check(t, err)
+	check(t, f.DeleteSnapshot(ctx, snapshot.SnapshotID))
+	_, err = f.Create(ctx, fork)
+	equal(t, "a snapshot that no node has", api.CodeOf(err), api.CodeSnapshotNotFound)
+}
+
 func TestFleetNeverRepeatsARun(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, "127.2.0.2")
