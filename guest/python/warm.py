@@ -141,7 +141,7 @@ def leave() -> None:
     gc.unfreeze()  # Or the script's own cycles would never be collected.
 
 
-def exit_code() -> int | None:
+def exit_code() -> "int | None":
     """Give the code that the interpreter is about to exit with, if that is plain."""
     if not failures:
         return 0
