@@ -89,6 +89,7 @@ func confine(header http.Header, inner *url.URL, prefix string) {
 	}
 	header.Set("Content-Security-Policy", "sandbox")
 	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store") // A shared cache would serve it without the token.
 	location := header.Get("Location")
 	if header.Del("Location"); location == "" {
 		return

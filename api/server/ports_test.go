@@ -23,7 +23,7 @@ func TestConfineDropsHeadersThatActOnTheOrigin(t *testing.T) {
 	confine(header, innerURL, portPrefix)
 	want := http.Header{
 		"Content-Type": {"text/html"}, "X-Own": {"a", "b"},
-		"Content-Security-Policy": {"sandbox"}, "X-Content-Type-Options": {"nosniff"},
+		"Cache-Control": {"no-store"}, "Content-Security-Policy": {"sandbox"}, "X-Content-Type-Options": {"nosniff"},
 	}
 	if !reflect.DeepEqual(header, want) {
 		t.Errorf("got %v, want %v", header, want)

@@ -168,11 +168,18 @@ type piece struct {
 func (q *eventQueue) add(event api.Event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if last := len(q.pieces) - 1; last < 0 || q.pieces[last].stream != event.Stream {
-		q.pieces = append(q.pieces, piece{stream: event.Stream})
+	// Pieces take turns between the two streams. Beyond a bound their order is
+	// given up, since each costs more than its few bytes.
+	const maxPieces = 1024
+	at := len(q.pieces) - 1
+	switch {
+	case at >= 0 && q.pieces[at].stream == event.Stream:
+	case len(q.pieces) >= maxPieces:
+		at--
+	default:
+		q.pieces, at = append(q.pieces, piece{stream: event.Stream}), at+1
 	}
-	last := &q.pieces[len(q.pieces)-1]
-	last.data = append(last.data, event.Data...)
+	q.pieces[at].data = append(q.pieces[at].data, event.Data...)
 	select {
 	case q.more <- struct{}{}:
 	default:

@@ -3,6 +3,7 @@ package server
 import (
 	"io"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -24,5 +25,20 @@ func TestABrokenUploadNeverReadsAsWhole(t *testing.T) {
 		if _, err := io.ReadAll(body); api.CodeOf(err) != api.CodeInvalidRequest {
 			t.Errorf("read %d: got %v", try, err)
 		}
+	}
+}
+
+func TestAQueueOfEventsHasFewPieces(t *testing.T) {
+	q := &eventQueue{more: make(chan struct{}, 1)}
+	for range 5000 {
+		q.add(api.Event{Stream: api.Stdout, Data: "o"})
+		q.add(api.Event{Stream: api.Stderr, Data: "e"})
+	}
+	pieces, text := q.take(), map[string]string{}
+	for _, p := range pieces {
+		text[p.stream] += string(p.data)
+	}
+	if len(pieces) > 1024 || text[api.Stdout] != strings.Repeat("o", 5000) || text[api.Stderr] != strings.Repeat("e", 5000) {
+		t.Errorf("%d pieces with %d and %d bytes", len(pieces), len(text[api.Stdout]), len(text[api.Stderr]))
 	}
 }
