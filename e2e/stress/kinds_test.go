@@ -28,6 +28,8 @@ var kinds = []kind{
 	{"timed-out", 2, timingOut},
 	{"crashed", 2, crashing},
 	{"expired", 2, expiring},
+	{"forked", 2, forking},
+	{"hibernated", 2, hibernating},
 }
 
 func pickKind(rng *rand.Rand) kind {
@@ -45,15 +47,23 @@ func pickKind(rng *rand.Rand) kind {
 func working(req api.CreateRequest) func(context.Context, *run, *rand.Rand) error {
 	return func(ctx context.Context, r *run, rng *rand.Rand) error {
 		return r.with(ctx, req, func(s *session) error {
-			if err := prints("").of(s.exec(ctx, callSeconds, "sleep 3600 & echo $! >job.$$ && mv job.$$ job")); err != nil {
+			if err := s.startJob(ctx); err != nil {
 				return err
 			}
 			if err := s.work(ctx, rng); err != nil {
 				return err
 			}
-			return prints("sleep\n").of(s.exec(ctx, callSeconds, "cat /proc/$(cat job)/comm"))
+			return s.checkJob(ctx)
 		})
 	}
+}
+
+func (s *session) startJob(ctx context.Context) error {
+	return prints("").of(s.exec(ctx, callSeconds, "sleep 3600 & echo $! >job.$$ && mv job.$$ job"))
+}
+
+func (s *session) checkJob(ctx context.Context) error {
+	return prints("sleep\n").of(s.exec(ctx, callSeconds, "cat /proc/$(cat job)/comm"))
 }
 
 // work writes files by each route, and reads them all back. Every result depends on the seed, so
