@@ -2,6 +2,7 @@ package guest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -36,6 +37,25 @@ func resize(master *os.File, size api.TerminalSize) {
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
 		})
+	}
+}
+
+// show copies a terminal's output until its read deadline, and then what has
+// piled up behind a slow caller.
+func show(screen io.Writer, master *os.File) {
+	if _, err := io.Copy(screen, struct{ io.Reader }{master}); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	// gVisor holds about 132 KiB, and gives 4 KiB at a time.
+	const maxReads = 64
+	buf := make([]byte, 4<<10)
+	for range maxReads {
+		_ = master.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+		n, err := master.Read(buf)
+		if err != nil {
+			return
+		}
+		_, _ = screen.Write(buf[:n]) // If the daemon has hung up, so be it.
 	}
 }
 
@@ -81,7 +101,7 @@ func (g *guest) terminal(req link.Request, s *link.Stream) error {
 	}()
 	go func() {
 		defer close(shown)
-		_, _ = io.Copy(s.Stdout(), struct{ io.Reader }{master})
+		show(s.Stdout(), master)
 	}()
 	exit := group.judge(supervise(child, group, 0, hungUp))
 	// A background job may keep the terminal open.
