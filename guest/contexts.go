@@ -32,6 +32,8 @@ type pyContext struct {
 
 	// group is also read to delete the context, under contexts.mu.
 	group *group
+	// deleted is guarded by contexts.mu.
+	deleted bool
 }
 
 type contexts struct {
@@ -57,7 +59,7 @@ func (cs *contexts) delete(name string) {
 	delete(cs.byName, name)
 	var running *group
 	if ctx != nil {
-		running = ctx.group
+		running, ctx.deleted = ctx.group, true
 	}
 	cs.mu.Unlock()
 	if running != nil {
@@ -113,8 +115,12 @@ func (g *guest) ensureContext(ctx *pyContext, cmd link.Command) error {
 		go g.warmUp(l.env)
 	}
 	g.contexts.mu.Lock()
-	defer g.contexts.mu.Unlock()
 	ctx.conn, ctx.child, ctx.group = conn, child, group
+	deleted := ctx.deleted
+	g.contexts.mu.Unlock()
+	if deleted {
+		group.kill() // The delete came too early to find it.
+	}
 	return nil
 }
 
