@@ -29,6 +29,8 @@ type note struct {
 	Env       map[string]string `json:"env,omitempty"`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero"`
+	// HeldMB is the memory that was in use.
+	HeldMB int `json:"held_mb,omitempty"`
 }
 
 // alone runs f with no call beside it, and no other change of the sandbox.
@@ -105,8 +107,9 @@ func (d *Daemon) checkpoint(s *session, name string, expires time.Time) error {
 	d.inFlight.Add(1)
 	defer d.inFlight.Add(-1)
 	s.unkeep()
+	held := d.runtime.MemoryHeld(s.ID, 0)
 	// What the guest says of its disk is not to be believed.
-	release, err := d.reserve(name, d.runtime.MemoryHeld(s.ID, 0)+s.Shape.DiskBytes())
+	release, err := d.reserve(name, held+s.Shape.DiskBytes())
 	if err != nil {
 		return err
 	}
@@ -118,7 +121,9 @@ func (d *Daemon) checkpoint(s *session, name string, expires time.Time) error {
 		cancel()
 	}
 	l := s.lease.Load()
-	text, _ := json.Marshal(note{SessionID: s.ID, Image: l.Image, Env: l.Env, CreatedAt: time.Now().UTC(), ExpiresAt: expires}) // It holds only plain values.
+	text, _ := json.Marshal(note{
+		SessionID: s.ID, Image: l.Image, Env: l.Env, CreatedAt: time.Now().UTC(), ExpiresAt: expires, HeldMB: int(held / mb),
+	}) // It holds only plain values.
 	err = d.runtime.Checkpoint(s.life, s.Sandbox, name, text)
 	if errors.Is(err, syscall.ENOSPC) {
 		return errHostDiskFull

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -150,6 +151,13 @@ func (d *Daemon) inherit(o *order) error {
 	maps.Copy(env, o.Env)
 	o.from, o.Image, o.Env = c, n.Image, env
 	o.MemoryMB, o.CPUs = cmp.Or(o.MemoryMB, c.Shape.MemoryMB), cmp.Or(o.CPUs, c.Shape.CPUs)
+	// Memory is restored in the background, so the create would succeed and the session then die.
+	if need := min(n.HeldMB, c.Shape.MemoryMB); d.Settings().shape(o.CreateRequest).MemoryMB < need {
+		return api.Invalid(api.FieldError{
+			Loc: []string{"body", "memory_mb"}, Type: "value_error",
+			Msg: fmt.Sprintf("Input should be at least the %d MB that the snapshot holds, and SANDBOX_MAX_MEMORY_MB must allow that", need),
+		})
+	}
 	return nil
 }
 

@@ -80,9 +80,13 @@ func TestForksAreIndependentCopies(t *testing.T) {
 	source := d.Create(api.CreateRequest{MemoryMB: 400, CPUs: 1.5, TimeoutSeconds: 3000, Env: map[string]string{"A": "source", "B": "source"}})
 	furnish(source)
 	evaluate(t, source, "import os, random, numpy; seen = ['source']; random.random(), numpy.random.rand()")
+	evaluate(t, source, "ballast = os.urandom(32 << 20)")
 	source.Run("pass").OK() // The warm Python is up, with a child to spare.
 	id := snapshotOf(t, d, source)
 	source.Write("later", "")
+	tooSmall := d.Do("POST /sessions", `{"snapshot":"`+id+`","memory_mb":64}`)
+	equal(t, "the status of a fork that is too small", tooSmall.Status, 422)
+	contains(t, "its refusal", tooSmall.Body, "memory_mb", "that the snapshot holds")
 
 	first := d.Create(api.CreateRequest{Snapshot: id, TimeoutSeconds: 1000, Env: map[string]string{"B": "fork"}})
 	second := d.Create(api.CreateRequest{Snapshot: id, TimeoutSeconds: 2000, MemoryMB: 600, CPUs: 1})
