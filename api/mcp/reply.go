@@ -40,13 +40,13 @@ func (r *reply) image(data []byte) {
 
 func (r *reply) result(result api.Result, maxBytes int64) {
 	if result.Stdout != "" {
-		r.text("%s", result.Stdout)
+		r.text("%s", cutMiddle(result.Stdout, maxBytes))
 	}
 	if result.ContextResult != nil {
 		r.displays(result.Results, maxBytes)
 	}
 	if result.Stderr != "" {
-		r.text("stderr:\n%s", result.Stderr)
+		r.text("stderr:\n%s", cutMiddle(result.Stderr, maxBytes))
 	}
 	if result.Truncated {
 		r.text("Some output was too long, and is left out. Write it to a file to read it in pieces.")
@@ -79,11 +79,11 @@ func (r *reply) displays(displays []api.Display, maxBytes int64) {
 	}
 }
 
-// cutMiddle bounds text as the daemon bounds a stream.
+// cutMiddle keeps the start of text, and the end, where summaries and errors are.
 func cutMiddle(text string, maxBytes int64) string {
 	size, half := int64(len(text)), maxBytes/2
 	if size <= maxBytes {
 		return text
 	}
-	return strings.ToValidUTF8(fmt.Sprintf("%s\n[%d bytes left out]\n%s", text[:half], size-2*half, text[size-half:]), "")
+	return strings.ToValidUTF8(text[:half]+"\n[the middle is left out]\n"+text[size-half:], "")
 }

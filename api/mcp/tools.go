@@ -43,16 +43,15 @@ func (s *server) addTools(to *sdk.Server) {
 	}, handler(s, s.listFiles))
 }
 
-func (s *server) callOptions() api.CallOptions {
-	return api.CallOptions{MaxOutputBytes: s.MaxOutputBytes, Truncate: api.TruncateMiddle}
-}
+// keepEnds leaves the daemon's cap as it is, since figures count against it too. The reply cuts text further.
+var keepEnds = api.CallOptions{Truncate: api.TruncateMiddle}
 
 type pythonInput struct {
 	Code string `json:"code" jsonschema:"the Python source"`
 }
 
 func (s *server) python(ctx context.Context, session *client.Session, in pythonInput, out *reply) error {
-	result, err := session.Run(ctx, api.RunRequest{Code: in.Code, Context: pythonContext, TimeoutSeconds: s.TimeoutSeconds, CallOptions: s.callOptions()})
+	result, err := session.Run(ctx, api.RunRequest{Code: in.Code, Context: pythonContext, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds})
 	if err == nil {
 		out.result(result, s.MaxOutputBytes)
 	}
@@ -65,7 +64,7 @@ type bashInput struct {
 
 func (s *server) bash(ctx context.Context, session *client.Session, in bashInput, out *reply) error {
 	// By name, since the daemon's own shell may be a plain sh.
-	result, err := session.Exec(ctx, api.ExecRequest{Argv: []string{"bash", "-c", in.Command}, TimeoutSeconds: s.TimeoutSeconds, CallOptions: s.callOptions()})
+	result, err := session.Exec(ctx, api.ExecRequest{Argv: []string{"bash", "-c", in.Command}, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds})
 	if err == nil {
 		out.result(result, s.MaxOutputBytes)
 	}
