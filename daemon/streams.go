@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -80,7 +81,14 @@ func (d *Daemon) Dial(ctx context.Context, id string, port uint16, use func(net.
 	return d.stream(ctx, id, func(ctx context.Context, _ *session, guest *link.Client, stall *time.Timer) error {
 		return guest.Dial(ctx, port, func(conn net.Conn) error {
 			stall.Stop()
-			return use(conn)
+			err := use(conn)
+			// To use, the end of the session or of its link looks like the server's own close.
+			select {
+			case <-guest.Closed():
+				return cmp.Or(err, io.ErrUnexpectedEOF)
+			default:
+				return cmp.Or(err, context.Cause(ctx))
+			}
 		})
 	})
 }
