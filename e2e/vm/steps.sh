@@ -26,6 +26,9 @@ install_starts_the_service() {
 	grep -Eqx '[0-9a-f]{64}' $TOKEN_FILE
 	TOKEN=wrong refused 0123456789abcdef 'error: 401'
 	[[ $(property llm-sandbox StatusText) == '0 sessions'* ]]
+	# Emulated, each sandbox of the pool would spend a minute on importing pandas.
+	printf '%s\n' SANDBOX_POOL_SIZE=1 SANDBOX_PYTHON_PRELOAD=json >>$SETTINGS
+	systemctl reload llm-sandbox
 }
 
 units_are_valid() {
@@ -191,6 +194,37 @@ deadline_holds_without_the_daemon() {
 	session_lives
 }
 
+pool_is_warm() { is 1 "$(llm-sandbox status --json | jq .pool_warm)"; }
+
+pool_serves_a_warm_python() {
+	local id
+	eventually pool_is_warm
+	id=$(create '{}')
+	is 100 "$(<"$(scope "$id")/cpu.weight")"
+	is '[1]' "$(api POST "/sessions/$id/run" '{"code": "import json; print(json.dumps([1]))"}' | jq -r .stdout)"
+	eventually journalctl --quiet --unit llm-sandbox "SESSION=$id" WARM=true --grep .
+	api DELETE "/sessions/$id"
+}
+
+# The upgrade and the reboot come between this and stored_sessions_come_back.
+sessions_are_stored() {
+	local id
+	id=$(create '{"timeout_seconds": 3600, "network": true}')
+	echo "$id" >$STATE/hibernated
+	run "$id" 'echo stored >note; sleep 3600 >/dev/null 2>&1 & echo $! >pid'
+	api POST "/sessions/$id/snapshots" | jq -r .snapshot_id >$STATE/snapshot
+	is hibernated "$(api POST "/sessions/$id/hibernate" | jq -r .state)"
+	eventually fails scope "$id" >/dev/null
+}
+
+stored_sessions_come_back() {
+	local id
+	for id in "$(<$STATE/hibernated)" "$(create "{\"snapshot\": \"$(<$STATE/snapshot)\"}")"; do
+		is stored "$(run "$id" "kill -0 \$(cat pid) && cat note")"
+		is $(((512 + 128) << 20)) "$(<"$(scope "$id")/memory.max")"
+	done
+}
+
 upgrade_keeps_settings_and_session() {
 	local kept
 	kept=$(cat $SETTINGS $TOKEN_FILE)
@@ -205,7 +239,7 @@ upgrade_keeps_settings_and_session() {
 reboot_brings_the_service_back() {
 	eventually systemctl is-active llm-sandbox.service
 	refused "$(<$STATE/session)" 'error: 404'
-	is 0 "$(llm-sandbox status --json | jq .sessions)"
+	is 1 "$(llm-sandbox status --json | jq .sessions)" # the hibernated one
 	is again "$(run "$(create '{"network": true}')" 'echo again')"
 	is '' "$(journalctl --quiet --boot -1 --grep 'llm.*timed out')"
 }
@@ -254,10 +288,13 @@ if [[ ! -d $STATE ]]; then
 	step restart_keeps_the_session
 	step watchdog_replaces_a_stuck_daemon
 	step deadline_holds_without_the_daemon
+	step pool_serves_a_warm_python
+	step sessions_are_stored
 	step upgrade_keeps_settings_and_session
 	systemctl reboot
 else
 	step reboot_brings_the_service_back
+	step stored_sessions_come_back
 	step removal_leaves_nothing_running
 	step reinstall_starts_it_again
 	step purge_leaves_nothing
