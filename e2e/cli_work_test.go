@@ -209,6 +209,8 @@ func TestCLICopies(t *testing.T) {
 	check(t, syscall.Mkfifo(local("project/fifo"), 0o600))
 	contains(t, "onto a FIFO", cp(1, "S:tool project/fifo"), "not a regular file")
 	contains(t, "a folder with a FIFO", cp(1, "project S:again"), "pack project")
+	invoke(t, d, 0, "rm "+s.ID)
+	contains(t, "an ended session", cp(1, "S:tool x"), "it has ended (removed)")
 }
 
 // A sandbox's code can take the place of its agent, so the archive may be anything.

@@ -1,7 +1,9 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -17,28 +19,29 @@ type sandbox struct {
 	session *client.Session
 	release func()
 	// lost is why the last session ended, until the model has been told.
-	lost error
+	lost api.Reason
 }
 
 // get gives a live session, and why its forerunner ended if it had one. Asking
 // before a call, and not retrying after it, means that no code ever runs twice.
-func (b *sandbox) get(ctx context.Context) (_ *client.Session, lost, err error) {
+func (b *sandbox) get(ctx context.Context) (_ *client.Session, lost api.Reason, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.session != nil {
 		_, err := b.session.Get(ctx)
-		if code := api.CodeOf(err); code != api.CodeSessionEnded && code != api.CodeSessionNotFound {
-			return b.session, nil, err
+		refusal, ok := errors.AsType[*api.Error](err)
+		if !ok || (refusal.Code != api.CodeSessionEnded && refusal.Code != api.CodeSessionNotFound) {
+			return b.session, "", err
 		}
 		b.release()
-		b.session, b.lost = nil, err
+		b.session, b.lost = nil, cmp.Or(refusal.Reason, "unknown")
 	}
 	session, release, err := b.open(ctx)
 	if err != nil {
-		return nil, nil, fmt.Errorf("make the sandbox: %w", err)
+		return nil, "", fmt.Errorf("make the sandbox: %w", err)
 	}
 	lost = b.lost
-	b.session, b.release, b.lost = session, release, nil
+	b.session, b.release, b.lost = session, release, ""
 	return session, lost, nil
 }
 

@@ -60,8 +60,8 @@ func handler[In any](s *server, act func(context.Context, *client.Session, In, *
 		defer context.AfterFunc(s.stopping, cancel)()
 		var out reply
 		session, lost, err := s.sandbox.get(ctx)
-		if lost != nil {
-			out.text("Notice: the sandbox had ended (%v). This call ran in a new one: earlier files, variables and processes are gone.", lost)
+		if lost != "" {
+			out.text("Notice: the sandbox had ended (reason: %s). This call ran in a new one: earlier files, variables and processes are gone.", lost)
 		}
 		if err == nil {
 			err = act(ctx, session, in, &out)

@@ -47,7 +47,9 @@ func isNetworkError(err error) bool {
 
 // explainPublic says the fix for a call that did not get through to the public API.
 func explainPublic(err error) error {
-	switch {
+	switch refusal, ok := errors.AsType[*api.Error](err); {
+	case ok && refusal.Reason != "":
+		return fmt.Errorf("%w: it has ended (%s)", err, refusal.Reason)
 	case api.CodeOf(err) == api.CodeUnauthorized:
 		return fmt.Errorf("%w: set LLM_SANDBOX_TOKEN to the service's token", err)
 	case isNetworkError(err):
