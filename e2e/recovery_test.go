@@ -54,7 +54,7 @@ func TestSessionsOutliveContainerd(t *testing.T) {
 		d.Containerd.Stop(t, sig)
 		goesOn(t, s)
 		deleted.Delete()
-		equal(t, "processes of a deleted session", len(deleted.Processes()), 0)
+		equal(t, "runnable processes of a deleted session", len(deleted.Processes().Runnable()), 0)
 		d.Containerd.Start(t)
 		eventually(t, "/readyz to recover", func() bool { return d.Do("GET /readyz", "").Status == 200 })
 		goesOn(t, s)
@@ -202,7 +202,7 @@ func TestStuckSandboxDelaysNobody(t *testing.T) {
 	d.Session().Delete()
 	equal(t, "the stuck call's error", api.CodeOf(<-ended), api.CodeBackend)
 	stuck.Delete()
-	equal(t, "processes after DELETE", len(stuck.Processes()), 0)
+	equal(t, "runnable processes after DELETE", len(stuck.Processes().Runnable()), 0)
 }
 
 func TestStuckShimDelaysNobody(t *testing.T) {
@@ -211,8 +211,9 @@ func TestStuckShimDelaysNobody(t *testing.T) {
 	stuck := d.Session()
 	stuck.Shim().Signal(syscall.SIGSTOP)
 	stuck.Exec("true").OK()
+	equal(t, "any runnable process before DELETE", len(stuck.Processes().Runnable()) > 0, true)
 	stuck.Delete()
-	equal(t, "processes after DELETE", len(stuck.Processes()), 0)
+	equal(t, "runnable processes after DELETE", len(stuck.Processes().Runnable()), 0)
 	d.Session().Exec("true").OK()
 	d.Do("GET /readyz", "").OK()
 }

@@ -118,14 +118,18 @@ func TestSystemdPassesSocketsAndIsNotified(t *testing.T) {
 	public, admin := socket("tcp", d.Address), socket("unix", adminPath)
 	d.Set("NOTIFY_SOCKET="+notifyPath, "WATCHDOG_USEC=900000")
 
-	// The second round is a restart, during which a caller waits and is not refused.
-	for range 2 {
+	// The second round is a restart, during which a caller waits and is not refused. The drain outlasts it.
+	for round := range 2 {
 		early := given(net.Dial("tcp", d.Address))(t)
 		d.StartActivated("public:admin", public, admin)
 		hear("EXTEND_TIMEOUT_USEC=")
 		hear("READY=1")
-		d.DoOn(early, "GET /readyz", "").OK()
-		d.DoOn(given(net.Dial("unix", adminPath))(t), "POST /drain", "").OK()
+		if round == 0 {
+			d.DoOn(early, "GET /readyz", "").OK()
+			d.DoOn(given(net.Dial("unix", adminPath))(t), "POST /drain", "").OK()
+		} else {
+			d.DoOn(early, "GET /healthz", "").OK()
+		}
 		hear("STATUS=Draining: 0 sessions")
 		hear("WATCHDOG=1")
 		check(t, d.Signal(syscall.SIGHUP))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -52,7 +53,8 @@ func (h hierarchy) ids() []string {
 	for _, dir := range pattern.dirs() {
 		ids = append(ids, strings.TrimSuffix(strings.TrimPrefix(filepath.Base(dir), before), after))
 	}
-	return ids
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 // PruneReleases removes the releases that nothing runs from any more.

@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,6 +33,24 @@ func (s *Session) Processes() Processes {
 		}
 	}
 	return pids
+}
+
+// Runnable gives those that could still run code of their own: they have not been sent SIGKILL, and are not exiting.
+func (p Processes) Runnable() Processes {
+	return slices.DeleteFunc(slices.Clone(p), func(pid int) bool {
+		const killPending, exiting = 1 << (syscall.SIGKILL - 1), 0x4 // PF_EXITING
+		dir := "/proc/" + strconv.Itoa(pid)
+		var pending uint64
+		_, line, _ := strings.Cut(readText(dir, "status"), "ShdPnd:")
+		_, _ = fmt.Sscanf(line, "%x", &pending)
+		stat := readText(dir, "stat")
+		fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+		if len(fields) < 7 {
+			return true // It has gone.
+		}
+		flags, _ := strconv.ParseUint(fields[6], 10, 64)
+		return pending&killPending != 0 || flags&exiting != 0
+	})
 }
 
 // Shim gives the containerd shim of the session.

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/getkin/kin-openapi/openapi3"
@@ -142,6 +143,10 @@ func validate(req *http.Request, resp *http.Response, body []byte) error {
 		return err
 	}
 	route, params, err := ref.router.FindRoute(req)
+	// The router takes /sessions for /sessions/{id} with no id.
+	if err == nil && strings.Count(route.Path, "/") != strings.Count(req.URL.EscapedPath(), "/") {
+		err = errors.New("no route has this path")
+	}
 	if err != nil {
 		// What the reference does not list can only be refused.
 		var refusal any
