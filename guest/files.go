@@ -111,10 +111,12 @@ func readFile(file link.File, s *link.Stream) error {
 			return err
 		}
 	}
-	if err := s.Send(link.FileInfo{Size: info.Size()}); err != nil {
-		return err
-	}
-	return s.SendData(io.LimitReader(f, file.Limit))
+	return s.Gather(func() error {
+		if err := s.Send(link.FileInfo{Size: info.Size()}); err != nil {
+			return err
+		}
+		return s.SendData(io.LimitReader(f, file.Limit))
+	})
 }
 
 func writeFile(file link.File, s *link.Stream) error {

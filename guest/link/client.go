@@ -129,12 +129,14 @@ func (c *Client) Shed(ctx context.Context) (had bool, err error) {
 func upload(s *Stream, answer func() error, contents ...io.Reader) error {
 	sent := make(chan error, 1)
 	go func() {
-		var err error
-		for _, content := range contents {
-			if err == nil {
-				err = s.SendData(content)
+		err := s.Gather(func() (err error) {
+			for _, content := range contents {
+				if err == nil {
+					err = s.SendData(content)
+				}
 			}
-		}
+			return err
+		})
 		sent <- err
 		if err != nil {
 			_ = s.conn.Close() // The guest sees the data cut short, and answers.

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -28,7 +29,8 @@ const (
 const (
 	headerSize = 5
 	// maxChunk bounds every frame but a message.
-	maxChunk = 64 << 10
+	maxChunk    = 64 << 10
+	maxGathered = 4 << 10
 	// maxMessage has room for a full listing of names that need escaping.
 	maxMessage = 4 << 20
 )
@@ -55,16 +57,41 @@ type Stream struct {
 
 	mu  sync.Mutex
 	out []byte
+	// gathering holds small frames back in out, until flush.
+	gathering bool
+}
+
+// Gather has the frames of f, if they are small, cross the link in one write.
+// Each write wakes the peer, which is most of what a small call costs.
+func (s *Stream) Gather(f func() error) error {
+	s.mu.Lock()
+	s.gathering = true
+	s.mu.Unlock()
+	err := f()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gathering = false
+	return cmp.Or(err, s.flush())
+}
+
+func (s *Stream) flush() (err error) {
+	if len(s.out) > 0 {
+		_, err = s.conn.Write(s.out)
+		s.out = s.out[:0]
+	}
+	return err
 }
 
 func (s *Stream) write(k kind, payload []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.out = append(s.out[:0], byte(k))
+	s.out = append(s.out, byte(k))
 	s.out = binary.BigEndian.AppendUint32(s.out, uint32(len(payload)))
 	s.out = append(s.out, payload...)
-	_, err := s.conn.Write(s.out)
-	return err
+	if s.gathering && len(s.out) < maxGathered {
+		return nil
+	}
+	return s.flush()
 }
 
 // read gives the next frame, whose payload is valid until the next read. An
