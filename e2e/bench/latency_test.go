@@ -32,13 +32,14 @@ func story(create func() sandbox) {
 // creates times create alone.
 func creates(n int, between func(), create func() sandbox) times {
 	var last sandbox
-	defer func() { last.delete() }()
-	return measure(n, func() {
+	ts := measure(n, func() {
 		if last != nil {
 			last.delete()
 		}
 		between()
 	}, func() { last = create() })
+	last.delete()
+	return ts
 }
 
 func TestCalls(t *testing.T) {
@@ -82,7 +83,8 @@ func TestCreates(t *testing.T) {
 }
 
 func TestNetworkedCreate(t *testing.T) {
-	service := serviceOf(t, harness.NewWorld(t).Start("SANDBOX_POOL_SIZE=0"))
+	d := harness.NewWorld(t).Start("SANDBOX_POOL_SIZE=0")
+	service := service{t, d, d.Client()} // Only the harness's client can dial into a world.
 	plain := creates(15, settle, func() sandbox { return service.create(api.CreateRequest{}) })
 	networked := creates(15, settle, func() sandbox { return service.create(api.CreateRequest{Network: true}) })
 	ratio := networked.median() / plain.median()
