@@ -173,12 +173,10 @@ func (d *Daemon) RemoveAll() {
 func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	if err := d.sweep(ctx); err != nil {
+	all, err := d.sweep(ctx)
+	if err != nil {
 		return api.Cleaned{}, backendError(ctx, err)
 	}
-	d.mu.Lock()
-	all := maps.Clone(d.sandboxes)
-	d.mu.Unlock()
 	cleaned := api.Cleaned{Removed: []string{}}
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		if all[id].life.Err() == nil {

@@ -71,7 +71,7 @@ type Host struct {
 	Version   string
 	Listeners []string
 	// Load reads the settings for a reload, and Apply does the host's part of it.
-	// A daemon without them serves nobody, and keeps no pool.
+	// A daemon without them serves nobody, keeps no pool, and sweeps only for Clean.
 	Load  func() (*Settings, error)
 	Apply func(*Settings) error
 }
@@ -149,8 +149,8 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 		d.Close()
 		return nil, err
 	}
-	d.background(d.keepSwept)
 	if host.Load != nil {
+		d.background(d.keepSwept)
 		d.background(d.keepPoolFull)
 	}
 	return d, nil

@@ -14,7 +14,7 @@ import (
 func (d *Daemon) keepSwept() {
 	for {
 		d.ended.prune(time.Now())
-		if err := d.sweep(d.life); err != nil && d.life.Err() == nil {
+		if _, err := d.sweep(d.life); err != nil && d.life.Err() == nil {
 			d.log.Warn("look for leftovers", "error", err)
 		}
 		if !sleep(d.life, time.Duration(d.Settings().ReconcileSeconds)*time.Second) {
@@ -24,8 +24,8 @@ func (d *Daemon) keepSwept() {
 }
 
 // sweep holds the host against the daemon's own list. It destroys the sandboxes
-// that belong to nothing.
-func (d *Daemon) sweep(ctx context.Context) error {
+// that belong to nothing. It gives those, and the ones that it knew of.
+func (d *Daemon) sweep(ctx context.Context) (map[string]*sandbox, error) {
 	d.sweeping.Lock()
 	defer d.sweeping.Unlock()
 	// Whatever comes or goes while the host is being read is not judged.
@@ -34,7 +34,7 @@ func (d *Daemon) sweep(ctx context.Context) error {
 	d.mu.Unlock()
 	recorded, err := d.runtime.Traces(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for id, s := range sessions {
 		if !recorded[id] {
@@ -50,8 +50,9 @@ func (d *Daemon) sweep(ctx context.Context) error {
 		d.mu.Unlock()
 		if !tracked && known[id] == nil {
 			d.log.Warn("removing a leftover", "session", id)
-			d.retire(d.track(runtime.Sandbox{ID: id}), deleted)
+			known[id] = d.track(runtime.Sandbox{ID: id})
+			d.retire(known[id], deleted)
 		}
 	}
-	return errors.Join(d.sweepCheckpoints(ctx), d.runtime.PruneReleases(ctx))
+	return known, errors.Join(d.sweepCheckpoints(ctx), d.runtime.PruneReleases(ctx))
 }
