@@ -177,6 +177,9 @@ func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
 	if err != nil {
 		return api.Cleaned{}, backendError(ctx, err)
 	}
+	for _, sb := range d.inherited {
+		all[sb.ID] = sb
+	}
 	cleaned := api.Cleaned{Removed: []string{}}
 	for _, id := range slices.Sorted(maps.Keys(all)) {
 		if all[id].life.Err() == nil {

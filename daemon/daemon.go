@@ -87,6 +87,9 @@ type Daemon struct {
 	network Network
 	log     *slog.Logger
 
+	// inherited is what recovery found, for the Clean of a daemon that serves nobody.
+	inherited []*sandbox
+
 	reloading sync.Mutex
 	settings  atomic.Pointer[Settings]
 	draining  atomic.Bool

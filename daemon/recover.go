@@ -32,7 +32,11 @@ func (d *Daemon) recover(ctx context.Context) error {
 	}
 	d.network.Start(d.life, lists, d.noteDenials)
 	for id, r := range records {
-		d.adopt(d.track(runtime.Sandbox{ID: id, Shape: r.Shape, Image: r.Image}), r.Lease)
+		sb := d.track(runtime.Sandbox{ID: id, Shape: r.Shape, Image: r.Image})
+		if d.host.Load == nil {
+			d.inherited = append(d.inherited, sb)
+		}
+		d.adopt(sb, r.Lease)
 	}
 	return nil
 }
