@@ -96,6 +96,8 @@ func (n *Network) Start(ctx context.Context, lists map[string]AllowList, report 
 	if err := n.adopt(lists); err != nil {
 		n.log.Error("take over the network", "error", err)
 	}
+	// Names must resolve before any call is served. The next round logs what fails here.
+	_ = n.tend(ctx)
 	n.work.Go(func() { n.keepInRepair(ctx) })
 }
 
