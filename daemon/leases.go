@@ -16,7 +16,7 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 		return api.Session{}, err
 	}
 	if req.AllowHosts != nil {
-		if err := d.Settings().checkNetwork(s.Shape.Network, req.AllowHosts); err != nil {
+		if err := checkNetwork(d.Settings(), s.Shape.Network, req.AllowHosts); err != nil {
 			return api.Session{}, err
 		}
 	}

@@ -23,7 +23,7 @@ type Network interface {
 }
 
 // checkNetwork refuses a wish for the network that cannot be met as it stands.
-func (s *Settings) checkNetwork(network bool, allowHosts []string) error {
+func checkNetwork(s *Settings, network bool, allowHosts []string) error {
 	if network && !s.Network {
 		return api.Errorf(api.CodeNetworkDisabled, "this host gives sessions no network: leave out network, or set SANDBOX_NETWORK=1")
 	}
@@ -41,7 +41,7 @@ func (s *Settings) checkNetwork(network bool, allowHosts []string) error {
 }
 
 // allowList gives what a lease lets its session reach. If in doubt, that is nothing.
-func (s *Settings) allowList(l *lease) netns.AllowList {
+func allowList(s *Settings, l *lease) netns.AllowList {
 	if !s.Network {
 		return netns.AllowList{}
 	}
@@ -54,7 +54,7 @@ func (d *Daemon) fence(ctx context.Context, sb *sandbox, l *lease) error {
 	if !sb.Shape.Network {
 		return nil
 	}
-	return d.network.Allow(ctx, sb.ID, d.Settings().allowList(l))
+	return d.network.Allow(ctx, sb.ID, allowList(d.Settings(), l))
 }
 
 func (d *Daemon) noteDenials(id string, denials netns.Denials) {

@@ -116,11 +116,11 @@ func (p *pool) kinds(settings *Settings) []kind {
 	defer p.mu.Unlock()
 	const maxDemands = 64
 	recent := slices.SortedFunc(maps.Keys(p.demands), func(a, b kind) int { return p.demands[b].last.Compare(p.demands[a].last) })
-	kinds := []kind{{settings.Image, settings.shape(api.CreateRequest{})}}
+	kinds := []kind{{settings.Image, shapeOf(settings, api.CreateRequest{})}}
 	for i, k := range recent {
 		plain := k.shape
 		plain.Strict, plain.Network = false, false
-		if i >= maxDemands || time.Since(p.demands[k].last) > kindLife || !settings.allows(k.image) {
+		if i >= maxDemands || time.Since(p.demands[k].last) > kindLife || !allows(settings, k.image) {
 			delete(p.demands, k)
 		} else if k != kinds[0] && len(kinds) <= maxKinds && (plain == kinds[0].shape || p.demands[k].count > 1) {
 			kinds = append(kinds, k)

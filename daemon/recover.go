@@ -27,7 +27,7 @@ func (d *Daemon) recover(ctx context.Context) error {
 	lists := map[string]netns.AllowList{}
 	for id, r := range records {
 		if r.Lease != nil {
-			lists[id] = d.Settings().allowList(r.Lease)
+			lists[id] = allowList(d.Settings(), r.Lease)
 		}
 	}
 	d.network.Start(d.life, lists, d.noteDenials)

@@ -74,10 +74,10 @@ func (d *Daemon) open(ctx context.Context, o order) (*session, error) {
 	}
 	settings := d.Settings()
 	o.Image = cmp.Or(o.Image, settings.Image)
-	if !settings.allows(o.Image) {
+	if !allows(settings, o.Image) {
 		return nil, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", o.Image)
 	}
-	if err := settings.checkNetwork(o.Network, o.AllowHosts); err != nil {
+	if err := checkNetwork(settings, o.Network, o.AllowHosts); err != nil {
 		return nil, err
 	}
 	if err := d.admit(); err != nil {
@@ -107,14 +107,14 @@ func (d *Daemon) admit() error {
 	return nil
 }
 
-func (s *Settings) allows(image string) bool {
+func allows(s *Settings, image string) bool {
 	return image == s.Image || slices.Contains(s.AllowedImages, image)
 }
 
 // minWarmMemoryMB is the least memory in which a warm Python leaves room for work.
 const minWarmMemoryMB = 256
 
-func (s *Settings) shape(req api.CreateRequest) runtime.Shape {
+func shapeOf(s *Settings, req api.CreateRequest) runtime.Shape {
 	shape := runtime.Shape{
 		MemoryMB: max(min(cmp.Or(req.MemoryMB, api.DefaultMemoryMB), s.MaxMemoryMB), api.MinMemoryMB),
 		CPUs:     max(min(cmp.Or(req.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
@@ -143,7 +143,7 @@ func (d *Daemon) obtain(ctx context.Context, o order) (*sandbox, *lease, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	k := kind{o.Image, d.Settings().shape(o.CreateRequest)}
+	k := kind{o.Image, shapeOf(d.Settings(), o.CreateRequest)}
 	if sb := d.pool.take(k, image); sb != nil {
 		// One that has died or hangs must cost the caller little, and nothing more.
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)

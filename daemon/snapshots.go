@@ -152,7 +152,7 @@ func (d *Daemon) inherit(o *order) error {
 	o.from, o.Image, o.Env = c, n.Image, env
 	o.MemoryMB, o.CPUs = cmp.Or(o.MemoryMB, c.Shape.MemoryMB), cmp.Or(o.CPUs, c.Shape.CPUs)
 	// Memory is restored in the background, so the create would succeed and the session then die.
-	if need := min(n.HeldMB, c.Shape.MemoryMB); d.Settings().shape(o.CreateRequest).MemoryMB < need {
+	if need := min(n.HeldMB, c.Shape.MemoryMB); shapeOf(d.Settings(), o.CreateRequest).MemoryMB < need {
 		return api.Invalid(api.FieldError{
 			Loc: []string{"body", "memory_mb"}, Type: "value_error",
 			Msg: fmt.Sprintf("Input should be at least the %d MB that the snapshot holds, and SANDBOX_MAX_MEMORY_MB must allow that", need),
@@ -163,7 +163,7 @@ func (d *Daemon) inherit(o *order) error {
 
 // fork boots the sandbox of an order that names a snapshot.
 func (d *Daemon) fork(ctx context.Context, o order) (*sandbox, *lease, error) {
-	shape, asked := o.from.Shape, d.Settings().shape(o.CreateRequest)
+	shape, asked := o.from.Shape, shapeOf(d.Settings(), o.CreateRequest)
 	shape.MemoryMB, shape.CPUs, shape.Network = asked.MemoryMB, asked.CPUs, asked.Network
 	sb, err := d.boot(ctx, shape, o.from.Image, o.from)
 	if err != nil && !d.runtime.HasCheckpoint(o.Snapshot) {
