@@ -1,27 +1,18 @@
-package e2e
+package repotest
 
 import (
-	"io/fs"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
 func TestEveryPromiseNamesATestThatExists(t *testing.T) {
-	checkout := os.DirFS(harness.Checkout())
 	var tests strings.Builder
-	check(t, fs.WalkDir(checkout, ".", func(name string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(name, "_test.go") {
-			return err
-		}
-		source, err := fs.ReadFile(checkout, name)
-		tests.Write(source)
-		return err
-	}))
-	page, err := fs.ReadFile(checkout, "docs/security.md")
+	for _, text := range sources(t, "_test.go") {
+		tests.WriteString(text)
+	}
+	page, err := os.ReadFile(checkout + "/docs/security.md")
 	check(t, err)
 
 	promises := regexp.MustCompile(`(?m)^\d+\. .*(\n +\S.*)*`).FindAllString(string(page), -1)
