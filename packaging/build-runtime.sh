@@ -1,17 +1,13 @@
 #!/usr/bin/env bash
 # Builds the pinned containerd, gVisor and CNI plugins from their Go modules into a new folder.
 #
-#   build-runtime.sh amd64|arm64 stock|no-oom-adjust DEST
-#
-# gVisor's shim lowers its own OOM score and exits if that is refused. The no-oom-adjust variant
-# leaves the score at 0, for hosts where root lacks CAP_SYS_RESOURCE. Packages carry the stock one.
+#   build-runtime.sh amd64|arm64 DEST
 
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-[[ $# == 3 && $1 =~ ^(amd64|arm64)$ && $2 =~ ^(stock|no-oom-adjust)$ ]] ||
-	die "usage: $0 amd64|arm64 stock|no-oom-adjust DEST"
-arch=$1 variant=$2 dest=$(realpath -m "$3")
+[[ $# == 2 && $1 =~ ^(amd64|arm64)$ ]] || die "usage: $0 amd64|arm64 DEST"
+arch=$1 dest=$(realpath -m "$2")
 [[ ! -e $dest ]] || die "$dest exists: name a new folder"
 
 case $arch in
@@ -56,13 +52,14 @@ copy_licenses() {
 	find "$source" -maxdepth 1 \( -name LICENSE -o -name NOTICE \) -exec install -D -m 644 -t "$dest/licenses/$2" {} +
 }
 
-# build_patched_shim SOURCE builds the no-oom-adjust shim from a copy of gVisor's source.
-build_patched_shim() {
-	say "Building containerd-shim-runsc-v1 without its OOM score adjustment"
+# build_shim SOURCE builds gVisor's shim with one change. The shim lowers its own OOM score, and would
+# exit where root lacks CAP_SYS_RESOURCE and that is refused. This one goes on.
+build_shim() {
+	say "Building containerd-shim-runsc-v1"
 	cp -R --no-preserve=mode "$1" gvisor
-	local file=gvisor/pkg/shim/v1/manager.go
-	grep -q 'oomScoreMax = -999$' "$file" || die "oomScoreMax is no longer in $file: update $0"
-	sed -i 's/oomScoreMax = -999$/oomScoreMax = 0/' "$file"
+	local file=gvisor/pkg/shim/v1/manager.go call='sys.SetOOMScore(cmd.Process.Pid, oomScoreMax); err != nil'
+	grep -qF "$call {" "$file" || die "the call of SetOOMScore in $file has changed: update $0"
+	sed -i "s/$call/& \&\& !os.IsPermission(err)/" "$file"
 	go build -C gvisor -mod=mod -buildvcs=false -trimpath -ldflags '-s -w' -o "$dest/containerd-shim-runsc-v1" ./shim
 }
 
@@ -80,11 +77,7 @@ build_gvisor() {
 			-o "$dest/gvisor-bin/${program#*:}" "$source/runsc/${program%:*}/${program%:*}.c"
 	done
 
-	if [[ $variant == stock ]]; then
-		install_go "$module/shim@$GVISOR_VERSION" containerd-shim-runsc-v1 ''
-	else
-		build_patched_shim "$source"
-	fi
+	build_shim "$source"
 	copy_licenses "$module@$GVISOR_VERSION" gvisor
 }
 

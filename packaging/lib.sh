@@ -99,12 +99,12 @@ cached() (
 	echo "$entry"
 )
 
-# cached_runtime ARCH VARIANT prints the folder of the pinned containerd, gVisor and CNI plugins.
+# cached_runtime ARCH prints the folder of the pinned containerd, gVisor and CNI plugins.
 cached_runtime() {
 	local script=$REPO/packaging/build-runtime.sh
-	cached "runtime-$1-$2" \
+	cached "runtime-$1" \
 		"$GVISOR_VERSION $GVISOR_TOOLCHAIN $CONTAINERD_VERSION $CNI_PLUGINS_VERSION $GO_TOOLCHAIN $(<"$script")" \
-		"$script" "$1" "$2"
+		"$script" "$1"
 }
 
 # cached_image prints the path of the default image, for this machine's architecture.

@@ -7,17 +7,6 @@ source "$(dirname "$0")/lib.sh"
 [[ $(uname -s) == Linux ]] || die "gVisor needs Linux: use a Linux machine or VM"
 ((EUID == 0)) || die "set-up needs root: run the same command with sudo"
 
-# shim_variant prints the variant of the runtime that can run here; see build-runtime.sh.
-shim_variant() {
-	local capabilities cap_sys_resource=24
-	capabilities=$(sed -n 's/^CapEff:\s*/0x/p' /proc/self/status)
-	if ((capabilities >> cap_sys_resource & 1)); then
-		echo stock
-	else
-		echo no-oom-adjust
-	fi
-}
-
 # link NAME TARGET replaces bin/NAME by rename, so a running daemon never finds it missing.
 link() {
 	ln -sfn "$2" "bin/.$1.$$"
@@ -30,14 +19,13 @@ need nft:nftables:nftables
 
 cd "$REPO"
 arch=$(host_arch)
-variant=$(shim_variant)
 if [[ ! -d bin ]]; then
 	# The checkout's owner can still run `make build` without sudo.
 	mkdir bin
 	chown --reference=. bin
 fi
 
-runtime=$(cached_runtime "$arch" "$variant")
+runtime=$(cached_runtime "$arch")
 link runtime "$runtime"
 
 image=$(cached_image)

@@ -25,7 +25,7 @@ put() { install -D -m 644 /dev/stdin "$1"; }
 
 stage_programs() {
 	local runtime
-	runtime=$(cached_runtime "$arch" stock)
+	runtime=$(cached_runtime "$arch")
 	say "Building llm-sandbox $version for $arch"
 	build "$arch" "$lib" ./cmd/...
 	cp -R "$runtime" "$lib/runtime"
