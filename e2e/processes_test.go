@@ -32,7 +32,10 @@ func TestProcessTakesInputAndSignals(t *testing.T) {
 
 	p := background(t, s.API, "cat; echo bye >&2; exit 4")
 	check(t, p.WriteStdin(ctx, []byte("one "), false))
-	check(t, p.WriteStdin(ctx, []byte("two"), true))
+	check(t, p.WriteStdin(ctx, []byte("two"), false))
+	// Offsets count both pipes, which have no order between them, so stderr waits for stdout.
+	eventually(t, "its stdout", func() bool { return given(p.Output(ctx, 0))(t).Stdout == "one two" })
+	check(t, p.WriteStdin(ctx, nil, true))
 	equal(t, "its end", awaitEnd(t, p), "exited 4")
 	output := given(p.Output(ctx, 0))(t)
 	equal(t, "its output", fmt.Sprint(output.Stdout, "|", output.Stderr, output.NextOffset, output.Truncated), "one two|bye\n11 false")
