@@ -1,5 +1,7 @@
 # Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache.
 
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help setup build run test lint unit e2e stress bench packages install uninstall test-vm clean
 # Set-up steps share the system's package manager, and tests need the machine to themselves.
@@ -11,6 +13,10 @@ VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --tags --always --
 go = $(or $(shell GO='$(GO)' packaging/find-go.sh),$(error Go is needed))
 export GOTOOLCHAIN := auto
 export GOFLAGS += -buildvcs=false
+
+# Passes the output of go test on, and ends it with each failure and its first line.
+name-failures = awk '{ print } cause { failed = failed substr($$0, 1, 300) "\n" } { cause = /^ *--- FAIL|^panic: / } \
+	(cause || /^FAIL\t|^harness: /) && !index(failed, $$0 "\n") { failed = failed $$0 "\n" } END { if (failed) printf "\nWhat failed:\n%s", failed }'
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -31,11 +37,11 @@ lint: ## Run golangci-lint, shellcheck, ruff and mypy
 
 unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 	@packaging/test-tools.sh unit
-	CGO_ENABLED=1 $(go) test -race $(if $(RUN),-run '$(value RUN)') $$($(go) list -e ./... | grep -Ev '/e2e(/|$$)')
+	CGO_ENABLED=1 $(go) test -race $(if $(RUN),-run '$(value RUN)') $$($(go) list -e ./... | grep -Ev '/e2e(/|$$)') | $(name-failures)
 
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/...
+	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/... | $(name-failures)
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')

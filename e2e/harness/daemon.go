@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -198,7 +199,7 @@ func (d *Daemon) finish() {
 			_ = d.end(syscall.SIGKILL) // only after a failure, which is reported already
 		}
 		if d.t.Failed() {
-			d.t.Logf("the daemon's log ends:\n%s", tail(d.Log()))
+			d.keepLog()
 		}
 	}()
 	if ids := d.sessionIDs(); len(ids) > 0 {
@@ -224,6 +225,23 @@ func (d *Daemon) finish() {
 	}
 	// The folder itself stays, for the supervisor to learn whose cgroups to remove.
 	check(d.t, os.RemoveAll(d.StateDir))
+}
+
+// keepLog saves the log of a failed test, and prints its last warnings. They go round the testing
+// package, which holds a test's messages back until its end, so that the cause comes after them.
+func (d *Daemon) keepLog() {
+	log := d.Log()
+	file := Bin(filepath.Join("logs", strings.ReplaceAll(d.t.Name(), "/", "-")+"-"+filepath.Base(d.Dir)+".log"))
+	if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(log), 0o644)); err != nil {
+		file = err.Error()
+	}
+	var warnings []string
+	for line := range strings.Lines(log) {
+		if !strings.Contains(line, `"level":"INFO"`) && !strings.Contains(line, `"level":"DEBUG"`) {
+			warnings = append(warnings, fmt.Sprintf("  %.300s\n", strings.TrimSpace(line)))
+		}
+	}
+	fmt.Printf("The daemon's log of %s: %s\n%s", d.t.Name(), file, strings.Join(warnings[max(0, len(warnings)-8):], ""))
 }
 
 // PrivateContainerd gives the pid of the containerd that `serve --dev` started, or 0.
