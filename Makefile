@@ -3,7 +3,7 @@
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help setup build run test lint unit e2e stress bench packages install uninstall test-vm clean
+.PHONY: help setup build run test lint unit e2e test-race stress bench packages install uninstall test-vm clean
 # Set-up steps share the system's package manager, and tests need the machine to themselves.
 .NOTPARALLEL:
 
@@ -42,6 +42,12 @@ unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
 	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/... | $(name-failures)
+
+test-race: setup build ## Run the end-to-end tests against a daemon with the race detector; RUN=pattern picks some (root)
+	@packaging/test-tools.sh unit
+	@packaging/test-tools.sh e2e
+	CGO_ENABLED=1 $(go) build -race -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/llm-sandbox
+	CI=true $(go) test -count=1 -timeout 40m $(if $(RUN),-run '$(value RUN)') ./e2e | $(name-failures)
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')

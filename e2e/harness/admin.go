@@ -100,6 +100,6 @@ func (d *Daemon) StartActivated(names string, sockets ...*os.File) {
 
 func (d *Daemon) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env = d.Dir, append([]string{systemPath, "HOME=" + d.Dir}, d.settings...)
+	cmd.Dir, cmd.Env = d.Dir, append(baseEnv(d.Dir), d.settings...)
 	return cmd
 }

@@ -42,7 +42,10 @@ var prepare = sync.OnceValue(func() error {
 		return fmt.Errorf("%w\n%s", err, tail(first.Log()))
 	}
 	firstRuntimes = filepath.Join(first.StateDir, "runtimes")
-	return first.end(syscall.SIGTERM)
+	if err := first.end(syscall.SIGTERM); err != nil {
+		return err
+	}
+	return first.races()
 })
 
 // firstRuntimes is where the run's first daemon copied gVisor and the guest.

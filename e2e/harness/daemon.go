@@ -198,6 +198,9 @@ func (d *Daemon) finish() {
 		if d.Running() {
 			_ = d.end(syscall.SIGKILL) // only after a failure, which is reported already
 		}
+		if err := d.races(); err != nil {
+			d.t.Error(err)
+		}
 		if d.t.Failed() {
 			d.keepLog()
 		}

@@ -33,7 +33,7 @@ func spawn(ns *Namespace, dir string, env []string, args ...string) (*process, e
 	defer stderr.Close()
 	cmd := exec.Command(Bin("llm-sandbox"), args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, stdout, stderr
-	cmd.Env = append([]string{systemPath, "HOME=" + dir}, env...)
+	cmd.Env = append(baseEnv(dir), env...)
 	if err := ns.do(cmd.Start); err != nil {
 		return nil, err
 	}
