@@ -41,6 +41,8 @@ type Reloaded struct {
 	Applied []string `json:"applied"`
 	// NeedRestart keep their old values until the daemon is restarted.
 	NeedRestart []string `json:"need_restart"`
+	// Warnings speak of what looks like a mistake, such as a name that is no setting.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // SessionList is every session of a host, oldest first.

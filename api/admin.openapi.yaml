@@ -112,7 +112,7 @@ paths:
     post:
       summary: Read the settings again, as SIGHUP does
       responses:
-        "200": {description: "`Reloaded`: the changes that were applied, and those that need a restart."}
+        "200": {description: "`Reloaded`: the changes that were applied, those that need a restart, and any warnings."}
         "400": {description: "`invalid_settings`: nothing has changed."}
         "403": *forbidden
   /clean:

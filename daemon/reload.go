@@ -3,8 +3,10 @@ package daemon
 import (
 	"errors"
 	"maps"
+	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
 // Reload reads the settings again, and applies those that can change while the
@@ -18,7 +20,7 @@ func (d *Daemon) Reload() (api.Reloaded, error) {
 	}
 	if err != nil {
 		d.log.Error("reload refused", "error", err)
-		return api.Reloaded{}, api.Errorf(api.CodeInvalidSettings, "nothing was reloaded: %v", err)
+		return api.Reloaded{}, api.Errorf(api.CodeInvalidSettings, "nothing was reloaded: %s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
 	d.settings.Store(next)
 	d.pool.forget()
@@ -37,6 +39,7 @@ func (d *Daemon) reread() (*Settings, api.Reloaded, error) {
 // reloaded gives s with the reloadable settings of fresh.
 func (s *Settings) reloaded(fresh *Settings) (*Settings, api.Reloaded, error) {
 	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}}
+	changes.Warnings = append(config.TokenWarnings(fresh.Token, fresh.PreviousToken), fresh.warnings...)
 	if s.Token != "" && fresh.Token == "" {
 		return nil, changes, errors.New("the token would be empty, which turns auth off: restart the daemon if that is meant")
 	}

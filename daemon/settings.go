@@ -5,15 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -21,9 +20,9 @@ const (
 	defaultStateDir      = "/var/lib/llm-sandbox"
 	defaultRunDir        = "/run/llm-sandbox"
 	tokenSetting         = "LLM_SANDBOX_TOKEN"
-	previousTokenSetting = "LLM_SANDBOX_PREVIOUS_TOKEN" //nolint:gosec // Likewise.
+	tokenFileSetting     = tokenSetting + "_FILE"
+	previousTokenSetting = "LLM_SANDBOX_PREVIOUS_TOKEN" //nolint:gosec // A name, not a secret.
 	retired              = "retired"
-	settingPrefix        = "SANDBOX_"
 )
 
 // Settings is the daemon's configuration. docs/settings.md describes each field under the name
@@ -81,6 +80,8 @@ type Settings struct {
 
 	// values has the text of each setting, from which a reload makes the next Settings.
 	values map[string]string
+	// warnings are those of the load.
+	warnings []string
 }
 
 // setting is one row of the table that drives loading.
@@ -105,7 +106,7 @@ func (s *Settings) table() []setting {
 	return []setting{
 		{name: tokenSetting, help: "bearer token; empty turns auth off", parse: token(&s.Token), secret: true, reloads: true},
 		{name: previousTokenSetting, help: "a second token, during a rotation", parse: token(&s.PreviousToken), secret: true, reloads: true},
-		{name: "LLM_SANDBOX_TOKEN_FILE", help: "file that holds the tokens", parse: absolutePath(&s.TokenFile), reloads: true},
+		{name: tokenFileSetting, help: "file that holds the tokens", parse: absolutePath(&s.TokenFile), reloads: true},
 		{name: "SANDBOX_TLS_CERT", help: "certificate chain for TCP listeners", parse: absolutePath(&s.TLSCert), reloads: true},
 		{name: "SANDBOX_TLS_KEY", help: "key of that certificate", parse: absolutePath(&s.TLSKey), reloads: true},
 		{name: "SANDBOX_ADMIN_SOCKET", help: "socket of the admin API", parse: socketPath(&s.AdminSocket)},
@@ -164,25 +165,28 @@ func (s *Settings) table() []setting {
 // environ lacks, from the first of envFiles that has them. These need not exist. The error reports
 // every bad value at once.
 func LoadSettings(environ []string, envFiles ...string) (s *Settings, warnings []string, err error) {
-	values, readErr := readValues(environ, envFiles...)
+	values, readErr := readValues(environ, envFiles, isOurs)
+	warnings, nameErr := checkNames(values)
 	s, err = parseSettings(values)
-	if err := errors.Join(readErr, err); err != nil {
+	if err := errors.Join(readErr, nameErr, err); err != nil {
 		return nil, nil, err
 	}
-	maps.DeleteFunc(values, func(name, _ string) bool { _, known := s.values[name]; return known })
-	return s, unusedWarnings(values), nil
+	s.warnings = warnings
+	return s, warnings, nil
 }
 
 // LoadPlaces is [LoadSettings] for a command that needs only to find the daemon's things. It
 // gives a bad value its default, unless that is a path.
 func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
-	values, err := readValues(environ, envFiles...)
+	isPlace := func(name string) bool {
+		return isOurs(name) && strings.HasSuffix(name, "_DIR") || name == "SANDBOX_CONTAINERD_ADDRESS"
+	}
+	values, err := readValues(environ, envFiles, isPlace)
 	if err != nil {
 		return nil, err
 	}
 	for _, row := range new(Settings).table() {
-		isPlace := strings.HasSuffix(row.name, "_DIR") || row.name == "SANDBOX_CONTAINERD_ADDRESS"
-		if !isPlace && (row.load(strings.TrimSpace(values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
+		if !isPlace(row.name) && (row.load(strings.TrimSpace(values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
 			delete(values, row.name)
 		}
 	}
@@ -204,6 +208,9 @@ func (row setting) load(value string) error {
 		return nil
 	}
 	err := row.parse(value)
+	if pasted := config.CheckPasted(value); pasted != nil && !row.secret {
+		err = pasted
+	}
 	switch {
 	case err == nil:
 		return nil
@@ -273,27 +280,4 @@ func isLocal(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	ip, err := netip.ParseAddr(host)
 	return host == "localhost" || err == nil && ip.IsLoopback()
-}
-
-// isOurs tells a setting, or a misspelling of one, from the variables of other programs.
-func isOurs(name string) bool {
-	return strings.HasPrefix(name, settingPrefix) || strings.HasPrefix(name, "LLM_"+settingPrefix)
-}
-
-// unusedWarnings speaks of the values that no row took.
-func unusedWarnings(values map[string]string) []string {
-	var warnings, retired []string
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		switch {
-		case name == "SANDBOX_DOCKER_NETWORK" || strings.HasPrefix(name, "SANDBOX_K8S_"):
-			retired = append(retired, name)
-		case strings.HasPrefix(name, settingPrefix):
-			warnings = append(warnings, fmt.Sprintf("ignoring %s: no such setting; check its spelling", name))
-		}
-	}
-	if len(retired) > 0 {
-		warnings = append(warnings, fmt.Sprintf(
-			"ignoring %s: sandboxes run on containerd, without Docker or Kubernetes", strings.Join(retired, ", ")))
-	}
-	return warnings
 }

@@ -1,47 +1,60 @@
 package daemon
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
+
+// blank matches what shows as a space or as nothing. Text that is pasted from a page brings many kinds.
+const blank = `[\t\v\f\p{Zs}\p{Cf}]`
 
 // The grammar is python-dotenv's, which read the files that operators already have. godotenv
 // differs where it hurts: it takes the $ in a token for a variable, and stumbles on a BOM.
 var (
-	envAssignment = regexp.MustCompile(`^(?:export[ \t]+)?([\w.-]+)[ \t]*(=?)`)
-	envQuoted     = regexp.MustCompile(`(?s)^[ \t]*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')[ \t]*(?:#[^\n]*)?(?:\n|$)`)
-	envComment    = regexp.MustCompile(`[ \t]#.*`)
+	envSkipped    = regexp.MustCompile(`^(?:` + blank + `|\n|#.*)*`)
+	envAssignment = regexp.MustCompile(`^(?:export` + blank + `+)?([\pL\pN\p{Cf}_.-]+)` + blank + `*=`)
+	envQuoted     = regexp.MustCompile(`(?s)^` + blank + `*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')` + blank + `*(?:#[^\n]*)?(?:\n|$)`)
+	envComment    = regexp.MustCompile(`[\t\p{Zs}]#.*`)
 	envReference  = regexp.MustCompile(`\$\{(\w+)(:-[^}]*)?\}`)
+	envInvisible  = regexp.MustCompile(`\p{Cf}`)
+	envWord       = regexp.MustCompile(`[\w$]+`)
+	// envBuriedToken finds the token's line within a value: after a lost line end, or a quote left open.
+	envBuriedToken = regexp.MustCompile(`(?i)(?:^[^"'#\n]*|\n\s*(?:export )?)` + tokenSetting + `(?:_FILE)?\s*=`)
 
-	envNewlines      = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	newlines         = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
 	envSingleEscapes = strings.NewReplacer(`\\`, `\`, `\'`, `'`)
 	envDoubleEscapes = strings.NewReplacer(`\\`, `\`, `\'`, `'`, `\"`, `"`, `\n`, "\n", `\r`, "\r", `\t`, "\t")
 )
 
-const maxEnvFileBytes = 1 << 20
+const (
+	maxFileBytes = 1 << 20
+	maxBadLines  = 20
+)
 
-// readValues merges environ over envFile, by upper-case name. It returns what it could read even
-// with an error, so that one start reports every mistake.
-func readValues(environ []string, envFiles ...string) (map[string]string, error) {
-	env := envValues{values: map[string]string{}, fixed: map[string]bool{}}
+// readValues merges environ over envFiles, by upper-case name. Only a bad line for a name that
+// matters is an error. It returns what it could read even then, so that one start reports every mistake.
+func readValues(environ, envFiles []string, matters func(name string) bool) (map[string]string, error) {
+	env := envValues{values: map[string]string{}, fixed: map[string]bool{}, matters: matters}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if upper := strings.ToUpper(name); name == upper || !env.fixed[upper] {
+		if upper := plainName(name); name == upper || !env.fixed[upper] {
 			env.values[upper], env.fixed[upper] = value, true
 		}
 	}
 	for _, file := range envFiles {
-		content, err := readEnvFile(file)
-		if err != nil {
+		content, err := readText(file)
+		// .env is also a common name for the folder of a Python virtual environment.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EISDIR) {
 			return env.values, fmt.Errorf("read settings: %w", err)
 		}
 		if err := env.parse(file, content); err != nil {
@@ -51,89 +64,93 @@ func readValues(environ []string, envFiles ...string) (map[string]string, error)
 			env.fixed[name] = true
 		}
 	}
-	return env.values, nil
+	if speaksOfToken(env.values) || !matters(tokenSetting) {
+		return env.values, nil
+	}
+	return env.values, env.buriedToken
 }
 
-// readEnvFile returns the file as UTF-8 with Unix line ends, or nothing if there is no such file.
-func readEnvFile(path string) (string, error) {
+func plainName(name string) string { return strings.ToUpper(envInvisible.ReplaceAllString(name, "")) }
+
+// readText returns a file as UTF-8 with Unix line ends. It also reads UTF-16, which is what > writes in Windows PowerShell.
+func readText(path string) (string, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO must not hang the start
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	} else if err != nil {
+	if err != nil {
 		return "", err
 	}
-	defer func() { _ = file.Close() }()
-	raw, err := io.ReadAll(io.LimitReader(file, maxEnvFileBytes+1))
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	switch {
-	case errors.Is(err, syscall.EISDIR): // .env is also a common name for a Python virtual environment
-		return "", nil
 	case err != nil:
 		return "", err
-	case len(raw) > maxEnvFileBytes:
-		return "", fmt.Errorf("%s is larger than %d bytes", path, maxEnvFileBytes)
-	}
-	content := decodeByBOM(raw)
-	if strings.ContainsRune(content, 0) {
+	case len(text) > maxFileBytes:
+		return "", fmt.Errorf("%s is larger than %d bytes", path, maxFileBytes)
+	case slices.Contains(text, 0):
 		return "", fmt.Errorf("%s holds NUL bytes, as UTF-16 without a byte order mark does: save it as UTF-8", path)
 	}
-	return envNewlines.Replace(content), nil
-}
-
-// decodeByBOM also reads UTF-16, which is what > writes in Windows PowerShell.
-func decodeByBOM(raw []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return strings.TrimPrefix(string(raw), "\ufeff")
-	}
-	var units []uint16
-	for rest := raw[2:]; len(rest) >= 2; rest = rest[2:] {
-		units = append(units, order.Uint16(rest))
-	}
-	return string(utf16.Decode(units))
+	return newlines.Replace(string(text)), nil
 }
 
 // envValues gathers variables by upper-case name.
 type envValues struct {
-	values map[string]string
-	fixed  map[string]bool // set by the environment, which the file does not override
+	values  map[string]string
+	fixed   map[string]bool // set by the environment, which the file does not override
+	matters func(name string) bool
+	// buriedToken names a line whose value holds what looks like the token's line.
+	buriedToken error
 }
 
-// parse adds the assignments in content. The file may be shared with other programs, so only a
-// bad line that sets one of our names is an error. No error quotes a value: it may be the token.
-func (e envValues) parse(path, content string) error {
+// parse adds the assignments in content, which may be shared with other programs.
+// No error quotes a value: it may be the token.
+func (e *envValues) parse(path, content string) error {
 	var errs []error
 	for rest := content; ; {
-		if rest = strings.TrimLeft(rest, " \t\n"); rest == "" {
+		if rest = rest[len(envSkipped.FindString(rest)):]; rest == "" {
 			return errors.Join(errs...)
 		}
-		offset := len(content) - len(rest)
-		match := envAssignment.FindStringSubmatch(rest)
-		if match == nil {
-			_, rest, _ = strings.Cut(rest, "\n")
-			continue
+		before := content[:len(content)-len(rest)]
+		at := func(name string, err error) error {
+			return fmt.Errorf("%s:%d: %s: %w", path, 1+strings.Count(before, "\n"), name, err)
 		}
-		name := strings.ToUpper(match[1])
-		value, after, err := e.cutValue(rest[len(match[0]):])
-		if rest = after; match[2] == "" {
-			err = errors.New("want NAME=value")
+		name, after, ok := cutName(rest)
+		value, err := "", errors.New("want NAME=value, with nothing before it")
+		if rest = after; ok {
+			value, rest, err = e.cutValue(after)
+			if e.buriedToken == nil && envBuriedToken.MatchString(after[:len(after)-len(rest)]) {
+				e.buriedToken = at(name, errors.New("its value holds the token's line, so auth would be off: give that a line of its own"))
+			}
 		}
 		switch {
 		case e.fixed[name]:
 		case err == nil:
 			e.values[name] = value
-		case isOurs(name):
-			errs = append(errs, fmt.Errorf("%s:%d: %s: %w", path, 1+strings.Count(content[:offset], "\n"), name, err))
+		case e.matters(name) && len(errs) < maxBadLines:
+			errs = append(errs, at(name, err))
 		}
 	}
 }
 
+// cutName takes NAME= from the start of s. From a line in another syntax, such as that of cmd.exe,
+// YAML or a systemd unit, it takes the whole line, and gives the setting that this was meant for, if any.
+func cutName(s string) (name, rest string, ok bool) {
+	line, rest, _ := strings.Cut(s, "\n")
+	match := envAssignment.FindStringSubmatch(line)
+	if match != nil && (match[1] != "Environment" || !strings.Contains(line, "SANDBOX_")) {
+		return plainName(match[1]), s[len(match[0]):], true
+	}
+	if line = envComment.ReplaceAllString(line, ""); match == nil {
+		line, _, _ = strings.Cut(line, "=")
+	}
+	for _, word := range envWord.FindAllString(plainName(line), -1) {
+		if isOurs(word) && (isSetting(word) || nearToken(word) || likeToken.MatchString(word)) {
+			return word, rest, false
+		}
+	}
+	return "", rest, false
+}
+
 // cutValue takes the value from the start of s, and returns the lines after it.
-func (e envValues) cutValue(s string) (value, rest string, err error) {
+func (e *envValues) cutValue(s string) (value, rest string, err error) {
 	if match := envQuoted.FindStringSubmatch(s); match != nil {
 		quoted, rest := match[1], s[len(match[0]):]
 		inner := quoted[1 : len(quoted)-1]
@@ -154,7 +171,7 @@ func (e envValues) cutValue(s string) (value, rest string, err error) {
 
 // expand replaces ${NAME} and ${NAME:-default}. An unset name is an error and not an empty
 // string, because an empty token turns auth off.
-func (e envValues) expand(s string) (expanded string, err error) {
+func (e *envValues) expand(s string) (expanded string, err error) {
 	size := len(s)
 	expanded = envReference.ReplaceAllStringFunc(s, func(reference string) string {
 		match := envReference.FindStringSubmatch(reference)
@@ -165,8 +182,8 @@ func (e envValues) expand(s string) (expanded string, err error) {
 		if !set {
 			err = errors.New("a ${...} in it names a variable that is not set; single quotes keep it as written")
 		}
-		if size += len(value); size > maxEnvFileBytes {
-			err = fmt.Errorf("it expands to more than %d bytes", maxEnvFileBytes)
+		if size += len(value); size > maxFileBytes {
+			err = fmt.Errorf("it expands to more than %d bytes", maxFileBytes)
 			return ""
 		}
 		return value

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
 func envFileOf(t *testing.T, content string) string {
@@ -199,6 +202,94 @@ func TestSettingsAreDocumented(t *testing.T) {
 			t.Errorf("docs/settings.md has no row for %s", row.name)
 		case row.fallback != "" && strings.Trim(string(cells[1]), " `") != row.fallback:
 			t.Errorf("docs/settings.md gives %s the default%s, not %s", row.name, cells[1], row.fallback)
+		}
+	}
+}
+
+func TestEnvFileReadsPastHiddenCharacters(t *testing.T) {
+	for _, line := range []string{
+		"\u00a0LLM_SANDBOX_TOKEN=t", "\ufeffLLM_SANDBOX_TOKEN=t", "\u200b\fLLM_SANDBOX_TOKEN=t", "export\u00a0LLM_SANDBOX_TOKEN=t",
+		"LLM_SANDBOX\u00ad_TOKEN\u202f=\u00a0't'\u200e", "LLM_SANDBOX_TOKEN=t\u00a0# why", "# why\u2028LLM_SANDBOX_TOKEN=t",
+	} {
+		if s, _, err := LoadSettings(nil, envFileOf(t, "A=1\n"+line+"\n")); err != nil || s.Token != "t" {
+			t.Errorf("%q gives %+v, %v", line, s, err)
+		}
+	}
+}
+
+func TestEnvFileRefusesOtherSyntaxes(t *testing.T) {
+	for _, form := range []string{
+		"set %s=hunter2", "- %s=hunter2", "  - %s: hunter2", "Environment=%s=hunter2", `Environment="A=1" "%s=hunter2"`,
+		`$env:%s = "hunter2"`, "ENV %s hunter2", `"%s": "hunter2",`, "declare -x %s=hunter2", "\xa0%s=hunter2", "• %s=hunter2",
+	} {
+		for _, name := range []string{"LLM_SANDBOX_TOKEN", "LLM_SANDBOX_TOKN", "SANDBOX_DENY_CIDRS"} {
+			file := envFileOf(t, "A=1\n"+fmt.Sprintf(form, name))
+			_, _, err := LoadSettings(nil, file)
+			if err == nil || !strings.Contains(err.Error(), ":2: "+name) || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("%q with %s: %v; want an error with the line and name, and not the value", form, name, err)
+			}
+			if _, err := LoadPlaces(nil, file); err != nil {
+				t.Errorf("%q with %s hides the daemon's folders: %v", form, name, err)
+			}
+		}
+	}
+	if _, err := LoadPlaces(nil, envFileOf(t, "set SANDBOX_STATE_DIR=/x")); err == nil {
+		t.Error("a folder that cannot be read got its default")
+	}
+}
+
+func TestEnvFileRefusesATokenInsideAnotherValue(t *testing.T) {
+	for _, content := range []string{"A=1LLM_SANDBOX_TOKEN=t", "A=1 LLM_SANDBOX_TOKEN_FILE=/t", "SANDBOX_SHELL=sh;LLM_SANDBOX_TOKEN=t", "A='it\nLLM_SANDBOX_TOKEN=t\n# callers'"} {
+		if _, _, err := LoadSettings(nil, envFileOf(t, content)); err == nil || !strings.Contains(err.Error(), ":1: ") {
+			t.Errorf("%q: %v; want an error with the line", content, err)
+		}
+	}
+}
+
+func TestMisspeltTokenStopsTheStart(t *testing.T) {
+	refused := func(name string, environ ...string) {
+		t.Helper()
+		_, _, inFile := LoadSettings(environ, envFileOf(t, name+"=hunter2"))
+		_, _, inEnviron := LoadSettings(append(environ, name+"=hunter2"))
+		for _, err := range []error{inFile, inEnviron} {
+			if err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("%s beside %q: %v; want an error with the name, and not the value", name, environ, err)
+			}
+		}
+	}
+	for _, name := range []string{"LLM_SANDBOX_TOKN", "LLM_SANDBOX_TOEKN", "LLM_SANBOX_TOKEN", "LLM-SANDBOX-TOKEN", "LMM_SANDBOX_TOKEN_FILE", "LLM_SANDBOX_T\u041eKEN"} {
+		refused(name)
+		refused(name, "LLM_SANDBOX_TOKEN=t")
+	}
+	// These may be another program's, so they count only where nothing else speaks of a token.
+	for _, name := range []string{"SANDBOX_TOKEN", "LLM_SANDBOX_TOKENS", "LLM_SANDBOX_TOKEN_PATH", "LLM_SANDBOX_API_KEY", "LLM_SANDBOX_AUTH_TOKEN"} {
+		refused(name)
+		for _, meant := range []string{"LLM_SANDBOX_TOKEN=t", "LLM_SANDBOX_TOKEN=", "LLM_SANDBOX_TOKEN_FILE=/t"} {
+			if _, warnings, err := LoadSettings([]string{name + "=x", meant}); err != nil || len(warnings) != 1 {
+				t.Errorf("%s beside %s: warnings %q, error %v; want one warning", name, meant, warnings, err)
+			}
+		}
+	}
+}
+
+func TestOtherProgramsVariablesAreHarmless(t *testing.T) {
+	mustLoadSettings(t, envFileOf(t, strings.Join([]string{
+		"LLM_SANDBOX_URL=http://127.0.0.1:8900", "GITHUB_TOKEN=“x”", "E2B_SANDBOX_TOKEN=x", "LLM_TOKEN=x", "set PAYPAL_SANDBOX_IMAGE=x",
+		"ENVIRONMENT=sandbox", "NAME_OF_TOKEN=LLM_SANDBOX_TOKEN", `ARGS="-e LLM_SANDBOX_TOKEN=x"`, "A=1 # LLM_SANDBOX_TOKEN=x",
+		"\u00a0# set LLM_SANDBOX_TOKEN=x", "[sandbox]", "set SANDBOX_COLOUR=red", "echo $SANDBOX_IMAGE", "B='unclosed",
+	}, "\n")))
+	mustLoadSettings(t, envFileOf(t, "ARGS=-e LLM_SANDBOX_TOKEN=x\nLLM_SANDBOX_TOKEN=t"))
+}
+
+func TestPastedValuesAreNamed(t *testing.T) {
+	for _, value := range []string{"“bash”", "‘bash’", "«bash»", "`bash`", `"bash"`, "bash\u200b"} {
+		if _, _, err := LoadSettings([]string{"SANDBOX_SHELL=" + value}); err == nil || !strings.Contains(err.Error(), "SANDBOX_SHELL") {
+			t.Errorf("the shell %q: %v; want an error that names the setting", value, err)
+		}
+		s, _, err := LoadSettings([]string{"LLM_SANDBOX_TOKEN=" + value})
+		warnings := config.TokenWarnings(value)
+		if err != nil || s.Token != value || len(warnings) != 1 || strings.Contains(warnings[0], "bash") {
+			t.Errorf("the token %q: warnings %q, error %v; want it kept, with a warning that does not show it", value, warnings, err)
 		}
 	}
 }

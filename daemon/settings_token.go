@@ -2,10 +2,9 @@ package daemon
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // SetToken gives settings that have just been loaded a token.
@@ -17,18 +16,16 @@ func (s *Settings) ReadTokenFile() error {
 	if s.Token != "" || s.TokenFile == "" {
 		return nil
 	}
-	f, err := os.Open(s.TokenFile)
+	content, err := readText(s.TokenFile)
 	if err != nil {
 		return fmt.Errorf("read the token: %w: run as root, or check LLM_SANDBOX_TOKEN_FILE", err)
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, 64<<10))
-	content := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
-	tokens := strings.Fields(content)
+	tokens, lines := strings.Fields(content), strings.Count(strings.TrimSpace(content), "\n")+1
 	// A comment or a stray word must not become a token.
-	isComment := func(token string) bool { return token[0] == '#' }
-	if err != nil || len(tokens) > 2 || len(tokens) != strings.Count(content, "\n")+1 || slices.ContainsFunc(tokens, isComment) {
-		return fmt.Errorf("%s should hold the token, and during a rotation the previous one on a second line, and nothing else", s.TokenFile)
+	isBad := func(token string) bool { return token[0] == '#' || strings.ContainsFunc(token, unicode.IsControl) }
+	if len(tokens) > 2 || len(tokens) != lines || slices.ContainsFunc(tokens, isBad) {
+		return fmt.Errorf("%s should hold the token, and during a rotation the previous one on a second line, "+
+			"and no comment, space or control character", s.TokenFile)
 	}
 	s.SetToken(tokens[0])
 	if len(tokens) == 2 {

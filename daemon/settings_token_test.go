@@ -9,7 +9,8 @@ import (
 func TestTokenFileHoldsTokensAndNothingElse(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
 	for content, want := range map[string]string{
-		"new\n": "new,", "\uFEFFnew\r\nold\r\n": "new,old",
+		"new\n": "new,", "\uFEFFnew\r\nold\r\n": "new,old", "\xff\xfen\x00\r\x00\n\x00": "n,", "\xfe\xff\x00n": "n,",
+		"n\x00e\x00": "", "new\x1a": "",
 		"": "", "new #prod": "", "two words": "", "new\n#old": "", "a\nb\nc": "",
 	} {
 		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {

@@ -85,6 +85,10 @@ func TestCLIDrainsAndReloads(t *testing.T) {
 
 	d.WriteEnv("SANDBOX_MAX_SESSIONS=7", "SANDBOX_NODE_ID=a")
 	contains(t, "reload", invoke(t, d, 0, "reload").Stdout, "SANDBOX_MAX_SESSIONS\nNeed a restart:  SANDBOX_NODE_ID")
+	d.WriteEnv("SANDBOX_MAX_SESSIONS=7", "SANDBOX_MAX_SESIONS=50")
+	contains(t, "a misspelt name", invoke(t, d, 0, "reload").Stdout, "Warning:", "SANDBOX_MAX_SESIONS")
+	d.WriteEnv("SANDBOX_SHELL=“bash”")
+	contains(t, "typographic quotes", invoke(t, d, 1, "reload --socket "+d.AdminSocket()).Stderr, "SANDBOX_SHELL", "quot")
 	d.WriteEnv("SANDBOX_MAX_SESSIONS=many")
 	contains(t, "bad settings", invoke(t, d, 1, "reload").Stderr, "SANDBOX_MAX_SESSIONS", "--socket")
 	contains(t, "status", invoke(t, d, 0, "status --socket "+d.AdminSocket()).Stdout, "0 of 7")

@@ -83,7 +83,7 @@ func TestReloadAppliesAllOrNothing(t *testing.T) {
 
 	d.WriteEnv(append(changes, "SANDBOX_MAX_SESSIONS=2")...)
 	equal(t, "the changes", fmt.Sprint(given(admin.Reload(t.Context()))(t)),
-		"{[SANDBOX_ALLOWED_IMAGES SANDBOX_MAX_MEMORY_MB SANDBOX_MAX_SESSIONS] [SANDBOX_MAX_CONCURRENCY]}")
+		"{[SANDBOX_ALLOWED_IMAGES SANDBOX_MAX_MEMORY_MB SANDBOX_MAX_SESSIONS] [SANDBOX_MAX_CONCURRENCY] []}")
 	s := d.Create(api.CreateRequest{Image: image, MemoryMB: 512})
 	equal(t, "the new image", s.Read("/marker"), marker)
 	equal(t, "a new session's memory", given(admin.Inspect(t.Context(), s.ID))(t).MemoryMB, 128)

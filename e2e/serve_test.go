@@ -70,6 +70,41 @@ func TestBadSettingsStopTheStart(t *testing.T) {
 	}
 }
 
+func TestATokenThatWasMeantIsNeverSkipped(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, "LLM_SANDBOX_TOKEN")
+	for line, named := range map[string]string{"set LLM_SANDBOX_TOKEN=meant": ".env:1: LLM_SANDBOX_TOKEN", "LLM_SANDBOX_TOKN=meant": "LLM_SANDBOX_TOKN"} {
+		d.WriteEnv(line)
+		if d.TryStart() == nil {
+			t.Fatalf("the daemon started with %s", line)
+		}
+		contains(t, "stderr", d.Log(), named)
+	}
+	d.WriteEnv("LLM_SANDBOX_URL=http://"+d.Address, "\u00a0LLM_SANDBOX_TOKEN=meant")
+	d.Start()
+	equal(t, "behind a no-break space", takenTokens(d, "", "meant"), "[meant]")
+}
+
+func TestOddTokenFileWorksAndIsNamed(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, "LLM_SANDBOX_TOKEN", "LLM_SANDBOX_TOKEN_FILE=token")
+	write := func(content string) { check(t, os.WriteFile(filepath.Join(d.Dir, "token"), []byte(content), 0o600)) }
+	write("'meant'\n")
+	d.Start()
+	contains(t, "the log of the start", d.Log(), "quot")
+	contains(t, "doctor", d.Invoke(harness.Invocation{Args: []string{"doctor"}}).Stdout, "quot")
+	for token, cause := range map[string]string{`"meant"`: "quot", "LLM_SANDBOX_TOKEN=meant": "name", "meant\u200b": "U+200B"} {
+		write(token + "\n")
+		said := invoke(t, d, 0, "reload").Stdout
+		contains(t, "reload", said, "Warning:", cause)
+		lacks(t, "reload", said, "meant")
+		equal(t, "what is taken", takenTokens(d, "", token), "["+token+"]")
+	}
+	write("\xff\xfeo\x00k\x00\r\x00\n\x00")
+	lacks(t, "reload", invoke(t, d, 0, "reload").Stdout, "Warning:")
+	equal(t, "from UTF-16", takenTokens(d, "", "ok"), "[ok]")
+}
+
 func TestLogs(t *testing.T) {
 	t.Parallel()
 	for _, payloads := range []bool{true, false} {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api/server"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
@@ -106,7 +107,7 @@ func (s *service) load() (*daemon.Settings, error) {
 			s.madeUpToken = rand.Text()
 		}
 	}
-	for _, warning := range warnings {
+	for _, warning := range append(warnings, config.TokenWarnings(settings.Token, settings.PreviousToken)...) {
 		s.log.Warn(warning)
 	}
 	if settings.Token == "" {

@@ -131,6 +131,9 @@ func reloadCommand() *cobra.Command {
 		if len(reloaded.NeedRestart) > 0 {
 			out.row("Need a restart:", strings.Join(reloaded.NeedRestart, ", "))
 		}
+		for _, warning := range reloaded.Warnings {
+			out.row("Warning:", warning)
+		}
 		return reloaded, nil
 	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -41,11 +42,14 @@ func (d *doctor) token() Finding {
 	if err := d.CheckListeners(); err != nil {
 		return failed("%v", err)
 	}
+	odd := config.TokenWarnings(d.Token, d.PreviousToken)
 	switch info, err := os.Stat(d.TokenFile); {
 	case d.Token == "":
 		return warning("there is none, so every user of this host can run code").fix("%s, and set LLM_SANDBOX_TOKEN", makeOne)
 	case fromFile && err == nil && info.Mode()&0o007 != 0:
 		return failed("%s is open to every user", d.TokenFile).fix("run `chmod 600 %s`, and change the token", d.TokenFile)
+	case len(odd) > 0:
+		return warning("%s", odd[0]).fix("leave only the token itself, and reload")
 	case len(d.Token) < shortToken:
 		return warning("it is short enough to guess").fix(makeOne)
 	case d.PreviousToken != "":
