@@ -205,6 +205,8 @@ func TestCLICopies(t *testing.T) {
 	}
 	equal(t, "it can be run", given(os.Stat(local("back/sub/tool")))(t).Mode()&0o100, 0o100)
 	contains(t, "a missing file", cp(1, "S:absent x"), "absent")
+	contains(t, "a name with a newline", cp(1, "S:absent\nforged x"), `absent\nforged`)
+	contains(t, "a local name with a newline", cp(1, "absent\nforged S:"), `absent\nforged`)
 	contains(t, "a large file", cp(1, "--max-size=1 S:tool x"), "--max-size")
 	check(t, syscall.Mkfifo(local("project/fifo"), 0o600))
 	contains(t, "onto a FIFO", cp(1, "S:tool project/fifo"), "not a regular file")

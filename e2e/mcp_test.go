@@ -115,6 +115,8 @@ func TestMCPTools(t *testing.T) {
 	h.ok("write_file", "path", "a/empty", "content", "")
 	contains(t, "an empty file", h.ok("read_file", "path", "a/empty"), "nothing")
 	contains(t, "a listing", h.ok("list_files", "path", "a"), "b.txt\t1002")
+	h.ok("write_file", "path", "odd/a\t1\nforged", "content", "")
+	equal(t, "a name with a newline", h.ok("list_files", "path", "odd"), "Entries: 1\n"+`"a\t1\nforged"`+"\t0\n")
 	contains(t, "the workspace", h.ok("list_files"), "a/\n")
 	contains(t, "a missing file", h.fails("read_file", "path", "absent"), "absent")
 	contains(t, "a program", h.fails("read_file", "path", "/bin/sh"), "neither text")

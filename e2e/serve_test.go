@@ -110,14 +110,14 @@ func TestLogs(t *testing.T) {
 	for _, payloads := range []bool{true, false} {
 		d := start(t, fmt.Sprint("SANDBOX_LOG_PAYLOADS=", payloads))
 		s := d.Session()
-		s.Exec(": shell-payload\n: \x1b[2J " + strings.Repeat("x", 10000) + " far-end").OK()
+		s.Exec(": shell-payload\n: \x1b[2J\u009b\u202e\x7f " + strings.Repeat("x", 10000) + " far-end").OK()
 		s.Run("'python-payload'").OK()
 		s.Delete()
 		d.Stop()
 
 		log := d.Log()
 		allJSON(t, log)
-		lacks(t, "the log", log, d.Token, "\x1b", "far-end")
+		lacks(t, "the log", log, d.Token, "\x1b", "\u009b", "\u202e", "\x7f", "far-end")
 		equal(t, "the command is logged", strings.Contains(log, "shell-payload"), payloads)
 		equal(t, "the script is logged", strings.Contains(log, "python-payload"), payloads)
 	}

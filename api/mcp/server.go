@@ -12,6 +12,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 // callSlack is what a tool call may take beyond its code's own time: a create, a wake, a queue.
@@ -68,7 +69,7 @@ func handler[In any](s *server, act func(context.Context, *client.Session, In, *
 		}
 		if err != nil {
 			out.IsError = true
-			out.text("Error: %.2000v", err)
+			out.text("Error: %.2000s", escape.Text(err.Error()))
 		}
 		return &out.CallToolResult, nil, nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -143,6 +144,10 @@ func (s *server) listFiles(ctx context.Context, session *client.Session, in list
 	var lines strings.Builder
 	fmt.Fprintf(&lines, "Entries: %d\n", len(listing.Entries))
 	for _, entry := range listing.Entries {
+		// A name is quoted if it could pass for more lines or columns, or for a quoted name.
+		if quoted := strconv.QuoteToGraphic(entry.Name); quoted != `"`+entry.Name+`"` {
+			entry.Name = quoted
+		}
 		if entry.IsDir {
 			fmt.Fprintf(&lines, "%s/\n", entry.Name)
 		} else {

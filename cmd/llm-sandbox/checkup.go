@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/llm-sandbox/llm-sandbox/cmd/llm-sandbox/checks"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 func doctorCommand() *cobra.Command {
@@ -101,8 +102,8 @@ func (c *checklist) End(found checks.Finding) {
 		outcome, c.failed = "FAILED", append(c.failed, found.Name)
 	}
 	const line = "%-8s %-14s %s\n"
-	fmt.Fprintf(c.out, line, outcome, found.Name, printable(strings.ReplaceAll(found.Detail, "\n", "; ")))
+	fmt.Fprintf(c.out, line, outcome, found.Name, escape.Text(strings.ReplaceAll(found.Detail, "\n", "; ")))
 	if found.Fix != "" {
-		fmt.Fprintf(c.out, line, "", "", "Fix: "+printable(found.Fix))
+		fmt.Fprintf(c.out, line, "", "", "Fix: "+escape.Text(found.Fix))
 	}
 }

@@ -39,7 +39,7 @@ func adminCommand(cmd *cobra.Command, timeout time.Duration, action adminAction)
 		if *socket == "" {
 			settings, _, err := loadSettings()
 			if err != nil {
-				return fmt.Errorf("%w\nmend the settings, or name the admin socket with --socket", err)
+				return errors.Join(err, errors.New("mend the settings, or name the admin socket with --socket"))
 			}
 			*socket = settings.AdminSocket
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 const (
@@ -71,7 +72,7 @@ func createCommand() *cobra.Command {
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, _ []string) error {
 		session, err := create(ctx, service, flags.request())
 		if err == nil {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(session.ID))
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), escape.Text(session.ID))
 		}
 		return err
 	})
@@ -112,7 +113,7 @@ func borrow(ctx context.Context, service *client.Client, req api.CreateRequest) 
 		ctx, cancel := context.WithTimeout(detached, adminTimeout)
 		defer cancel()
 		if err := session.Delete(ctx); err != nil {
-			fmt.Fprintln(os.Stderr, "llm-sandbox:", printable(fmt.Sprintf("session %s is left to expire: %v", session.ID, err)))
+			fmt.Fprintln(os.Stderr, "llm-sandbox:", escape.Text(fmt.Sprintf("session %s is left to expire: %v", session.ID, err)))
 		}
 	}, nil
 }

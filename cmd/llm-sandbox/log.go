@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"io"
 	"log/slog"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 // newLogger gives the daemon's log, and the level that a reload may change.
@@ -27,7 +29,15 @@ func newLogger(s *daemon.Settings) (*slog.Logger, *slog.LevelVar) {
 	case s.LogFormat == "text" || (auto && term.IsTerminal(int(os.Stderr.Fd()))):
 		return slog.New(slog.NewTextHandler(os.Stderr, options)), level
 	}
-	return slog.New(slog.NewJSONHandler(os.Stderr, options)), level
+	return slog.New(slog.NewJSONHandler(escapedJSON{os.Stderr}, options)), level
+}
+
+// escapedJSON takes whole records, which people read on terminals too.
+type escapedJSON struct{ io.Writer }
+
+func (w escapedJSON) Write(record []byte) (int, error) {
+	_, err := w.Writer.Write(escape.JSON(record))
+	return len(record), err
 }
 
 // journalHandler gives each record a priority, a line that people can read, and
@@ -44,13 +54,13 @@ func (h journalHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
 func (h journalHandler) Handle(ctx context.Context, record slog.Record) error {
 	record = record.Clone()
 	record.AddAttrs(h.attrs...)
-	fields := map[string]string{"SYSLOG_IDENTIFIER": "llm-sandbox", "EVENT": record.Message}
+	fields := map[string]string{"SYSLOG_IDENTIFIER": "llm-sandbox", "EVENT": escape.Text(record.Message)}
 	record.Attrs(func(attr slog.Attr) bool {
-		fields[strings.ToUpper(attr.Key)] = attr.Value.String()
+		fields[strings.ToUpper(attr.Key)] = escape.Text(attr.Value.String())
 		return true
 	})
 	// The text handler quotes, so no caller's text can pose as a line or an escape.
-	line := bytes.NewBufferString(record.Message + " ")
+	line := bytes.NewBufferString(fields["EVENT"] + " ")
 	attrsOnly := func(_ []string, attr slog.Attr) slog.Attr {
 		if attr.Key == slog.TimeKey || attr.Key == slog.LevelKey || attr.Key == slog.MessageKey {
 			return slog.Attr{}

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 // version is set by the build.
@@ -24,14 +26,23 @@ func main() {
 		if code, ok := errors.AsType[exitCode](err); ok {
 			os.Exit(int(code))
 		}
-		// An error may quote a registry, an archive or a sandbox.
-		lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(err.Error(), "\t", " ")), "\n")
-		for i, line := range lines {
-			lines[i] = printable(line)
-		}
-		fmt.Fprintln(os.Stderr, "llm-sandbox:", strings.Join(lines, "\n"))
+		fmt.Fprintln(os.Stderr, "llm-sandbox:", spell(err))
 		os.Exit(1)
 	}
+}
+
+// spell gives a line to each error that err joins. Any other line break may come from a file's
+// name, a registry or a sandbox, and is escaped.
+func spell(err error) string {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return escape.Text(strings.TrimSpace(err.Error()))
+	}
+	var lines []string
+	for _, part := range joined.Unwrap() {
+		lines = append(lines, spell(part))
+	}
+	return strings.Join(lines, "\n")
 }
 
 func rootCommand() *cobra.Command {
@@ -45,6 +56,15 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	// cobra's own message for a misspelt command has several lines.
+	root.SuggestionsMinimumDistance = 2
+	root.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		return fmt.Errorf("unknown command %q: try %s", args[0], strings.Join(append(root.SuggestionsFor(args[0]), "--help"), " or "))
+	}
+	root.RunE = func(*cobra.Command, []string) error { return root.Help() }
 	cobra.EnableCommandSorting = false
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})

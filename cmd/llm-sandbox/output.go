@@ -5,46 +5,22 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"text/tabwriter"
 	"time"
-	"unicode/utf16"
 
 	"golang.org/x/term"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
-// printable spells out whatever a terminal would obey instead of show.
-func printable(text string) string {
-	var safe strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
-}
-
-// printJSON also escapes the control characters that JSON would let through.
 func printJSON(w io.Writer, value any) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}
-	var safe strings.Builder
-	for _, r := range string(text) {
-		if r == '\n' || strconv.IsPrint(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	_, err = fmt.Fprintln(w, safe.String())
+	_, err = fmt.Fprintf(w, "%s\n", escape.JSON(text))
 	return err
 }
 
@@ -54,7 +30,7 @@ type table struct{ rows [][]string }
 func (t *table) row(cells ...any) {
 	row := make([]string, len(cells))
 	for i, cell := range cells {
-		row[i] = printable(fmt.Sprint(cell))
+		row[i] = escape.Text(fmt.Sprint(cell))
 	}
 	t.rows = append(t.rows, row)
 }
@@ -102,7 +78,7 @@ func showProgress(describe func() string) (stop func()) {
 				fmt.Fprint(os.Stderr, start)
 				return
 			case <-time.After(interval):
-				fmt.Fprintf(os.Stderr, "%s%.*s (%s)%s", start, width-12, printable(describe()), span(time.Since(began)), end)
+				fmt.Fprintf(os.Stderr, "%s%.*s (%s)%s", start, width-12, escape.Text(describe()), span(time.Since(began)), end)
 			}
 		}
 	})

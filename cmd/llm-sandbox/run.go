@@ -16,6 +16,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 // maxInputBytes bounds a script and its input. In base64 it fits a request of the default size.
@@ -172,7 +173,7 @@ func (w plainText) Write(p []byte) (int, error) {
 		if r == '\n' || r == '\t' {
 			safe.WriteRune(r)
 		} else {
-			safe.WriteString(printable(string(r)))
+			safe.WriteString(escape.Text(string(r)))
 		}
 	}
 	if _, err := io.WriteString(w.Writer, safe.String()); err != nil {

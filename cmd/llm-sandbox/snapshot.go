@@ -9,6 +9,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 func snapshotCommand() *cobra.Command {
@@ -27,7 +28,7 @@ func snapshotCreateCommand() *cobra.Command {
 		defer cancel()
 		snapshot, err := service.Session(args[0]).Snapshot(ctx)
 		if err == nil {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(snapshot.SnapshotID))
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), escape.Text(snapshot.SnapshotID))
 		}
 		return err
 	})
