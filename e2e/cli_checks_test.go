@@ -151,7 +151,7 @@ func TestDoctorNeedsNoDaemonAndChangesNothing(t *testing.T) {
 	check(t, os.Chmod(openToken, 0o644))
 	for settings, want := range map[string]string{
 		"SANDBOX_MAX_CPUS=many":                                     "settings",
-		"SANDBOX_LIB_DIR=" + absent:                                 "runtime files, shim",
+		"SANDBOX_LIB_DIR=" + absent:                                 "runtime files",
 		"SANDBOX_CONTAINERD_ADDRESS=" + absent:                      "containerd",
 		"SANDBOX_DISK_MB=1000000000":                                "state folder",
 		"SANDBOX_STATE_DIR=/proc/absent":                            "state folder",

@@ -37,7 +37,7 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	report(to, "overlayfs", overlayfs)
 	report(to, "state folder", d.stateFolder)
 	report(to, "runtime files", d.runtimeFiles)
-	report(to, "shim", d.shim)
+	report(to, "shim", shim)
 	report(to, "token", d.token)
 	report(to, "daemon", func() Finding { return d.daemon(ctx) })
 	report(to, "containerd", func() Finding { return d.containerd(ctx) })

@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"debug/buildinfo"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -105,11 +104,9 @@ func (d *doctor) stateFolder() Finding {
 	return passed("%s has %d MB free", d.StateDir, free)
 }
 
-const shimFile = "runtime/containerd-shim-runsc-v1"
-
 func (d *doctor) runtimeFiles() Finding {
 	programs := []string{
-		"llm-sandbox-guest", "llm-sandbox-runsc", shimFile, "runtime/runsc", "runtime/gvisor-bin/gvisor_sentry",
+		"llm-sandbox-guest", "llm-sandbox-runsc", "runtime/containerd-shim-runsc-v1", "runtime/runsc", "runtime/gvisor-bin/gvisor_sentry",
 		"runtime/gvisor-bin/gvisor-sentry-prewarmer", "runtime/gvisor-bin/gvisor-proc-umounter", "runtime/gvisor-bin/runsc-fd-parking",
 	}
 	if d.privateContainerd() {
@@ -122,22 +119,11 @@ func (d *doctor) runtimeFiles() Finding {
 	return passed("all are in %s", d.LibDir)
 }
 
-// shim checks that gVisor's shim can start: the stock one lowers its OOM score, or exits.
-func (d *doctor) shim() Finding {
-	info, err := buildinfo.ReadFile(filepath.Join(d.LibDir, shimFile))
-	if err != nil {
-		return failed("%v", err).fix(reinstall)
-	}
+// shim says whether gVisor's shims can lower their OOM score. They start either way.
+func shim() Finding {
 	// Root's services get what the bounding set holds, whoever runs this.
-	mayLower, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
-	switch stock := info.Main.Version != "(devel)"; {
-	case stock && mayLower == 1:
-		return passed("gVisor's own, and root has the CAP_SYS_RESOURCE that it needs")
-	case stock:
-		return failed("gVisor's shim exits at once, because root lacks CAP_SYS_RESOURCE").
-			fix("grant that capability, or run `make setup` in a checkout on this host, which builds a shim that does without")
-	case mayLower == 1:
-		return warning("it was built for hosts without CAP_SYS_RESOURCE, so a host short of memory may kill it").fix("install the package, or run `make setup` here")
+	if mayLower, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); mayLower != 1 {
+		return passed("root lacks CAP_SYS_RESOURCE, so shims keep an ordinary OOM score")
 	}
-	return passed("the one built for hosts like this, where root lacks CAP_SYS_RESOURCE")
+	return passed("it lowers its OOM score")
 }
