@@ -1,4 +1,3 @@
-// Package config finds the mistakes that people make in settings.
 package config
 
 import (
@@ -8,8 +7,8 @@ import (
 	"unicode"
 )
 
-// CheckPasted finds what a document or another syntax has left in a value.
-func CheckPasted(value string) error {
+// checkPasted finds what a document or another syntax has left in a value.
+func checkPasted(value string) error {
 	for i, r := range value {
 		switch {
 		case unicode.Is(unicode.Cf, r):
@@ -27,7 +26,7 @@ func CheckPasted(value string) error {
 // TokenWarnings speaks of tokens that look like mistakes. They stay as they are, since callers may send just that.
 func TokenWarnings(tokens ...string) (warnings []string) {
 	for _, token := range tokens {
-		if err := CheckPasted(token); err != nil {
+		if err := checkPasted(token); err != nil {
 			warnings = append(warnings, fmt.Sprintf("check the token: %v: callers who leave that out get 401", err))
 		}
 	}

@@ -1,4 +1,4 @@
-package daemon
+package config
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 func (s *Settings) SetToken(token string) { s.Token, s.values[tokenSetting] = token, token }
 
 // ReadTokenFile fills in the tokens from TokenFile, unless a token is set. It
-// is apart from [LoadSettings], because only root may read that file.
+// is apart from [Load], because only root may read that file.
 func (s *Settings) ReadTokenFile() error {
 	if s.Token != "" || s.TokenFile == "" {
 		return nil

@@ -1,4 +1,4 @@
-package daemon
+package config
 
 import (
 	"os"
@@ -8,10 +8,10 @@ import (
 	"testing"
 )
 
-const packagedSettings = "../packaging/package/llm-sandbox.env"
+const packagedSettings = "../../packaging/package/llm-sandbox.env"
 
 func TestPackagedSettingsLoad(t *testing.T) {
-	s, warnings, err := LoadSettings(nil, packagedSettings)
+	s, warnings, err := Load(nil, packagedSettings)
 	if err != nil || len(warnings) > 0 {
 		t.Fatalf("error %v, warnings %q", err, warnings)
 	}

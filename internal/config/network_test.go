@@ -1,4 +1,4 @@
-package daemon
+package config
 
 import (
 	"fmt"
@@ -25,7 +25,7 @@ func TestSettingsOfTheNetworkRefuseBadValues(t *testing.T) {
 		"SANDBOX_NETWORK_MAX_FLOWS": {"0"},
 	} {
 		for _, value := range values {
-			if _, _, err := LoadSettings([]string{name + "=" + value}, ""); err == nil || !strings.Contains(err.Error(), name) {
+			if _, _, err := Load([]string{name + "=" + value}, ""); err == nil || !strings.Contains(err.Error(), name) {
 				t.Errorf("%s=%s: %v; want an error that names the setting", name, value, err)
 			}
 		}

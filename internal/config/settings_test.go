@@ -1,4 +1,4 @@
-package daemon
+package config
 
 import (
 	"encoding/binary"
@@ -12,8 +12,6 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
-
-	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
 func envFileOf(t *testing.T, content string) string {
@@ -27,9 +25,9 @@ func envFileOf(t *testing.T, content string) string {
 
 func mustLoadSettings(t *testing.T, envFile string, environ ...string) *Settings {
 	t.Helper()
-	s, warnings, err := LoadSettings(environ, envFile)
+	s, warnings, err := Load(environ, envFile)
 	if err != nil || len(warnings) > 0 {
-		t.Fatalf("LoadSettings(%q): warnings %q, error %v", environ, warnings, err)
+		t.Fatalf("Load(%q): warnings %q, error %v", environ, warnings, err)
 	}
 	s.values = nil // These tests compare what was parsed.
 	return s
@@ -86,7 +84,7 @@ func TestSettingsReportEveryBadValue(t *testing.T) {
 		"SANDBOX_DOCKER_RUNTIME=runc", "SANDBOX_CONTAINERD_ADDRESS=/" + strings.Repeat("x", 107),
 		"LLM_SANDBOX_TOKEN=hunter2\nhunter2",
 	}
-	_, _, err := LoadSettings(bad, envFileOf(t, "\nSANDBOX_IMAGE=\"unclosed\n"))
+	_, _, err := Load(bad, envFileOf(t, "\nSANDBOX_IMAGE=\"unclosed\n"))
 	if err == nil {
 		t.Fatal("no error")
 	}
@@ -101,7 +99,7 @@ func TestSettingsReportEveryBadValue(t *testing.T) {
 }
 
 func TestSettingsWarnings(t *testing.T) {
-	_, warnings, err := LoadSettings([]string{
+	_, warnings, err := Load([]string{
 		"SANDBOX_PROVIDER=gvisor", "SANDBOX_DOCKER_RUNTIME=runsc", "SANDBOX_DOCKER_NETWORK=bridge",
 		"SANDBOX_K8S_NAMESPACE=a", "SANDBOX_K8S_RUNTIME_CLASS=b", "SANDBOX_MAX_SESIONS=3", "PATH=/bin",
 	}, "")
@@ -157,7 +155,7 @@ func TestEnvFileEncodings(t *testing.T) {
 			t.Errorf("%s:\n got %+v\nwant %+v", name, got, want)
 		}
 	}
-	_, _, err := LoadSettings(nil, envFileOf(t, utf16Of(binary.LittleEndian)[2:]))
+	_, _, err := Load(nil, envFileOf(t, utf16Of(binary.LittleEndian)[2:]))
 	if err == nil || !strings.Contains(err.Error(), "UTF-16") {
 		t.Errorf("UTF-16 without a BOM: %v; want an error that names it", err)
 	}
@@ -183,7 +181,7 @@ func TestEnvFileValues(t *testing.T) {
 // Skipping any of these lines would turn auth off.
 func TestEnvFileRefusesBrokenToken(t *testing.T) {
 	for _, rest := range []string{`="hunter2`, `='hunter2' x`, `=${hunter2}`, `: hunter2`} {
-		_, _, err := LoadSettings(nil, envFileOf(t, "LLM_SANDBOX_TOKEN"+rest))
+		_, _, err := Load(nil, envFileOf(t, "LLM_SANDBOX_TOKEN"+rest))
 		if err == nil || !strings.Contains(err.Error(), ":1: LLM_SANDBOX_TOKEN") || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v; want an error with the line and name, and not the value", rest, err)
 		}
@@ -191,7 +189,7 @@ func TestEnvFileRefusesBrokenToken(t *testing.T) {
 }
 
 func TestSettingsAreDocumented(t *testing.T) {
-	page, err := os.ReadFile("../docs/settings.md")
+	page, err := os.ReadFile("../../docs/settings.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -211,7 +209,7 @@ func TestEnvFileReadsPastHiddenCharacters(t *testing.T) {
 		"\u00a0LLM_SANDBOX_TOKEN=t", "\ufeffLLM_SANDBOX_TOKEN=t", "\u200b\fLLM_SANDBOX_TOKEN=t", "export\u00a0LLM_SANDBOX_TOKEN=t",
 		"LLM_SANDBOX\u00ad_TOKEN\u202f=\u00a0't'\u200e", "LLM_SANDBOX_TOKEN=t\u00a0# why", "# why\u2028LLM_SANDBOX_TOKEN=t",
 	} {
-		if s, _, err := LoadSettings(nil, envFileOf(t, "A=1\n"+line+"\n")); err != nil || s.Token != "t" {
+		if s, _, err := Load(nil, envFileOf(t, "A=1\n"+line+"\n")); err != nil || s.Token != "t" {
 			t.Errorf("%q gives %+v, %v", line, s, err)
 		}
 	}
@@ -224,7 +222,7 @@ func TestEnvFileRefusesOtherSyntaxes(t *testing.T) {
 	} {
 		for _, name := range []string{"LLM_SANDBOX_TOKEN", "LLM_SANDBOX_TOKN", "SANDBOX_DENY_CIDRS"} {
 			file := envFileOf(t, "A=1\n"+fmt.Sprintf(form, name))
-			_, _, err := LoadSettings(nil, file)
+			_, _, err := Load(nil, file)
 			if err == nil || !strings.Contains(err.Error(), ":2: "+name) || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("%q with %s: %v; want an error with the line and name, and not the value", form, name, err)
 			}
@@ -240,7 +238,7 @@ func TestEnvFileRefusesOtherSyntaxes(t *testing.T) {
 
 func TestEnvFileRefusesATokenInsideAnotherValue(t *testing.T) {
 	for _, content := range []string{"A=1LLM_SANDBOX_TOKEN=t", "A=1 LLM_SANDBOX_TOKEN_FILE=/t", "SANDBOX_SHELL=sh;LLM_SANDBOX_TOKEN=t", "A='it\nLLM_SANDBOX_TOKEN=t\n# callers'"} {
-		if _, _, err := LoadSettings(nil, envFileOf(t, content)); err == nil || !strings.Contains(err.Error(), ":1: ") {
+		if _, _, err := Load(nil, envFileOf(t, content)); err == nil || !strings.Contains(err.Error(), ":1: ") {
 			t.Errorf("%q: %v; want an error with the line", content, err)
 		}
 	}
@@ -249,8 +247,8 @@ func TestEnvFileRefusesATokenInsideAnotherValue(t *testing.T) {
 func TestMisspeltTokenStopsTheStart(t *testing.T) {
 	refused := func(name string, environ ...string) {
 		t.Helper()
-		_, _, inFile := LoadSettings(environ, envFileOf(t, name+"=hunter2"))
-		_, _, inEnviron := LoadSettings(append(environ, name+"=hunter2"))
+		_, _, inFile := Load(environ, envFileOf(t, name+"=hunter2"))
+		_, _, inEnviron := Load(append(environ, name+"=hunter2"))
 		for _, err := range []error{inFile, inEnviron} {
 			if err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("%s beside %q: %v; want an error with the name, and not the value", name, environ, err)
@@ -265,7 +263,7 @@ func TestMisspeltTokenStopsTheStart(t *testing.T) {
 	for _, name := range []string{"SANDBOX_TOKEN", "LLM_SANDBOX_TOKENS", "LLM_SANDBOX_TOKEN_PATH", "LLM_SANDBOX_API_KEY", "LLM_SANDBOX_AUTH_TOKEN"} {
 		refused(name)
 		for _, meant := range []string{"LLM_SANDBOX_TOKEN=t", "LLM_SANDBOX_TOKEN=", "LLM_SANDBOX_TOKEN_FILE=/t"} {
-			if _, warnings, err := LoadSettings([]string{name + "=x", meant}); err != nil || len(warnings) != 1 {
+			if _, warnings, err := Load([]string{name + "=x", meant}); err != nil || len(warnings) != 1 {
 				t.Errorf("%s beside %s: warnings %q, error %v; want one warning", name, meant, warnings, err)
 			}
 		}
@@ -283,11 +281,11 @@ func TestOtherProgramsVariablesAreHarmless(t *testing.T) {
 
 func TestPastedValuesAreNamed(t *testing.T) {
 	for _, value := range []string{"“bash”", "‘bash’", "«bash»", "`bash`", `"bash"`, "bash\u200b"} {
-		if _, _, err := LoadSettings([]string{"SANDBOX_SHELL=" + value}); err == nil || !strings.Contains(err.Error(), "SANDBOX_SHELL") {
+		if _, _, err := Load([]string{"SANDBOX_SHELL=" + value}); err == nil || !strings.Contains(err.Error(), "SANDBOX_SHELL") {
 			t.Errorf("the shell %q: %v; want an error that names the setting", value, err)
 		}
-		s, _, err := LoadSettings([]string{"LLM_SANDBOX_TOKEN=" + value})
-		warnings := config.TokenWarnings(value)
+		s, _, err := Load([]string{"LLM_SANDBOX_TOKEN=" + value})
+		warnings := TokenWarnings(value)
 		if err != nil || s.Token != value || len(warnings) != 1 || strings.Contains(warnings[0], "bash") {
 			t.Errorf("the token %q: warnings %q, error %v; want it kept, with a warning that does not show it", value, warnings, err)
 		}

@@ -1,4 +1,4 @@
-package daemon
+package config
 
 import (
 	"math/rand/v2"
@@ -36,7 +36,7 @@ func TestMutatedSettings(t *testing.T) {
 // checkAnySettings holds that any text, as a file or as the environment, gives an error or usable settings.
 func checkAnySettings(t *testing.T, input string) {
 	for envFile, environ := range map[string][]string{envFileOf(t, input): nil, "": strings.Split(input, "\n")} {
-		s, _, err := LoadSettings(environ, envFile)
+		s, _, err := Load(environ, envFile)
 		if err != nil {
 			continue
 		}

@@ -1,0 +1,45 @@
+package config
+
+import (
+	"errors"
+	"maps"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+)
+
+// Reload gives s with the reloadable settings of fresh.
+func Reload(s, fresh *Settings) (*Settings, api.Reloaded, error) {
+	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}}
+	changes.Warnings = append(TokenWarnings(fresh.Token, fresh.PreviousToken), fresh.warnings...)
+	if s.Token != "" && fresh.Token == "" {
+		return nil, changes, errors.New("the token would be empty, which turns auth off: restart the daemon if that is meant")
+	}
+	values := maps.Clone(s.values)
+	for _, row := range s.table() {
+		switch {
+		case s.values[row.name] == fresh.values[row.name]:
+		case row.reloads:
+			values[row.name] = fresh.values[row.name]
+			changes.Applied = append(changes.Applied, row.name)
+		default:
+			changes.NeedRestart = append(changes.NeedRestart, row.name)
+		}
+	}
+	next, err := parseSettings(values)
+	return next, changes, err
+}
+
+// Describe lists the settings as they were written, with the secrets hidden.
+func Describe(s *Settings) api.Config {
+	var config api.Config
+	for _, row := range s.table() {
+		value := s.values[row.name]
+		if row.secret && value != "" {
+			value = "(hidden)"
+		}
+		if row.help != retired {
+			config.Settings = append(config.Settings, api.Setting{Name: row.name, Value: value})
+		}
+	}
+	return config
+}

@@ -1,0 +1,283 @@
+// Package config reads and checks the settings, from the environment and from files.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+const (
+	defaultStateDir      = "/var/lib/llm-sandbox"
+	defaultRunDir        = "/run/llm-sandbox"
+	tokenSetting         = "LLM_SANDBOX_TOKEN"
+	tokenFileSetting     = tokenSetting + "_FILE"
+	previousTokenSetting = "LLM_SANDBOX_PREVIOUS_TOKEN" //nolint:gosec // A name, not a secret.
+	retired              = "retired"
+)
+
+// Settings is the daemon's configuration. docs/settings.md describes each field under the name
+// that [Settings.table] gives it. After [Load] every default is filled in and every path
+// is absolute.
+type Settings struct {
+	Token           string
+	PreviousToken   string // valid too, during a rotation
+	TokenFile       string
+	TLSCert, TLSKey string
+	AdminSocket     string
+	NodeID          string
+	Listen          []string // "host:port" or "unix:PATH"
+	ExposeDocs      bool
+
+	Image            string
+	AllowedImages    []string
+	RegistryAuthFile string // empty means Docker's usual place
+	Shell            string
+
+	MaxOutputBytes    int64
+	MaxReadBytes      int64
+	MaxRequestBytes   int64
+	MaxMemoryMB       int
+	MaxCPUs           float64
+	DiskMB            int
+	MaxDiskMB         int
+	MaxPids           int
+	MaxConcurrency    int
+	MaxSessions       int // 0 is unlimited
+	MaxSessionSeconds int
+	MaxExecSeconds    int
+	ReconcileSeconds  int
+
+	SnapshotQuotaMB, SnapshotSeconds int
+	HibernateSeconds                 int // 0 is never
+
+	PoolSize int
+	Preload  []string
+
+	Network         bool
+	NetworkSubnet   netip.Prefix     // zero picks a free one
+	DenyCIDRs       []netip.Prefix   // IPv4 only
+	DNSServers      []netip.AddrPort // empty means the host's
+	NetworkMaxFlows int
+
+	StateDir          string
+	RunDir            string
+	LibDir            string
+	ContainerdAddress string // the private containerd's socket unless set
+
+	LogLevel    slog.Level
+	LogFormat   string // "auto", "json", "text" or "journal"
+	LogPayloads bool
+
+	// values has the text of each setting, from which a reload makes the next Settings.
+	values map[string]string
+	// warnings are those of the load.
+	warnings []string
+}
+
+// setting is one row of the table that drives loading.
+type setting struct {
+	name     string
+	fallback string // parsed like any value; empty leaves the field to [Settings.derive]
+	help     string
+	parse    parser
+	secret   bool // the value appears in no message
+	reloads  bool // a reload applies it
+}
+
+// table lists every setting, bound to its field of s.
+func (s *Settings) table() []setting {
+	// These bounds only keep later arithmetic (bytes, nanoseconds, base64) far from overflow.
+	const (
+		maxBytes   = 1 << 40
+		maxMB      = 1 << 30
+		maxCount   = 1 << 22
+		maxSeconds = 1 << 30
+	)
+	return []setting{
+		{name: tokenSetting, help: "bearer token; empty turns auth off", parse: token(&s.Token), secret: true, reloads: true},
+		{name: previousTokenSetting, help: "a second token, during a rotation", parse: token(&s.PreviousToken), secret: true, reloads: true},
+		{name: tokenFileSetting, help: "file that holds the tokens", parse: absolutePath(&s.TokenFile), reloads: true},
+		{name: "SANDBOX_TLS_CERT", help: "certificate chain for TCP listeners", parse: absolutePath(&s.TLSCert), reloads: true},
+		{name: "SANDBOX_TLS_KEY", help: "key of that certificate", parse: absolutePath(&s.TLSKey), reloads: true},
+		{name: "SANDBOX_ADMIN_SOCKET", help: "socket of the admin API", parse: socketPath(&s.AdminSocket)},
+		{name: "SANDBOX_NODE_ID", help: "digits that begin this host's ids", parse: nodeID(&s.NodeID)},
+		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: listeners(&s.Listen)},
+		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: boolean(&s.ExposeDocs), reloads: true},
+
+		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: text(&s.Image), reloads: true},
+		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: list(&s.AllowedImages), reloads: true},
+		{name: "SANDBOX_REGISTRY_AUTH_FILE", help: "Docker config.json with registry credentials", parse: absolutePath(&s.RegistryAuthFile)},
+		{name: "SANDBOX_SHELL", fallback: "sh", help: "shell that runs commands", parse: text(&s.Shell), reloads: true},
+
+		{name: "SANDBOX_MAX_OUTPUT_BYTES", fallback: "1000000", help: "cap on each output stream", parse: whole(&s.MaxOutputBytes, 1, maxBytes), reloads: true},
+		{name: "SANDBOX_MAX_READ_BYTES", help: "cap on a JSON file read", parse: whole(&s.MaxReadBytes, 1, maxBytes), reloads: true},
+		{name: "SANDBOX_MAX_REQUEST_BYTES", fallback: "33554432", help: "cap on a JSON body", parse: whole(&s.MaxRequestBytes, 1, maxBytes)},
+		{name: "SANDBOX_MAX_MEMORY_MB", fallback: "4096", help: "ceiling on a session's memory", parse: whole(&s.MaxMemoryMB, 64, maxMB), reloads: true},
+		{name: "SANDBOX_MAX_CPUS", fallback: "2", help: "ceiling on a session's CPUs", parse: decimal(&s.MaxCPUs, 0.1, 4096), reloads: true},
+		{name: "SANDBOX_DISK_MB", fallback: "256", help: "writable disk of a session", parse: whole(&s.DiskMB, 1, maxMB), reloads: true},
+		{name: "SANDBOX_MAX_DISK_MB", fallback: "4096", help: "ceiling on a session's disk", parse: whole(&s.MaxDiskMB, 1, maxMB), reloads: true},
+		{name: "SANDBOX_MAX_PIDS", fallback: "256", help: "processes and threads in a session", parse: whole(&s.MaxPids, 1, maxCount), reloads: true},
+		{name: "SANDBOX_MAX_CONCURRENCY", fallback: "32", help: "calls in flight", parse: whole(&s.MaxConcurrency, 1, maxCount)},
+		{name: "SANDBOX_MAX_SESSIONS", fallback: "24", help: "live sessions; 0 is unlimited", parse: whole(&s.MaxSessions, 0, maxCount), reloads: true},
+		{name: "SANDBOX_MAX_SESSION_SECONDS", fallback: "3600", help: "ceiling on a session's lifetime", parse: whole(&s.MaxSessionSeconds, 1, maxSeconds), reloads: true},
+		{name: "SANDBOX_MAX_EXEC_SECONDS", fallback: "600", help: "ceiling on a command's timeout", parse: whole(&s.MaxExecSeconds, 1, maxSeconds), reloads: true},
+
+		{name: "SANDBOX_SNAPSHOT_QUOTA_MB", fallback: "10240", help: "disk for snapshots and hibernated sessions", parse: whole(&s.SnapshotQuotaMB, 0, maxMB), reloads: true},
+		{name: "SANDBOX_SNAPSHOT_SECONDS", fallback: "86400", help: "how long a snapshot is kept", parse: whole(&s.SnapshotSeconds, 1, maxSeconds), reloads: true},
+		{name: "SANDBOX_HIBERNATE_SECONDS", fallback: "0", help: "idle time before a session hibernates; 0 is never", parse: whole(&s.HibernateSeconds, 0, maxSeconds)},
+
+		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
+		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: modules(&s.Preload), reloads: true},
+
+		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: boolean(&s.Network)},
+		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: privateSubnet(&s.NetworkSubnet)},
+		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: deniedRanges(&s.DenyCIDRs)},
+		{name: "SANDBOX_DNS_SERVERS", help: "resolvers to ask in place of the host's", parse: resolvers(&s.DNSServers)},
+		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
+
+		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: absolutePath(&s.StateDir)},
+		{name: "SANDBOX_RECONCILE_SECONDS", fallback: "30", help: "time between looks for leftovers", parse: whole(&s.ReconcileSeconds, 1, maxSeconds), reloads: true},
+		{name: "SANDBOX_RUN_DIR", help: "folder for sockets", parse: absolutePath(&s.RunDir)},
+		{name: "SANDBOX_LIB_DIR", help: "folder of the guest, the runtime and the image", parse: absolutePath(&s.LibDir)},
+		{name: "SANDBOX_CONTAINERD_ADDRESS", help: "socket of an existing containerd", parse: socketPath(&s.ContainerdAddress)},
+
+		{name: "SANDBOX_LOG_LEVEL", fallback: "info", help: "least severe level that is logged", parse: logLevel(&s.LogLevel), reloads: true},
+		{name: "SANDBOX_LOG_FORMAT", fallback: "auto", help: "format of the log", parse: oneOf(&s.LogFormat, "auto", "json", "text", "journal")},
+		{name: "SANDBOX_LOG_PAYLOADS", fallback: "1", help: "log the start of commands and code", parse: boolean(&s.LogPayloads), reloads: true},
+
+		// The Python service had a choice here. Ignoring another choice would hide a change of isolation.
+		{name: "SANDBOX_PROVIDER", help: retired, parse: only("gvisor")},
+		{name: "SANDBOX_DOCKER_RUNTIME", help: retired, parse: only("runsc")},
+	}
+}
+
+// Load reads the settings from environ (as [os.Environ] gives it) and, for names that
+// environ lacks, from the first of envFiles that has them. These need not exist. The error reports
+// every bad value at once.
+func Load(environ []string, envFiles ...string) (s *Settings, warnings []string, err error) {
+	values, readErr := readValues(environ, envFiles, isOurs)
+	warnings, nameErr := checkNames(values)
+	s, err = parseSettings(values)
+	if err := errors.Join(readErr, nameErr, err); err != nil {
+		return nil, nil, err
+	}
+	s.warnings = warnings
+	return s, warnings, nil
+}
+
+// LoadPlaces is [Load] for a command that needs only to find the daemon's things. It
+// gives a bad value its default, unless that is a path.
+func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
+	isPlace := func(name string) bool {
+		return isOurs(name) && strings.HasSuffix(name, "_DIR") || name == "SANDBOX_CONTAINERD_ADDRESS"
+	}
+	values, err := readValues(environ, envFiles, isPlace)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range new(Settings).table() {
+		if !isPlace(row.name) && (row.load(strings.TrimSpace(values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
+			delete(values, row.name)
+		}
+	}
+	return parseSettings(values)
+}
+
+func parseSettings(values map[string]string) (*Settings, error) {
+	s := &Settings{values: map[string]string{}}
+	var errs []error
+	for _, row := range s.table() {
+		s.values[row.name] = cmp.Or(strings.TrimSpace(values[row.name]), row.fallback)
+		errs = append(errs, row.load(s.values[row.name]))
+	}
+	return s, errors.Join(append(errs, s.derive())...)
+}
+
+func (row setting) load(value string) error {
+	if value == "" {
+		return nil
+	}
+	err := row.parse(value)
+	if pasted := checkPasted(value); pasted != nil && !row.secret {
+		err = pasted
+	}
+	switch {
+	case err == nil:
+		return nil
+	case row.secret:
+		return fmt.Errorf("%s (%s): %w", row.name, row.help, err)
+	default:
+		return fmt.Errorf("%s=%.80q (%s): %w", row.name, value, row.help, err)
+	}
+}
+
+// derive fills in the defaults that depend on other settings or on the host.
+func (s *Settings) derive() error {
+	if s.MaxReadBytes == 0 {
+		s.MaxReadBytes = s.MaxOutputBytes
+	}
+	if s.RunDir == "" {
+		s.RunDir = filepath.Join(s.StateDir, "run")
+		if s.StateDir == defaultStateDir {
+			s.RunDir = defaultRunDir
+		}
+	}
+	if s.ContainerdAddress == "" {
+		s.ContainerdAddress = runtime.PrivateAddress(s.RunDir)
+	}
+	if s.AdminSocket == "" {
+		s.AdminSocket = filepath.Join(s.RunDir, "admin.sock")
+	}
+	if (s.TLSCert == "") != (s.TLSKey == "") {
+		return errors.New("SANDBOX_TLS_CERT and SANDBOX_TLS_KEY go together: set both, or neither")
+	}
+	var err error
+	if s.LibDir == "" {
+		s.LibDir, err = ExecutableDir()
+	}
+	return err
+}
+
+// ExecutableDir is the folder that the program was started from, with links
+// resolved. It is asked once, because an upgrade replaces the file.
+var ExecutableDir = sync.OnceValues(func() (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find this executable: %w", err)
+	}
+	return filepath.Dir(self), nil
+})
+
+// CheckListeners refuses to serve beyond this host without a token. It is apart from
+// [Load] so that a caller can make up a token in between.
+func (s *Settings) CheckListeners() error {
+	if s.Token != "" {
+		return nil
+	}
+	for _, address := range s.Listen {
+		if !isLocal(address) {
+			return fmt.Errorf("SANDBOX_LISTEN has %q, where other hosts could run code without a token: "+
+				"set %s, or listen on 127.0.0.1 or a Unix socket", address, tokenSetting)
+		}
+	}
+	return nil
+}
+
+func isLocal(address string) bool {
+	if strings.HasPrefix(address, "unix:") {
+		return true
+	}
+	host, _, _ := net.SplitHostPort(address)
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
+}
