@@ -12,7 +12,7 @@ import (
 	"github.com/coreos/go-systemd/v22/activation"
 
 	"github.com/llm-sandbox/llm-sandbox/api/server"
-	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
 // listeners are the daemon's sockets, passed by systemd or bound here.
@@ -23,7 +23,7 @@ type listeners struct {
 	certificate atomic.Pointer[tls.Certificate]
 }
 
-func listen(settings *daemon.Settings) (*listeners, error) {
+func listen(settings *config.Settings) (*listeners, error) {
 	ls := new(listeners)
 	if err := ls.loadCertificate(settings); err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func covers(l net.Listener, address string) bool {
 	return err == nil && have.Port == want.Port && (have.IP.IsUnspecified() || have.IP.Equal(want.IP))
 }
 
-func (ls *listeners) loadCertificate(settings *daemon.Settings) error {
+func (ls *listeners) loadCertificate(settings *config.Settings) error {
 	if was := ls.certificate.Load() != nil; len(ls.public) > 0 && was != (settings.TLSCert != "") {
 		return errors.New("turning TLS on or off takes a restart")
 	}

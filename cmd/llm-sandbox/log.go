@@ -12,12 +12,12 @@ import (
 	"github.com/coreos/go-systemd/v22/journal"
 	"golang.org/x/term"
 
-	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
 // newLogger gives the daemon's log, and the level that a reload may change.
-func newLogger(s *daemon.Settings) (*slog.Logger, *slog.LevelVar) {
+func newLogger(s *config.Settings) (*slog.Logger, *slog.LevelVar) {
 	level := new(slog.LevelVar)
 	level.Set(s.LogLevel)
 	options := &slog.HandlerOptions{Level: level}

@@ -3,16 +3,16 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
-	"github.com/spf13/cobra"
-
-	"github.com/llm-sandbox/llm-sandbox/internal/escape"
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/cli"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/netns"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 // version is set by the build.
@@ -22,70 +22,24 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
-	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		if code, ok := errors.AsType[exitCode](err); ok {
-			os.Exit(int(code))
-		}
-		fmt.Fprintln(os.Stderr, "llm-sandbox:", spell(err))
-		os.Exit(1)
-	}
+	os.Exit(cli.Run(ctx, cli.Host{Version: version, Serve: serve, Clean: cleanAlone}))
 }
 
-// spell gives a line to each error that err joins. Any other line break may come from a file's
-// name, a registry or a sandbox, and is escaped.
-func spell(err error) string {
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
-		return escape.Text(strings.TrimSpace(err.Error()))
+// cleanAlone plays the daemon for a moment, with nobody to serve.
+func cleanAlone(ctx context.Context, settings *config.Settings, all bool) (api.Cleaned, error) {
+	rt, err := runtime.Open(config.Runtime(settings))
+	if err != nil {
+		return api.Cleaned{}, err
 	}
-	var lines []string
-	for _, part := range joined.Unwrap() {
-		lines = append(lines, spell(part))
+	defer rt.Close()
+	log, _ := newLogger(settings)
+	d, err := daemon.New(ctx, settings, daemon.Host{Runtime: rt, Network: netns.New(config.Network(settings), log), Log: log})
+	if err != nil {
+		return api.Cleaned{}, err
 	}
-	return strings.Join(lines, "\n")
-}
-
-func rootCommand() *cobra.Command {
-	root := &cobra.Command{
-		Use:   "llm-sandbox",
-		Short: "Run code written by language models in gVisor sandboxes",
-		Long: "llm-sandbox runs code written by language models in gVisor sandboxes, behind an HTTP API.\n" +
-			"The commands that use sessions find it by LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN.\n" +
-			"Those that operate it reach the daemon through the admin socket, which takes root or the group llm-sandbox.",
-		Version:       version,
-		SilenceUsage:  true,
-		SilenceErrors: true,
+	defer d.Close()
+	if all {
+		d.RemoveAll()
 	}
-	// cobra's own message for a misspelt command has several lines.
-	root.SuggestionsMinimumDistance = 2
-	root.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return nil
-		}
-		return fmt.Errorf("unknown command %q: try %s", args[0], strings.Join(append(root.SuggestionsFor(args[0]), "--help"), " or "))
-	}
-	root.RunE = func(*cobra.Command, []string) error { return root.Help() }
-	cobra.EnableCommandSorting = false
-	group := func(title string, commands ...*cobra.Command) {
-		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
-		for _, cmd := range commands {
-			cmd.GroupID = title
-			root.AddCommand(cmd)
-		}
-	}
-	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
-	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(), cleanCommand())
-	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
-	group("Run the service", serveCommand(), containerdCommand(), networkCommand(), expireCommand())
-	root.AddCommand(versionCommand(), manCommand())
-	return root
-}
-
-// parentCommand completes cmd as one that only holds others.
-func parentCommand(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
-	// Without these two, a misspelt subcommand would print the help and succeed.
-	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	cmd.AddCommand(children...)
-	return cmd
+	return d.Clean(ctx)
 }

@@ -12,8 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/llm-sandbox/llm-sandbox/api/server"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
@@ -23,19 +21,6 @@ import (
 
 // containerdWait is how long a start waits for containerd, which may be starting too.
 const containerdWait = 20 * time.Second
-
-func serveCommand() *cobra.Command {
-	var s service
-	cmd := &cobra.Command{
-		Use:   "serve",
-		Short: "Run the daemon in the foreground",
-		Long:  "Run the daemon in the foreground. Settings come from the environment, then from .env, then from the package's file.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return s.run(cmd.Context()) },
-	}
-	cmd.Flags().BoolVar(&s.dev, "dev", false, "start the private containerd, make up a token if none is set, and print a curl line")
-	return cmd
-}
 
 // service is the wiring of a running daemon.
 type service struct {
@@ -49,7 +34,8 @@ type service struct {
 	importing sync.Mutex
 }
 
-func (s *service) run(ctx context.Context) error {
+func serve(ctx context.Context, dev bool) error {
+	s := &service{dev: dev}
 	hangUps := catchHangUps()
 	settings, err := s.load()
 	if err != nil {
@@ -59,12 +45,12 @@ func (s *service) run(ctx context.Context) error {
 	if os.Geteuid() != 0 {
 		return errors.New("serve starts sandboxes, which takes root: run it with sudo")
 	}
-	lock, err := lockState(settings.StateDir)
+	lock, err := config.LockState(settings.StateDir)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if s.runtime, err = runtime.Open(runtimeConfig(settings)); err != nil {
+	if s.runtime, err = runtime.Open(config.Runtime(settings)); err != nil {
 		return err
 	}
 	defer s.runtime.Close()
@@ -75,9 +61,9 @@ func (s *service) run(ctx context.Context) error {
 		return err
 	}
 	d, err := daemon.New(ctx, settings, daemon.Host{
-		Runtime: s.runtime, Network: netns.New(networkConfig(settings), s.log), Log: s.log,
+		Runtime: s.runtime, Network: netns.New(config.Network(settings), s.log), Log: s.log,
 		Version: version, Listeners: s.listeners.urls(),
-		Load: s.load, Apply: func(next *daemon.Settings) error { return s.apply(ctx, next) },
+		Load: s.load, Apply: func(next *config.Settings) error { return s.apply(ctx, next) },
 	})
 	if err != nil {
 		return errors.Join(err, s.listeners.close())
@@ -88,13 +74,13 @@ func (s *service) run(ctx context.Context) error {
 	supervised, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	go supervise(supervised, d, hangUps)
-	return s.serve(ctx, d)
+	return s.answer(ctx, d)
 }
 
 // load reads the settings, at the start and for each reload.
-func (s *service) load() (*daemon.Settings, error) {
+func (s *service) load() (*config.Settings, error) {
 	// Callers of the Python service start it beside their .env.
-	settings, warnings, err := daemon.LoadSettings(os.Environ(), slices.Compact(append([]string{".env"}, settingsFiles()...))...)
+	settings, warnings, err := config.Load(os.Environ(), slices.Compact(append([]string{".env"}, config.Files()...))...)
 	if err == nil {
 		err = settings.ReadTokenFile()
 	}
@@ -117,7 +103,7 @@ func (s *service) load() (*daemon.Settings, error) {
 }
 
 // apply does the part of a reload that lies outside the daemon.
-func (s *service) apply(ctx context.Context, next *daemon.Settings) error {
+func (s *service) apply(ctx context.Context, next *config.Settings) error {
 	if err := s.listeners.loadCertificate(next); err != nil {
 		return err
 	}
@@ -133,9 +119,9 @@ func (s *service) apply(ctx context.Context, next *daemon.Settings) error {
 }
 
 // prepareContainerd sees that containerd answers and has the default image.
-func (s *service) prepareContainerd(ctx context.Context, settings *daemon.Settings) error {
-	if config := runtimeConfig(settings); s.dev && config.Address == runtime.PrivateAddress(config.RunDir) {
-		if err := runtime.EnsureContainerd(ctx, config); err != nil {
+func (s *service) prepareContainerd(ctx context.Context, settings *config.Settings) error {
+	if s.dev && settings.ContainerdAddress == runtime.PrivateAddress(settings.RunDir) {
+		if err := runtime.EnsureContainerd(ctx, config.Runtime(settings)); err != nil {
 			return err
 		}
 	}
@@ -152,8 +138,8 @@ func (s *service) prepareContainerd(ctx context.Context, settings *daemon.Settin
 	return s.runtime.ImportBundled(ctx, s.log)
 }
 
-// serve answers until ctx ends, and then lets the calls in flight finish.
-func (s *service) serve(ctx context.Context, d *daemon.Daemon) error {
+// answer serves until ctx ends, and then lets the calls in flight finish.
+func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 	public := server.NewHTTPServer(server.New(d, s.log), s.log)
 	defer public.Close()
 	admin := server.NewAdminServer(server.NewAdmin(d, s.log), s.log)

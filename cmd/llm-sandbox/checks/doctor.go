@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 )
 
@@ -17,7 +17,7 @@ const answerTimeout = 30 * time.Second
 // Setup is what a daemon would start with.
 type Setup struct {
 	// Settings is nil if Err says why they cannot be loaded.
-	Settings *daemon.Settings
+	Settings *config.Settings
 	Warnings []string
 	Err      error
 	Network  netns.Config

@@ -18,7 +18,6 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
-	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
@@ -28,7 +27,7 @@ const shortToken = 16
 
 // doctor holds what the checks that depend on the settings share.
 type doctor struct {
-	*daemon.Settings
+	*config.Settings
 	// status is nil unless the daemon has answered.
 	status *api.HostStatus
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/llm-sandbox/llm-sandbox/cmd/llm-sandbox/checks"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
@@ -22,7 +23,7 @@ func doctorCommand() *cobra.Command {
 	}, func(ctx context.Context, to checks.Reporter) error {
 		var setup checks.Setup
 		if setup.Settings, setup.Warnings, setup.Err = loadSettings(); setup.Err == nil {
-			setup.Network = networkConfig(setup.Settings)
+			setup.Network = config.Network(setup.Settings)
 		}
 		checks.Doctor(ctx, setup, to)
 		return nil

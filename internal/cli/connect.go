@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -21,11 +21,20 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/cmd/llm-sandbox/checks"
-	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
 // adminTimeout bounds a call that has no long work to do.
 const adminTimeout = 30 * time.Second
+
+func loadSettings() (settings *config.Settings, warnings []string, err error) {
+	return config.Load(os.Environ(), config.Files()...)
+}
+
+// loadPlaces is for the commands that must work when a typo has stopped the daemon.
+func loadPlaces() (*config.Settings, error) {
+	return config.LoadPlaces(os.Environ(), config.Files()...)
+}
 
 // adminAction does a command's work, and gives its reply, which it has also put in a table.
 type adminAction func(ctx context.Context, admin *client.Admin, args []string, out *table) (reply any, err error)
@@ -108,11 +117,11 @@ func findService(ctx context.Context) (checks.Service, error) {
 		return checks.Service{}, err
 	}
 	return checks.Service{
-		Public: public, Admin: admin, Network: networkConfig(settings), Secrets: []string{settings.Token, settings.PreviousToken},
+		Public: public, Admin: admin, Network: config.Network(settings), Secrets: []string{settings.Token, settings.PreviousToken},
 	}, nil
 }
 
-func publicClient(settings *daemon.Settings, listeners []string) (*client.Client, error) {
+func publicClient(settings *config.Settings, listeners []string) (*client.Client, error) {
 	if len(listeners) == 0 {
 		return nil, errors.New("the daemon has no public listener: set SANDBOX_LISTEN")
 	}
@@ -123,11 +132,11 @@ func publicClient(settings *daemon.Settings, listeners []string) (*client.Client
 	}
 	options := []client.Option{client.WithTransport(withoutProxy)}
 	if scheme == "https" {
-		config, err := trustOnly(settings.TLSCert)
+		trust, err := trustOnly(settings.TLSCert)
 		if err != nil {
 			return nil, fmt.Errorf("read SANDBOX_TLS_CERT: %w", err)
 		}
-		options = append(options, client.WithTLS(config))
+		options = append(options, client.WithTLS(trust))
 	}
 	return client.New(address, settings.Token, options...)
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -18,19 +18,20 @@ func mcpCommand() *cobra.Command {
 			"The session is made on first use and deleted on exit. Only these flags set its network and limits.",
 		Args: cobra.NoArgs,
 	}
-	sandbox, config := addSandboxFlags(cmd), mcp.Config{Version: version}
-	cmd.Flags().IntVar(&config.TimeoutSeconds, "timeout", 120, "`seconds` that each run of code may take")
-	cmd.Flags().Int64Var(&config.MaxOutputBytes, "max-output", 20_000, "`bytes` of each stream or file that a call gives")
+	sandbox, options := addSandboxFlags(cmd), mcp.Config{}
+	cmd.Flags().IntVar(&options.TimeoutSeconds, "timeout", 120, "`seconds` that each run of code may take")
+	cmd.Flags().Int64Var(&options.MaxOutputBytes, "max-output", 20_000, "`bytes` of each stream or file that a call gives")
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, _ []string) error {
-		if err := checkSeconds(config.TimeoutSeconds); err != nil {
+		if err := checkSeconds(options.TimeoutSeconds); err != nil {
 			return err
-		} else if config.MaxOutputBytes < 100 || config.MaxOutputBytes > 1_000_000 {
+		} else if options.MaxOutputBytes < 100 || options.MaxOutputBytes > 1_000_000 {
 			return errors.New("--max-output takes 100 to 1000000 bytes")
 		}
-		config.Open = func(ctx context.Context) (*client.Session, func(), error) {
+		options.Version = cmd.Root().Version
+		options.Open = func(ctx context.Context) (*client.Session, func(), error) {
 			session, release, err := borrow(ctx, service, sandbox.request())
 			return session, release, explainPublic(err)
 		}
-		return mcp.Serve(ctx, config)
+		return mcp.Serve(ctx, options)
 	})
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -11,12 +11,11 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
-	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/netns"
-	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
-func cleanCommand() *cobra.Command {
+func cleanCommand(host Host) *cobra.Command {
 	var all, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "clean",
@@ -24,7 +23,7 @@ func cleanCommand() *cobra.Command {
 		Long:  "Remove what a crash left behind. Live sessions stay. It needs containerd, but works while the daemon is down.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cleaned, err := clean(cmd.Context(), all)
+			cleaned, err := clean(cmd.Context(), host, all)
 			if err != nil {
 				return err
 			}
@@ -43,41 +42,22 @@ func cleanCommand() *cobra.Command {
 	return cmd
 }
 
-func clean(ctx context.Context, all bool) (api.Cleaned, error) {
+func clean(ctx context.Context, host Host, all bool) (api.Cleaned, error) {
 	settings, err := loadPlaces()
 	if err != nil {
 		return api.Cleaned{}, err
 	}
-	lock, err := lockState(settings.StateDir)
-	if !all && (errors.Is(err, errLocked) || os.Geteuid() != 0) {
+	lock, err := config.LockState(settings.StateDir)
+	if !all && (errors.Is(err, config.ErrLocked) || os.Geteuid() != 0) {
 		cleaned, err := client.NewAdmin(settings.AdminSocket).Clean(ctx)
 		return cleaned, explain(err, settings.AdminSocket)
 	} else if err != nil {
 		return api.Cleaned{}, err
 	}
 	defer lock.Close()
-	cleaned, err := cleanAlone(ctx, settings, all)
+	cleaned, err := host.Clean(ctx, settings, all)
 	if all {
-		err = errors.Join(err, netns.Remove(ctx, networkConfig(settings)))
+		err = errors.Join(err, netns.Remove(ctx, config.Network(settings)))
 	}
 	return cleaned, err
-}
-
-// cleanAlone plays the daemon for a moment, with nobody to serve.
-func cleanAlone(ctx context.Context, settings *daemon.Settings, all bool) (api.Cleaned, error) {
-	rt, err := runtime.Open(runtimeConfig(settings))
-	if err != nil {
-		return api.Cleaned{}, err
-	}
-	defer rt.Close()
-	log, _ := newLogger(settings)
-	d, err := daemon.New(ctx, settings, daemon.Host{Runtime: rt, Network: netns.New(networkConfig(settings), log), Log: log})
-	if err != nil {
-		return api.Cleaned{}, err
-	}
-	defer d.Close()
-	if all {
-		d.RemoveAll()
-	}
-	return d.Clean(ctx)
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ func manCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var page strings.Builder
 			root := cmd.Root()
-			fmt.Fprintf(&page, manHead, roff(version), roff(root.Short), roff(root.Long))
+			fmt.Fprintf(&page, manHead, roff(root.Version), roff(root.Short), roff(root.Long))
 			describeCommands(&page, root)
 			page.WriteString(manTail)
 			_, err := io.WriteString(cmd.OutOrStdout(), page.String())

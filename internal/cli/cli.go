@@ -1,0 +1,94 @@
+// Package cli is the command line: the commands that use sessions, and those that operate a host.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
+)
+
+// Host is the work that takes a daemon in this process, which package main wires.
+type Host struct {
+	Version string
+	// Serve runs the daemon until ctx ends.
+	Serve func(ctx context.Context, dev bool) error
+	// Clean removes leftovers, or with all every session, while no daemon runs.
+	Clean func(ctx context.Context, settings *config.Settings, all bool) (api.Cleaned, error)
+}
+
+// Run runs the command that the program's arguments name, and gives the exit code.
+func Run(ctx context.Context, host Host) int {
+	err := rootCommand(host).ExecuteContext(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+		return int(code)
+	}
+	fmt.Fprintln(os.Stderr, "llm-sandbox:", spell(err))
+	return 1
+}
+
+// spell gives a line to each error that err joins. Any other line break may come from a file's
+// name, a registry or a sandbox, and is escaped.
+func spell(err error) string {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return escape.Text(strings.TrimSpace(err.Error()))
+	}
+	var lines []string
+	for _, part := range joined.Unwrap() {
+		lines = append(lines, spell(part))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func rootCommand(host Host) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "llm-sandbox",
+		Short: "Run code written by language models in gVisor sandboxes",
+		Long: "llm-sandbox runs code written by language models in gVisor sandboxes, behind an HTTP API.\n" +
+			"The commands that use sessions find it by LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN.\n" +
+			"Those that operate it reach the daemon through the admin socket, which takes root or the group llm-sandbox.",
+		Version:       host.Version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	// cobra's own message for a misspelt command has several lines.
+	root.SuggestionsMinimumDistance = 2
+	root.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		return fmt.Errorf("unknown command %q: try %s", args[0], strings.Join(append(root.SuggestionsFor(args[0]), "--help"), " or "))
+	}
+	root.RunE = func(*cobra.Command, []string) error { return root.Help() }
+	cobra.EnableCommandSorting = false
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
+	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(), cleanCommand(host))
+	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
+	group("Run the service", serveCommand(host), containerdCommand(), networkCommand(), expireCommand())
+	root.AddCommand(versionCommand(), manCommand())
+	return root
+}
+
+// parentCommand completes cmd as one that only holds others.
+func parentCommand(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	// Without these two, a misspelt subcommand would print the help and succeed.
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(children...)
+	return cmd
+}
