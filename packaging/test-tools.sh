@@ -38,6 +38,8 @@ e2e)
 	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft jq:jq:jq
 	need_nginx
 	need_pip
+	# The tests have no network, so Go must fetch what the release needs now.
+	"$REPO/e2e/released.sh" programs >/dev/null
 	;;
 *) die "usage: $0 unit|e2e" ;;
 esac

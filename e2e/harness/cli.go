@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -10,7 +11,9 @@ import (
 
 // Invocation is a command of the binary, run on the daemon's host and with its settings.
 type Invocation struct {
-	Args []string
+	// Program is today's binary, unless it is set.
+	Program string
+	Args    []string
 	// Env wins over the daemon's settings.
 	Env   []string
 	Stdin io.Reader
@@ -30,13 +33,14 @@ func (d *Daemon) Invoke(in Invocation) Outcome {
 	ctx, cancel := context.WithTimeout(d.t.Context(), Patience)
 	defer cancel()
 	var stdout, stderr strings.Builder
-	cmd := d.command(ctx, Bin("llm-sandbox"), in.Args...)
+	in.Program = cmp.Or(in.Program, Bin("llm-sandbox"))
+	cmd := d.command(ctx, in.Program, in.Args...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = append(cmd.Env, in.Env...), in.Stdin, &stdout, &stderr
 	if in.UID != 0 {
 		// That user may be unable to enter the checkout or the daemon's folder.
 		cmd.Dir, cmd.Path = "/", "/proc/self/fd/3"
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: in.UID, Gid: in.UID}}
-		program, err := os.Open(Bin("llm-sandbox"))
+		program, err := os.Open(in.Program)
 		if err != nil {
 			return Outcome{Stderr: err.Error(), Code: -1}
 		}

@@ -90,7 +90,7 @@ func (c *Containerd) Start(t testing.TB) {
 }
 
 func (c *Containerd) start() (err error) {
-	if c.process, err = spawn(nil, c.dir, []string{"SANDBOX_STATE_DIR=" + c.dir}, "containerd"); err != nil {
+	if c.process, err = spawn(nil, c.dir, []string{"SANDBOX_STATE_DIR=" + c.dir}, Bin("llm-sandbox"), "containerd"); err != nil {
 		return err
 	}
 	if err := c.await(func() error { return dial("unix", c.Address()) }); err != nil {

@@ -24,6 +24,8 @@ type Daemon struct {
 	*process
 	// Containerd is the run's shared containerd.
 	Containerd *Containerd
+	// Program is the binary that the next start runs.
+	Program string
 	// Dir is the working folder, where the daemon looks for .env, and its HOME.
 	Dir string
 	// StateDir and RunDir are the daemon's folders.
@@ -70,7 +72,7 @@ func newDaemon(t testing.TB) (*Daemon, error) {
 	n := int(daemonCount.Add(1))
 	dir := filepath.Join(root, "d"+strconv.Itoa(n))
 	d := &Daemon{
-		t: t, Containerd: shared,
+		t: t, Containerd: shared, Program: Bin("llm-sandbox"),
 		Dir: dir, StateDir: stateDirIn(dir), RunDir: filepath.Join(stateDirIn(dir), "run"),
 		// All of 127/8 is the run's, so an address each avoids any race for ports.
 		Address: fmt.Sprintf("127.1.%d.%d:8900", n/256, n%256),
@@ -117,7 +119,7 @@ func (d *Daemon) Start(flags ...string) {
 // TryStart is Start for a daemon that may refuse to. Log then has the reason.
 func (d *Daemon) TryStart(flags ...string) (err error) {
 	d.args = flags
-	if d.process, err = spawn(d.host, d.Dir, d.settings, append([]string{"serve"}, flags...)...); err != nil {
+	if d.process, err = spawn(d.host, d.Dir, d.settings, d.Program, append([]string{"serve"}, flags...)...); err != nil {
 		return err
 	}
 	return d.await(func() error {

@@ -27,7 +27,7 @@ func (d *Daemon) Gateway() *Namespace {
 
 // RemoveNetwork runs `network remove` with the daemon's settings.
 func (d *Daemon) RemoveNetwork() error {
-	p, err := spawn(d.host, d.Dir, d.settings, "network", "remove")
+	p, err := spawn(d.host, d.Dir, d.settings, d.Program, "network", "remove")
 	if err != nil {
 		return err
 	}

@@ -19,8 +19,8 @@ type process struct {
 
 const systemPath = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
 
-// spawn runs the binary in ns and dir, with env as nearly all of its environment.
-func spawn(ns *Namespace, dir string, env []string, args ...string) (*process, error) {
+// spawn runs a program in ns and dir, with env as nearly all of its environment.
+func spawn(ns *Namespace, dir string, env []string, program string, args ...string) (*process, error) {
 	stdout, err := os.Create(filepath.Join(dir, "stdout"))
 	if err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func spawn(ns *Namespace, dir string, env []string, args ...string) (*process, e
 		return nil, err
 	}
 	defer stderr.Close()
-	cmd := exec.Command(Bin("llm-sandbox"), args...)
+	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, stdout, stderr
 	cmd.Env = append(baseEnv(dir), env...)
 	if err := ns.do(cmd.Start); err != nil {

@@ -107,11 +107,18 @@ func (w *World) checkSealed() {
 // Start is [Start] on the world's host, with networking left at its default.
 func (w *World) Start(settings ...string) *Daemon {
 	w.t.Helper()
+	d := w.New(settings...)
+	d.Start()
+	return d
+}
+
+// New is Start without the start.
+func (w *World) New(settings ...string) *Daemon {
+	w.t.Helper()
 	d := New(w.t)
 	d.host = w.Host
 	d.Set("SANDBOX_NETWORK")
 	d.Set(settings...)
-	d.Start()
 	return d
 }
 
