@@ -16,22 +16,20 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
 type guest struct {
 	boot     link.Boot
-	reaper   *reaper
-	groups   *groups
-	warm     *warmPython
-	devNull  int
-	contexts contexts
+	table    *process.Table
+	python   *python.Runner
+	contexts *python.Contexts
 	jobs     jobs
 	conn     atomic.Pointer[net.Conn]
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
-	// lastRelief is when memory last ran out, in Unix seconds.
-	lastRelief atomic.Int64
 }
 
 // Run serves calls for as long as the sandbox lives.
@@ -44,17 +42,12 @@ func Run(boot link.Boot) error {
 		return err
 	}
 
-	groups, err := newGroups(boot.MaxPids)
+	table, err := process.NewTable(boot)
 	if err != nil {
 		return fmt.Errorf("set up cgroups: %w", err)
 	}
-	g := &guest{boot: boot, reaper: newReaper(), groups: groups, contexts: contexts{byName: map[string]*pyContext{}}}
-	if g.warm, err = newWarmPython(boot.Preload); err != nil {
-		return err
-	}
-	if g.devNull, err = syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err != nil {
-		return err
-	}
+	runner := python.NewRunner(table, boot)
+	g := &guest{boot: boot, table: table, python: runner, contexts: python.NewContexts(runner)}
 	for {
 		conn, err := g.dial()
 		if err != nil {
@@ -85,45 +78,49 @@ func (g *guest) dial() (net.Conn, error) {
 	}
 }
 
+func (g *guest) asUser(f func() error) error { return g.table.AsUser(f) }
+
+// handle serves a call. Those that do not return from the switch are answered with an empty message.
 func (g *guest) handle(req link.Request, s *link.Stream) error {
 	switch req.Op {
-	case link.OpHello:
-		return s.Send(link.Hello{Version: link.Version})
 	case link.OpLease:
 		g.expires.Store(&req.Expires)
-		return s.Send(struct{}{})
 	case link.OpRelieve:
-		g.relieve()
-		return s.Send(struct{}{})
+		g.table.KillLargest()
 	case link.OpTidy:
-		g.groups.makeRoom()
-		return s.Send(struct{}{})
+		g.table.MakeRoom()
+	case link.OpForked:
+		g.contexts.Reseed()
+	case link.OpDeleteContext:
+		g.contexts.Delete(req.Command.Context)
+	case link.OpPart:
+		// A copy may be restored long after this deadline. The daemon gives a new one.
+		g.expires.Store(nil)
+		// Its random numbers are drawn already, and every copy would have the same.
+		g.python.DropSpare()
+		return (*g.conn.Load()).Close()
+	case link.OpHello:
+		return s.Send(link.Hello{Version: link.Version})
 	case link.OpDiskUsed:
 		return s.Send(g.diskUsed())
 	case link.OpWarmUp:
-		g.rehearse(req.Command.Shell)
-		return s.Send(g.warmUp(os.Environ()))
+		g.cacheShell(req.Command.Shell)
+		return s.Send(g.python.WarmUp(os.Environ()))
 	case link.OpShed:
-		return s.Send(g.warm.drop())
-	case link.OpPart:
-		g.part()
-		return nil
-	case link.OpForked:
-		g.forked()
-		return s.Send(struct{}{})
+		return s.Send(g.python.StopForkServer())
 	case link.OpBusy:
-		return s.Send(g.busy())
+		return s.Send(g.table.Busy())
 	case link.OpExec:
+		if req.Command.Context != "" {
+			return g.runCell(req.Command, s)
+		}
 		return g.exec(req.Command, s)
-	case link.OpDeleteContext:
-		g.contexts.delete(req.Command.Context)
-		return s.Send(struct{}{})
 	case link.OpStartProcess:
 		return g.startJob(req, s)
 	case link.OpProcesses:
 		return s.Send(g.jobs.describe())
 	case link.OpPoke:
-		return g.pokeJob(req.Job, s)
+		return g.controlJob(req.Job, s)
 	case link.OpOutput:
 		return g.sendOutput(req.Job, s)
 	case link.OpTerminal:
@@ -142,6 +139,8 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 		return g.fileCall(readFile, req.File, s)
 	case link.OpList:
 		return g.fileCall(listFiles, req.File, s)
+	default:
+		return fmt.Errorf("this session's guest has no %q call: make a new session", req.Op)
 	}
-	return fmt.Errorf("this session's guest has no %q call: make a new session", req.Op)
+	return s.Send(struct{}{})
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -22,11 +23,11 @@ type script struct {
 	text, file string
 }
 
-// receive takes in the source of the call that has group.
-func receive(group *group, isPython bool, source io.Reader) (script, error) {
+// receive takes in the source of the process with that id.
+func receive(id string, isPython bool, source io.Reader) (script, error) {
 	name, limit := "command", int64(maxArgument)
 	if isPython {
-		name, limit = "script.py", maxWarmScript
+		name, limit = "script.py", python.MaxExamined
 	}
 	start, err := io.ReadAll(io.LimitReader(source, limit))
 	var s script
@@ -36,7 +37,7 @@ func receive(group *group, isPython bool, source io.Reader) (script, error) {
 	if err != nil || (int64(len(start)) < limit && !isPython) {
 		return s, err
 	}
-	s.file = path.Join(link.ScratchDir, path.Base(group.dir()), name)
+	s.file = path.Join(link.ScratchDir, id, name)
 	if err = store(s.file, io.MultiReader(bytes.NewReader(start), source)); errors.Is(err, syscall.ENOSPC) {
 		err = api.Errorf(api.CodeDiskFull, "no room for the script in %s, which all running calls share", link.ScratchDir)
 	}

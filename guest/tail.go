@@ -15,15 +15,15 @@ const (
 	maxPieces = 8192
 )
 
-// tail is the latest output of a background process, both streams in their order.
+// tail is the latest output of a background process, both streams in their order, and its state.
 type tail struct {
 	mu     sync.Mutex
+	state  api.Process
 	pieces []piece
 	// start and end are the offsets of what is kept.
 	start, end int64
-	// changed is closed at the next write, and for good at the end.
+	// changed is closed at the next write, or at the exit.
 	changed chan struct{}
-	closed  bool
 }
 
 // piece begins and ends between characters.
@@ -31,8 +31,6 @@ type piece struct {
 	stderr bool
 	data   []byte
 }
-
-func newTail() *tail { return &tail{changed: make(chan struct{})} }
 
 func (t *tail) add(stderr bool, data []byte) {
 	t.mu.Lock()
@@ -46,16 +44,21 @@ func (t *tail) add(stderr bool, data []byte) {
 		t.start += int64(len(t.pieces[0].data))
 		t.pieces[0].data = nil
 	}
-	if !t.closed {
-		close(t.changed)
-		t.changed = make(chan struct{})
-	}
+	close(t.changed)
+	t.changed = make(chan struct{})
 }
 
-func (t *tail) close() {
+func (t *tail) describe() api.Process {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.closed = true
+	return t.state
+}
+
+// exited comes after the last write.
+func (t *tail) exited(exit link.Exit) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.state.Running, t.state.ExitCode, t.state.Status = false, &exit.Code, exit.Status
 	close(t.changed)
 }
 

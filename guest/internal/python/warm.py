@@ -44,13 +44,13 @@ def serve(packages: list[str]) -> str:
         return await_script(spare)
 
 
-def describe() -> dict[str, list[str]]:
+def describe() -> dict[str, object]:
     """Say what the imports depended on."""
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
     folders = {os.path.dirname(file) for file in files if isinstance(file, str)}
     folders.update(sys.path, site.getsitepackages(), [site.getusersitepackages()])
     folders.discard(os.path.dirname(__file__))
-    return {"folders": sorted(folders), "modules": sorted(top_level(set(sys.modules)))}
+    return {"folders": sorted(folders), "modules": dict.fromkeys(top_level(set(sys.modules)), True)}
 
 
 def top_level(modules: set[str]) -> set[str]:
@@ -88,8 +88,8 @@ def await_script(guest: socket.socket) -> str:
     _modules = set(sys.modules)
     gc.freeze()
 
-    order, fds, _, _ = socket.recv_fds(guest, 1 << 16, 3)
-    if len(fds) != 3:
+    order, fds, _, _ = socket.recv_fds(guest, 1 << 16, 4)  # A context has a fourth.
+    if len(fds) < 3:
         os._exit(0)
     for target, fd in enumerate(fds):
         os.dup2(fd, target)

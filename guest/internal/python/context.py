@@ -1,6 +1,6 @@
 """A Python that runs one cell after another in the same variables.
 
-The guest is on standard input. For each cell it sends the three standard files and a line of JSON,
+The guest is at descriptor 3. For each cell it sends the three standard files, a line of JSON and the source,
 and gets a line of JSON back.
 """
 
@@ -231,7 +231,8 @@ def open_streams() -> None:
 def serve() -> None:
     """Run cells until the guest hangs up."""
     global cell
-    guest = socket.socket(fileno=fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 1000))
+    guest = socket.socket(fileno=fcntl.fcntl(3, fcntl.F_DUPFD_CLOEXEC, 1000))
+    os.close(3)
     signal.signal(signal.SIGINT, lambda *_: None)
     sys.meta_path.insert(0, ShowHook())
     if "matplotlib.pyplot" in sys.modules:
@@ -249,6 +250,7 @@ def serve() -> None:
             return
         with guest.makefile("rb") as lines:
             order = json.loads(lines.readline())
+            order["source"] = lines.read(order["size"])
         cell = Cell(order["room"])
         take_files(fds)
         open_streams()
@@ -258,9 +260,7 @@ def serve() -> None:
                 reseed()
             if "workdir" in order:
                 os.chdir(order["workdir"])
-            with open(order["file"], encoding="utf-8-sig") as file:
-                source = file.read()
-            run(source, name, vars(main))
+            run(order["source"].decode("utf-8-sig"), name, vars(main))
 
         with environment(order["env"] or []):
             attempt(work)

@@ -1,8 +1,10 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -19,19 +22,10 @@ const stdinTimeout = 10 * time.Second
 
 // job is a background process. The guest keeps it, so it outlives the daemon.
 type job struct {
-	group *group
+	*tail
+	process *process.Process
 	// stdin is nil for one whose input came with its start.
 	stdin *os.File
-	log   *tail
-
-	mu    sync.Mutex
-	state api.Process
-}
-
-func (j *job) describe() api.Process {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.state
 }
 
 type jobs struct {
@@ -82,48 +76,33 @@ func (g *guest) startJob(req link.Request, s *link.Stream) error {
 	if err := g.jobs.makeRoom(); err != nil {
 		return err
 	}
-	j := &job{log: newTail()}
-	req.Command.MaxOutput = 1 << 62
-	stdout, stderr := &tailWriter{tail: j.log}, &tailWriter{tail: j.log, stderr: true}
-	c, err := g.receiveCall(req.Command, s, stdout, stderr)
+	req.Command.MaxOutput = math.MaxInt64
+	c, err := g.start(req.Command, s.Data(), inputOf(req.Command, s, process.Input{Pipe: true}))
 	if err != nil {
 		return err
 	}
-	if !c.HasStdin {
-		var ends [2]int
-		if err := g.asUser(func() error { return syscall.Pipe2(ends[:], syscall.O_CLOEXEC) }); err != nil {
-			g.closeCall(c)
-			return err
-		}
-		_ = syscall.SetNonblock(ends[1], true)
-		c.stdin, j.stdin = ends[0], os.NewFile(uintptr(ends[1]), "stdin")
-	}
+	c.process.Detach() // The limits of the background hold from its start.
 	line := []byte(c.script.text + strings.Join(c.Argv, " "))
-	j.group, j.state = c.group, api.Process{
+	started := api.Process{
 		ProcessID: req.Job.ID, Command: string(link.WholeCharacters(line[:min(len(line), 200)])), StartedAt: time.Now().UTC(), Running: true,
 	}
-	child, startErr := g.startCommand(c, newLaunch(c.Command, c.files()))
-	g.groups.finish(c.group) // The limits of a background job hold from its start.
+	j := &job{tail: &tail{state: started, changed: make(chan struct{})}, process: c.process, stdin: c.stdio.Stdin}
 	g.jobs.mu.Lock()
 	g.jobs.list = append(g.jobs.list, j)
 	g.jobs.mu.Unlock()
-	started := j.describe()
 	go func() {
-		defer g.closeCall(c)
-		exit := g.await(c, child, startErr, nil)
+		defer c.close()
+		stdout, stderr := &tailWriter{tail: j.tail}, &tailWriter{tail: j.tail, stderr: true}
+		exit := c.wait(context.Background(), stdout, stderr)
 		stdout.flush()
 		stderr.flush()
-		_ = j.stdin.Close()
-		j.mu.Lock()
-		j.state.Running, j.state.ExitCode, j.state.Status = false, &exit.Code, exit.Status
-		j.mu.Unlock()
-		j.log.close()
+		j.exited(exit)
 	}()
 	return s.Send(started)
 }
 
-func (g *guest) pokeJob(wish link.Job, s *link.Stream) error {
-	j, err := g.jobs.find(wish.ID)
+func (g *guest) controlJob(req link.Job, s *link.Stream) error {
+	j, err := g.jobs.find(req.ID)
 	if err != nil {
 		return err
 	}
@@ -139,29 +118,29 @@ func (g *guest) pokeJob(wish link.Job, s *link.Stream) error {
 			return api.Errorf(api.CodeStdinClosed, "the process has ended, or its input is closed")
 		}
 	}
-	if wish.EOF {
+	if req.EOF {
 		_ = j.stdin.Close() // It may be closed already.
 	}
-	switch signal := syscall.Signal(wish.Signal); signal {
+	switch signal := syscall.Signal(req.Signal); signal {
 	case 0:
 	case syscall.SIGKILL:
-		j.group.kill()
+		j.process.Kill()
 	default:
-		j.group.signal(signal)
+		j.process.Signal(signal)
 	}
 	return s.Send(j.describe())
 }
 
-func (g *guest) sendOutput(wish link.Job, s *link.Stream) error {
-	j, err := g.jobs.find(wish.ID)
+func (g *guest) sendOutput(req link.Job, s *link.Stream) error {
+	j, err := g.jobs.find(req.ID)
 	if err != nil {
 		return err
 	}
-	hungUp := awaitHangUp(s)
-	for offset, first := wish.Offset, true; ; first = false {
+	ctx := untilHangUp(s)
+	for offset, first := req.Offset, true; ; first = false {
 		// A process is said to have ended only if all of its output is among these.
 		state := j.describe()
-		start, pieces, changed := j.log.from(offset)
+		start, pieces, changed := j.from(offset)
 		if first || start != offset {
 			err = s.Send(start)
 		}
@@ -179,12 +158,12 @@ func (g *guest) sendOutput(wish link.Job, s *link.Stream) error {
 		if err != nil {
 			return err
 		}
-		if !wish.Follow || !state.Running {
+		if !req.Follow || !state.Running {
 			return errors.Join(s.EndData(), s.Send(state))
 		}
 		select {
 		case <-changed:
-		case <-hungUp:
+		case <-ctx.Done():
 			return nil
 		}
 	}

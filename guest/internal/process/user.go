@@ -1,4 +1,4 @@
-package guest
+package process
 
 import (
 	"runtime"
@@ -10,18 +10,10 @@ import (
 // In the strict profile the guest stays root, because only root can make the
 // calls' cgroups. All that it does for a caller, it does as link.StrictUser.
 
-// credential is that of a call's processes.
-func (g *guest) credential() *syscall.Credential {
-	if !g.boot.Strict {
-		return nil
-	}
-	return &syscall.Credential{Uid: link.StrictUser, Gid: link.StrictUser}
-}
-
-// asUser runs f with the rights of the session's code. f must not leave any of
+// AsUser runs f with the rights of the session's code. f must not leave any of
 // its work on files to another goroutine.
-func (g *guest) asUser(f func() error) error {
-	if !g.boot.Strict {
+func (t *Table) AsUser(f func() error) error {
+	if !t.boot.Strict {
 		return f()
 	}
 	done := make(chan error)

@@ -1,0 +1,49 @@
+package process
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// cgroup is the folder of a cgroup inside gVisor.
+type cgroup string
+
+const (
+	rootCgroup cgroup = "/sys/fs/cgroup"
+	// callsCgroup bounds the number of processes. The guest stays outside it.
+	callsCgroup  = rootCgroup + "/calls"
+	helperCgroup = rootCgroup + "/warm"
+)
+
+func (c cgroup) write(name, value string) error {
+	return os.WriteFile(string(c)+"/"+name, []byte(value), 0)
+}
+
+// numbers reads a file of the kernel's. One that is gone has none.
+func numbers(file string) (all []int) {
+	text, _ := os.ReadFile(file)
+	for field := range strings.FieldsSeq(string(text)) {
+		if n, _ := strconv.Atoi(field); n > 0 {
+			all = append(all, n)
+		}
+	}
+	return all
+}
+
+func (c cgroup) pids() []int { return numbers(string(c) + "/cgroup.procs") }
+
+// tasks counts processes and threads.
+func (c cgroup) tasks() int { return append(numbers(string(c)+"/pids.current"), 0)[0] }
+
+func (c cgroup) awaitEmpty(limit time.Duration) bool {
+	deadline := time.Now().Add(limit)
+	for pause := time.Millisecond; c.tasks() > 0; pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}

@@ -1,0 +1,92 @@
+package process
+
+import (
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// output carries what a process writes to a pipe or a terminal, up to a cap.
+type output struct {
+	// from is nil for the stderr of a terminal.
+	from *os.File
+	// unseen is what from may hold beyond what Pending shows. gVisor's terminal shows 4 KiB at a time.
+	unseen int
+	to     io.Writer
+	room   int64
+	// tail is the latest of what is beyond room, of which keepTail bytes are sent at the end.
+	tail     []byte
+	keepTail int
+
+	dropped int64
+	flushed chan struct{}
+}
+
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+func (o *output) relay(to io.Writer, cmd link.Command) {
+	o.to, o.room, o.keepTail, o.flushed = to, cmd.MaxOutput-cmd.KeepTail, int(cmd.KeepTail), make(chan struct{})
+	go func() {
+		buf := buffers.Get().(*[64 << 10]byte)
+		defer buffers.Put(buf)
+		for o.copy(buf[:]) > 0 {
+		}
+		// The process has ended, and a background job may hold the file. Take just
+		// what is in it now; discard the rest, so the job neither blocks nor dies.
+		_ = o.from.SetReadDeadline(time.Time{})
+		for left := Pending(o.from) + o.unseen; left > 0 && Pending(o.from) > 0; {
+			left -= max(o.copy(buf[:min(left, len(buf))]), 1)
+		}
+		close(o.flushed)
+		_, _ = io.Copy(io.Discard, o.from)
+		_ = o.from.Close()
+	}()
+}
+
+// copy passes on one read. It gives 0 at the end of the file, and at its deadline.
+func (o *output) copy(buf []byte) int {
+	n, _ := o.from.Read(buf)
+	o.keep(buf[:n])
+	return n
+}
+
+func (o *output) keep(p []byte) {
+	n := min(int64(len(p)), o.room)
+	o.room -= n
+	o.dropped += int64(len(p)) - n
+	if o.keepTail > 0 {
+		if o.tail = append(o.tail, p[n:]...); len(o.tail) > 2*o.keepTail+len(p) {
+			o.tail = append(o.tail[:0], o.tail[len(o.tail)-o.keepTail:]...)
+		}
+	}
+	if _, err := o.to.Write(p[:n]); err != nil {
+		o.room = 0 // The daemon has hung up.
+	}
+}
+
+func (o *output) finish(note string) (dropped int64) {
+	_ = o.from.SetReadDeadline(time.Unix(1, 0))
+	<-o.flushed
+	o.keep([]byte(note))
+	kept := o.tail[max(0, len(o.tail)-o.keepTail):]
+	_, _ = o.to.Write(kept) // If the daemon has hung up, so be it.
+	return o.dropped - int64(len(kept))
+}
+
+// Pending gives the bytes that file has ready to be read.
+func Pending(file *os.File) (n int) {
+	control(file, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.TIOCINQ) })
+	return n
+}
+
+// control gives f the descriptor of an open file. File.Fd would make it blocking.
+func control(file *os.File, f func(fd int)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+	}
+}

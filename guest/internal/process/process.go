@@ -1,0 +1,109 @@
+package process
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// Exits, with the codes of shells and timeout(1).
+var (
+	ExitTimedOut    = link.Exit{Code: 124, Status: api.StatusTimedOut}
+	ExitKilledLate  = link.Exit{Code: 137, Status: api.StatusTimedOut}
+	exitOutOfMemory = link.Exit{Code: 137, Status: api.StatusOutOfMemory}
+	exitCannotRun   = link.Exit{Code: 126, Status: api.StatusExited}
+	exitNotFound    = link.Exit{Code: 127, Status: api.StatusExited}
+)
+
+// Process is a program that the guest has started, with all that it starts in turn.
+type Process struct {
+	// ID is never used twice in a session.
+	ID string
+	// Resident marks one that only waits for calls, and so does not keep the session busy.
+	Resident atomic.Bool
+
+	table       *Table
+	cgroup      cgroup
+	first       *child
+	outOfMemory atomic.Bool
+}
+
+// Exited is closed when the program itself has exited.
+func (p *Process) Exited() <-chan struct{} { return p.first.exited }
+
+// ReportExit takes the program's word for the code that it is exiting with.
+func (p *Process) ReportExit(code byte) {
+	p.table.reaper.report(p.first.pid, syscall.WaitStatus(code)<<8)
+}
+
+// Wait waits for the program to exit. After timeout, unless that is 0, or when
+// ctx ends, it ends all of p.
+func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
+	var deadline <-chan time.Time
+	if timeout > 0 {
+		deadline = time.After(timeout)
+	}
+	var exit link.Exit
+	select {
+	case <-p.Exited():
+		exit = link.Exit{Code: p.first.status.ExitStatus(), Status: api.StatusExited}
+		if p.first.status.Signaled() {
+			exit = link.Exit{Code: 128 + int(p.first.status.Signal()), Status: api.StatusSignaled}
+		}
+	case <-ctx.Done():
+		exit = p.terminate()
+	case <-deadline:
+		exit = p.terminate()
+	}
+	// A shell may see its child killed, and exit, before its own KILL lands.
+	if p.outOfMemory.Load() {
+		p.Kill()
+		exit = exitOutOfMemory
+	}
+	exit.Background = slices.ContainsFunc(p.cgroup.pids(), func(pid int) bool { return pid != p.first.pid })
+	return exit
+}
+
+func (p *Process) terminate() link.Exit {
+	// A stopped process would not see TERM without CONT.
+	p.Signal(syscall.SIGTERM, syscall.SIGCONT)
+	if !p.cgroup.awaitEmpty(link.KillGrace) {
+		p.Kill()
+	}
+	select {
+	case <-p.Exited():
+	case <-time.After(100 * time.Millisecond):
+		_ = syscall.Kill(p.first.pid, syscall.SIGKILL) // It has slipped out of its cgroup.
+		<-p.Exited()
+	}
+	if p.first.status.Signal() == syscall.SIGKILL {
+		return ExitKilledLate
+	}
+	return ExitTimedOut
+}
+
+// Interrupt is Ctrl-C: it spares what has left the program's process group.
+func (p *Process) Interrupt() { _ = syscall.Kill(-p.first.pid, syscall.SIGINT) }
+
+// Signal sends signals to all of p.
+func (p *Process) Signal(signals ...syscall.Signal) {
+	for _, pid := range p.cgroup.pids() {
+		for _, signal := range signals {
+			_ = syscall.Kill(pid, signal) // It may have ended by itself.
+		}
+	}
+}
+
+// Kill ends all of p, and waits up to 30 s until it is gone.
+func (p *Process) Kill() {
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); {
+		if p.cgroup.write("cgroup.kill", "1") != nil || p.cgroup.awaitEmpty(200*time.Millisecond) {
+			return
+		}
+	}
+}

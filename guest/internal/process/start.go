@@ -1,0 +1,96 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// Spec says how to start a process.
+type Spec struct {
+	Argv, Env []string
+	Dir       string
+}
+
+// Environ gives the guest's environment with these NAME=value pairs in force.
+func Environ(pairs ...string) []string { return withEnv(os.Environ(), pairs...) }
+
+func withEnv(env []string, pairs ...string) []string {
+	env = slices.Clone(env)
+	for _, pair := range pairs {
+		name := pair[:strings.IndexByte(pair, '=')+1]
+		env = append(slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, name) }), pair)
+	}
+	return env
+}
+
+// Find looks for a program as the process itself would: on its own PATH, from its own folder.
+func (s Spec) Find(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for _, pair := range s.Env {
+		if dirs, ok := strings.CutPrefix(pair, "PATH="); ok {
+			for dir := range strings.SplitSeq(dirs, ":") {
+				if !path.IsAbs(dir) {
+					dir = path.Join(s.Dir, dir)
+				}
+				if info, err := os.Stat(path.Join(dir, name)); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+					return path.Join(dir, name), nil
+				}
+			}
+		}
+	}
+	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
+}
+
+// Start runs a program as p, in a session of its own.
+func (p *Process) Start(spec Spec, stdio *Stdio) error {
+	program, err := spec.Find(spec.Argv[0])
+	if err != nil {
+		return err
+	}
+	cgroup, err := syscall.Open(string(p.cgroup), syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer syscall.Close(cgroup)
+	attr := &syscall.ProcAttr{
+		Dir: spec.Dir,
+		Env: withEnv(spec.Env, "PWD="+path.Clean(spec.Dir)),
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: stdio.terminal, UseCgroupFD: true, CgroupFD: cgroup},
+	}
+	if p.table.boot.Strict {
+		attr.Sys.Credential = &syscall.Credential{Uid: link.StrictUser, Gid: link.StrictUser}
+	}
+	for _, file := range stdio.Files {
+		attr.Files = append(attr.Files, file.Fd())
+	}
+	if p.first, err = p.table.reaper.watch(func() (int, error) { return syscall.ForkExec(program, spec.Argv, attr) }); err != nil {
+		return fmt.Errorf("start %s: %w", spec.Argv[0], err)
+	}
+	return nil
+}
+
+// Adopt is Start for a process that runs already, and has become the guest's child as an orphan.
+func (p *Process) Adopt(pid int) (err error) {
+	p.first, err = p.table.reaper.watch(func() (int, error) { return pid, p.cgroup.write("cgroup.procs", strconv.Itoa(pid)) })
+	return err
+}
+
+// NotStarted answers as a shell does for a command that it cannot start.
+func NotStarted(cause error) (exit link.Exit, note string) {
+	if errors.Is(cause, exec.ErrNotFound) || errors.Is(cause, fs.ErrNotExist) {
+		return exitNotFound, cause.Error()
+	}
+	return exitCannotRun, cause.Error()
+}

@@ -1,0 +1,143 @@
+package process
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// Input says what a process reads. With no field set, that is /dev/null.
+type Input struct {
+	// Data is all of it, given ahead.
+	Data io.Reader
+	// Pipe lets the guest write to it later.
+	Pipe bool
+	// Terminal does so too, with a PTY of that size, which also takes the output.
+	Terminal *api.TerminalSize
+}
+
+// Stdio is the standard files of a process. It needs either Close, or Relay.
+type Stdio struct {
+	// Files are the process's ends, from descriptor 0 on.
+	Files []*os.File
+	// Stdin is the guest's end of a pipe or a terminal, or nil.
+	Stdin *os.File
+
+	terminal       bool
+	stdout, stderr output
+}
+
+// Open makes the files as the session's user: only the owner of a pipe can open
+// it again, as /dev/stdout.
+func (t *Table) Open(input Input) (*Stdio, error) {
+	s := &Stdio{Files: make([]*os.File, 3), terminal: input.Terminal != nil}
+	err := t.AsUser(func() (err error) {
+		switch {
+		case s.terminal:
+			return s.openTerminal(*input.Terminal)
+		case input.Pipe:
+			s.Files[0], s.Stdin, err = os.Pipe()
+		case input.Data != nil:
+			s.Files[0], err = spool(input.Data)
+		default:
+			s.Files[0], err = os.Open(os.DevNull)
+		}
+		if err == nil {
+			s.stdout.from, s.Files[1], err = os.Pipe()
+		}
+		if err == nil {
+			s.stderr.from, s.Files[2], err = os.Pipe()
+		}
+		return err
+	})
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// spool puts data in a file in memory, so that a process that does not read it holds nothing up.
+func spool(data io.Reader) (*os.File, error) {
+	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "stdin")
+	if _, err = io.Copy(file, data); err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	return file, err
+}
+
+// openTerminal does without github.com/creack/pty, whose calls make the master
+// blocking, so that no deadline ends a read or a write.
+func (s *Stdio) openTerminal(size api.TerminalSize) error {
+	fd, err := syscall.Open("/dev/ptmx", syscall.O_RDWR|syscall.O_NOCTTY|syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return fmt.Errorf("open a terminal: %w", err)
+	}
+	s.Stdin = os.NewFile(uintptr(fd), "terminal")
+	s.stdout = output{from: s.Stdin, unseen: 132 << 10}
+	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	if err = cmp.Or(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err != nil {
+		return fmt.Errorf("unlock a terminal: %w", err)
+	}
+	s.Resize(size)
+	slave, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	s.Files = []*os.File{slave, slave, slave}
+	return err
+}
+
+// Resize sets the size of a terminal.
+func (s *Stdio) Resize(size api.TerminalSize) {
+	control(s.Stdin, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	})
+}
+
+// Send hands the files to a process that runs already, along with a message.
+func (s *Stdio) Send(conn *net.UnixConn, message string) error {
+	fds := make([]int, len(s.Files))
+	for i, file := range s.Files {
+		fds[i] = int(file.Fd())
+	}
+	_, _, err := conn.WriteMsgUnix([]byte(message), syscall.UnixRights(fds...), nil)
+	return err
+}
+
+// Close gives up files whose output nobody wants.
+func (s *Stdio) Close() { closeAll(append(s.Files, s.Stdin, s.stdout.from, s.stderr.from)) }
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close() // It may be nil, or closed.
+	}
+}
+
+// Relay gives up the process's ends, which it has by now, and begins to pass on
+// its output, within the caps of cmd.
+func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
+	closeAll(s.Files)
+	s.stdout.relay(stdout, cmd)
+	s.stderr.relay(stderr, cmd)
+}
+
+// Finish passes on what has been written so far, and then any note of the
+// guest's. It adds to exit how much was beyond the caps.
+func (s *Stdio) Finish(exit link.Exit, note string) link.Exit {
+	if note != "" {
+		note = fmt.Sprintf("llm-sandbox: %.4000s\n", note)
+	}
+	exit.StdoutDropped, exit.StderrDropped = s.stdout.finish(""), s.stderr.finish(note)
+	_ = s.Stdin.Close()
+	return exit
+}
