@@ -3,11 +3,9 @@ package daemon
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"io"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -20,13 +18,11 @@ const maxLoggedPayload = 2000
 type auditor struct {
 	*Daemon
 	kind  string
-	warm  bool
 	attrs []slog.Attr
 }
 
 func (d *Daemon) audit(id string, cmd link.Command) auditor {
-	text, hash := commandText(cmd), sha256.New()
-	_, _ = io.WriteString(hash, text) // A hash takes everything.
+	text := []byte(cmd.Source + strings.Join(cmd.Argv, "\x00"))
 	kind := "exec"
 	if cmd.IsPython() {
 		kind = "run"
@@ -34,12 +30,12 @@ func (d *Daemon) audit(id string, cmd link.Command) auditor {
 	attrs := []slog.Attr{
 		slog.String("session", id),
 		slog.String("kind", kind),
-		slog.String("sha256", hex.EncodeToString(hash.Sum(nil))),
+		slog.String("sha256", digest(text)),
 		slog.Int("bytes", len(text)),
 	}
 	if d.Settings().LogPayloads {
 		start := text[:min(len(text), maxLoggedPayload)]
-		attrs = append(attrs, slog.String("payload", outputText([]byte(start), len(start) < len(text))))
+		attrs = append(attrs, slog.String("payload", outputText(start, len(start) < len(text))))
 	}
 	return auditor{Daemon: d, kind: kind, attrs: attrs}
 }
@@ -49,12 +45,12 @@ func (a auditor) started(ctx context.Context) {
 	a.log.LogAttrs(ctx, slog.LevelInfo, "command started", a.attrs...)
 }
 
-func (a auditor) ended(ctx context.Context, result api.Result, err error) {
+func (a auditor) ended(ctx context.Context, result api.Result, warm bool, err error) {
 	attrs := slices.Concat(a.attrs, []slog.Attr{slog.String("status", outcome(result, err)), slog.Int64("duration_ms", result.DurationMS)})
 	if err == nil {
 		attrs = append(attrs, slog.Int("exit_code", result.ExitCode))
 	}
-	if a.warm {
+	if warm {
 		attrs = append(attrs, slog.Bool("warm", true))
 	}
 	a.metrics.commands.WithLabelValues(a.kind, outcome(result, err)).Inc()

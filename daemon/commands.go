@@ -3,14 +3,15 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
 // Emit takes a command's output as it comes. It must not block. It may be nil.
@@ -42,23 +43,27 @@ func pairs(env map[string]string) (list []string) {
 	return list
 }
 
-// equip gives a command its environment and its input.
-func (s *session) equip(cmd *link.Command, options api.CallOptions) (err error) {
-	cmd.Env, cmd.CallEnv = pairs(s.lease.Load().Env), pairs(options.Env)
+// prepare finds a command's session, and gives the command its environment and its input.
+func (d *Daemon) prepare(id string, cmd *link.Command, options api.CallOptions) (*session.Session, error) {
+	s, err := d.find(id)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Env, cmd.CallEnv = pairs(s.Lease().Env), pairs(options.Env)
 	if cmd.Stdin, err = options.StdinEncoding.Decode(options.Stdin); err != nil {
-		return api.Invalid(api.FieldError{Loc: []string{"body", "stdin"}, Type: "base64_decode", Msg: "Input should be valid base64, with its padding"})
+		return nil, invalid("base64_decode", "Input should be valid base64, with its padding", "stdin")
 	}
 	cmd.HasStdin = len(cmd.Stdin) > 0
-	return nil
+	return s, nil
 }
 
-func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit) (api.Result, error) {
-	s, err := d.find(id)
-	if err == nil {
-		err = s.equip(&cmd, options)
-	}
+// exitTimedOut is the exit code of a command whose time has run out, as timeout(1) gives it.
+const exitTimedOut = 124
+
+func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit) (result api.Result, err error) {
+	s, err := d.prepare(id, &cmd, options)
 	if err != nil {
-		return api.Result{}, err
+		return result, err
 	}
 	settings := d.Settings()
 	cmd.Timeout = clampSeconds(seconds, api.DefaultCallSeconds, settings.MaxExecSeconds)
@@ -66,61 +71,49 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 	if options.Truncate == api.TruncateMiddle {
 		cmd.KeepTail = cmd.MaxOutput / 2
 	}
-	limit := s.uploadTime(len(cmd.Source)+len(cmd.Stdin)) + cmd.Timeout
-	if cmd.Context != "" {
-		// Before the call takes a turn, and before its clock starts.
-		leave, err := s.contexts.enter(ctx, cmd.Context)
-		if err != nil {
-			return api.Result{}, err
-		}
-		defer leave()
-		limit += link.InterruptGrace
-	}
 
-	var result api.Result
+	var began time.Time
 	audit := d.audit(id, cmd)
-	err = d.call(ctx, s, limit, func(ctx context.Context, guest *link.Client) error {
-		stdout, stderr := newOutput(api.Stdout, cmd, emit), newOutput(api.Stderr, cmd, emit)
+	stdout, stderr := newOutput(api.Stdout, cmd, emit), newOutput(api.Stderr, cmd, emit)
+	exit, err := s.Exec(ctx, cmd, stdout, stderr, func() {
 		audit.started(ctx)
-		began := time.Now()
-		exit, err := guest.Exec(ctx, cmd, stdout, stderr)
+		began = time.Now()
+	})
+	if !began.IsZero() {
 		result.DurationMS = time.Since(began).Milliseconds()
-		audit.warm = exit.Warm
-		s.activity.change(0, exit.Background || err != nil)
-		if err != nil {
-			return err
-		}
+	}
+	if errors.Is(err, session.ErrContextBusy) {
+		stderr.addLine("llm-sandbox: the cell never started, because an earlier one was still running in its context\n")
+		exit, err = link.Exit{Status: api.StatusTimedOut, Code: exitTimedOut}, nil
+	}
+	if err == nil {
 		stdout.finish(exit.StdoutDropped)
 		stderr.finish(exit.StderrDropped)
 		if exit.ContextReset {
 			stderr.addLine("llm-sandbox: the context was restarted, and its earlier variables are gone\n")
 		}
-		stderr.addLine(s.limitNotice(exit.Status, cmd.Timeout))
+		stderr.addLine(limitNotice(exit.Status, cmd.Timeout, s.Shape.MemoryMB))
 		result.Stdout, result.Stderr, result.ExitCode, result.Status = stdout.text.String(), stderr.text.String(), exit.Code, exit.Status
 		result.Truncated = exit.StdoutDropped > 0 || exit.StderrDropped > 0
 		if cmd.Context != "" {
 			addCell(&result, exit)
 		}
-		return nil
-	})
-	audit.ended(ctx, result, err)
+	}
+	audit.ended(ctx, result, exit.Warm, err)
 	return result, err
 }
 
 // limitNotice names the limit that ended a command, if one did. Older callers
 // show a model nothing but the text.
-func (s *session) limitNotice(status api.Status, timeout time.Duration) string {
+func limitNotice(status api.Status, timeout time.Duration, memoryMB int) string {
 	switch status {
 	case api.StatusTimedOut:
 		return fmt.Sprintf("llm-sandbox: timed out after %.0f s (timeout_seconds)\n", timeout.Seconds())
 	case api.StatusOutOfMemory:
-		return fmt.Sprintf("llm-sandbox: killed: out of memory, the limit is %d MB (memory_mb)\n", s.Shape.MemoryMB)
+		return fmt.Sprintf("llm-sandbox: killed: out of memory, the limit is %d MB (memory_mb)\n", memoryMB)
 	}
 	return ""
 }
-
-// commandText is what the audit log knows a command by.
-func commandText(cmd link.Command) string { return cmd.Source + strings.Join(cmd.Argv, "\x00") }
 
 // addCell adds to a result what its context has reported.
 func addCell(result *api.Result, exit link.Exit) {

@@ -1,20 +1,25 @@
-// Package daemon keeps sessions: it admits them, carries their calls, and ends
-// them. It knows nothing of HTTP.
+// Package daemon is the registry of sessions: it admits them, finds them for
+// calls, and recovers them after a restart. It knows nothing of HTTP.
 package daemon
 
 import (
 	"context"
 	"io"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/pool"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
+	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -62,6 +67,18 @@ type Runtime interface {
 	OutOfMemory(id string) bool
 }
 
+// Network is what the daemon needs to give sandboxes the internet. See package
+// netns for what each method promises.
+type Network interface {
+	Start(ctx context.Context, lists map[string]netns.AllowList, report func(id string, denials netns.Denials))
+	Close()
+
+	Attach(ctx context.Context, id string, pid int) (resolvConf string, err error)
+	Allow(ctx context.Context, id string, list netns.AllowList) error
+	Detach(ctx context.Context, id string) error
+	Leases() map[string]netip.Addr
+}
+
 // Host is what surrounds a daemon.
 type Host struct {
 	Runtime Runtime
@@ -79,133 +96,74 @@ type Host struct {
 // Daemon is the set of sessions on one host.
 type Daemon struct {
 	host    Host
+	log     *slog.Logger
 	started time.Time
 	metrics *metrics
-	storage storage
-	pool    *pool
-	runtime Runtime
-	network Network
-	log     *slog.Logger
 
-	// inherited is what recovery found, for the Clean of a daemon that serves nobody.
-	inherited []*sandbox
+	// shared is what the sessions share. It owns all background work.
+	shared    *session.Host
+	sessions  registry
+	snapshots *snapshot.Store
+	pool      *pool.Pool
+	// closePool returns when the pool has ended its sandboxes.
+	closePool func()
+	// recovered is for the Clean of a daemon that serves nobody.
+	recovered []*session.Session
 
 	reloading sync.Mutex
 	settings  atomic.Pointer[Settings]
 	draining  atomic.Bool
-	// inFlight counts the calls that are running, and creating the creates.
-	inFlight, creating atomic.Int64
-	sweeping           sync.Mutex
+	// bootFault is why the default image last failed to start, until it starts again.
+	bootFault atomic.Pointer[error]
 
-	// life ends at Close. All background work runs under it and in work.
-	life context.Context
-	stop context.CancelFunc
-	work sync.WaitGroup
-	// serving ends a little earlier, and with it the open streams.
-	serving     context.Context
-	stopServing context.CancelFunc
-	// creates queues those that share an idempotency key.
-	creates queues
-
-	calls *semaphore.Weighted
-	boots *semaphore.Weighted
-	loans *semaphore.Weighted
-
-	mu sync.Mutex
-	// sandboxes holds every sandbox from before its record is made until after
-	// it is removed. Anything else on the host is a leftover.
-	sandboxes map[string]*sandbox
-	sessions  map[string]*session
-	// admitted counts the sessions, and the creates that will become one.
-	admitted int
-	ended    obituaries
+	// admitted counts the live sessions, and the creates that will become one.
+	admitted atomic.Int64
+	creates  session.Gauge
+	// retries has the creates that share an idempotency key go one at a time.
+	retries *tenant.Queue
 }
-
-// maxBoots bounds the sandboxes that start at once. More would only slow each other.
-const maxBoots = 8
 
 // New takes over the sessions that an earlier daemon left, and is then ready for calls.
 func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
-	d := &Daemon{
-		host:      host,
-		storage:   storage{writing: map[string]int64{}},
-		pool:      newPool(),
-		started:   time.Now(),
-		runtime:   host.Runtime,
-		network:   host.Network,
-		log:       host.Log,
-		calls:     semaphore.NewWeighted(int64(settings.MaxConcurrency)),
-		boots:     semaphore.NewWeighted(maxBoots),
-		loans:     semaphore.NewWeighted(maxLoans),
-		ended:     obituaries(filepath.Join(settings.RunDir, "ended")),
-		sandboxes: map[string]*sandbox{},
-		sessions:  map[string]*session{},
-	}
+	listen := func(id string) (session.Listener, error) { return link.Listen(host.Runtime.LinkDir(id)) }
+	return start(ctx, settings, host, listen, (*runtime.Checkpoint).Verify)
+}
+
+// start is New, with the two uses of the host that Runtime does not cover.
+func start(ctx context.Context, settings *Settings, host Host, listen func(id string) (session.Listener, error), verify func(*runtime.Checkpoint) error) (*Daemon, error) {
+	d := &Daemon{host: host, log: host.Log, started: time.Now(), closePool: func() {}, retries: tenant.NewSerialQueue()}
 	d.settings.Store(settings)
 	if _, err := os.Stat(d.drainMarker()); err == nil {
 		d.draining.Store(true)
 	}
 	d.metrics = d.newMetrics()
-	d.life, d.stop = context.WithCancel(context.WithoutCancel(ctx))
-	d.serving, d.stopServing = context.WithCancel(d.life)
-	if err := d.recover(ctx); err != nil {
+	d.snapshots = &snapshot.Store{Runtime: host.Runtime, Verify: verify, Settings: d.Settings, Log: d.log}
+	d.shared = &session.Host{
+		Runtime: host.Runtime, Network: host.Network, Listen: listen, Snapshots: d.snapshots, Settings: d.Settings, Log: d.log,
+		Tombstones: session.Tombstones(filepath.Join(settings.RunDir, "ended")),
+		OnEnd:      d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
+	}
+	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
+	d.pool = pool.New(pool.Source{Want: d.wantInPool, Image: host.Runtime.Image, Boot: d.boot, Busy: d.busy, Go: d.shared.Go, Log: d.log})
+	life := d.shared.Open(ctx)
+	if err := d.recover(ctx, life); err != nil {
 		d.Close()
 		return nil, err
 	}
 	if host.Load != nil {
-		d.background(d.keepSwept)
-		d.background(d.keepPoolFull)
+		d.shared.Go(func() { d.keepSwept(life) })
+		d.shared.Go(func() { d.retryBoots(life) })
+		d.closePool = d.pool.Start(life)
 	}
 	return d, nil
 }
 
 // Close stops the background work. Sessions go on, for the next daemon.
 func (d *Daemon) Close() {
-	d.mu.Lock()
-	d.stop()
-	d.mu.Unlock()
-	d.work.Wait()
-	for _, sb := range d.pool.remove(func(*pooled) bool { return true }) {
-		d.remove(sb.sandbox)
-	}
-	d.network.Close()
-}
-
-// background runs f unless the daemon is closing.
-func (d *Daemon) background(f func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.life.Err() == nil {
-		d.work.Go(f)
-	}
+	d.closePool()
+	d.shared.Close()
+	d.host.Network.Close()
 }
 
 // Settings gives the settings in force. They must not be changed.
 func (d *Daemon) Settings() *Settings { return d.settings.Load() }
-
-// Ready reports why a create would fail now, if it would.
-func (d *Daemon) Ready(ctx context.Context) error {
-	if err := d.checkDraining(); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if err := d.runtime.Ready(ctx); err != nil {
-		return api.Errorf(api.CodeNotReady, "%v", err)
-	}
-	name := d.Settings().Image
-	if _, err := d.runtime.Image(ctx, name); err != nil {
-		return api.Errorf(api.CodeNotReady, "the image %s is not ready: %v", name, err)
-	}
-	return nil
-}
-
-// sleep reports whether the pause passed before ctx ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

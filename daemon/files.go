@@ -80,6 +80,27 @@ func (d *Daemon) RemoveFile(ctx context.Context, id, path string, recursive bool
 	})
 }
 
+// transfer gives f a way to wrap what it reads, so that each read counts as progress.
+func (d *Daemon) transfer(ctx context.Context, id string, f func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error) error {
+	s, err := d.find(id)
+	if err != nil {
+		return err
+	}
+	return s.Transfer(ctx, func(ctx context.Context, guest *link.Client, moved func()) error {
+		return f(ctx, guest, func(r io.Reader) io.Reader { return pacedReader{r, moved} })
+	})
+}
+
+type pacedReader struct {
+	io.Reader
+	moved func()
+}
+
+func (r pacedReader) Read(p []byte) (int, error) {
+	defer r.moved()
+	return r.Reader.Read(p)
+}
+
 // UploadFile is WriteFile for content that arrives as it is written.
 func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
 	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
 // oneShotMargin is what a one-shot sandbox may live beyond its script's
@@ -22,20 +23,19 @@ type Upload struct {
 
 // RunOnce runs a script in a fresh sandbox. uploads take the place of req.Files.
 func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []Upload) (api.OneShotResult, error) {
-	settings := d.Settings()
-	s, err := d.open(ctx, order{
-		CreateRequest: api.CreateRequest{
-			Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
-			DiskMB: req.DiskMB, Labels: req.Labels,
-			Profile: cmp.Or(req.Profile, api.ProfileStrict),
-		},
-		lifetime: clampSeconds(req.TimeoutSeconds, api.DefaultCallSeconds, settings.MaxExecSeconds) + oneShotMargin,
-		oneShot:  true,
-	})
+	create := api.CreateRequest{
+		Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
+		DiskMB: req.DiskMB, Labels: req.Labels, Profile: req.Profile,
+	}
+	if create.Snapshot == "" {
+		create.Profile = cmp.Or(req.Profile, api.ProfileStrict)
+	}
+	lifetime := clampSeconds(req.TimeoutSeconds, api.DefaultCallSeconds, d.Settings().MaxExecSeconds) + oneShotMargin
+	s, err := d.create(ctx, order{CreateRequest: create, lifetime: lifetime, oneShot: true})
 	if err != nil {
 		return api.OneShotResult{}, err
 	}
-	defer d.retire(s.sandbox, deleted)
+	defer s.End(session.Deleted)
 
 	for _, upload := range uploads {
 		if err := d.WriteFile(ctx, s.ID, upload.Path, bytes.NewReader(upload.Content), upload.Mode); err != nil {
@@ -46,18 +46,18 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	if err != nil {
 		return api.OneShotResult{}, err
 	}
-	files, err := d.collect(ctx, s, req.Outputs)
+	files, err := d.collect(ctx, s.ID, req.Outputs)
 	return api.OneShotResult{Result: result, Files: files}, err
 }
 
 // collect reads the outputs of a one-shot. Together they may be as large as a
 // request; those beyond that come back cut.
-func (d *Daemon) collect(ctx context.Context, s *session, paths []string) ([]api.File, error) {
+func (d *Daemon) collect(ctx context.Context, id string, paths []string) ([]api.File, error) {
 	settings := d.Settings()
 	room := max(settings.MaxRequestBytes, settings.MaxReadBytes)
 	files := []api.File{}
 	for _, path := range paths {
-		file, err := d.readFile(ctx, s.ID, path, min(room, settings.MaxReadBytes))
+		file, err := d.readFile(ctx, id, path, min(room, settings.MaxReadBytes))
 		switch api.CodeOf(err) {
 		case api.CodePathNotFound, api.CodeIsDirectory, api.CodeNotADirectory, api.CodeNotARegularFile, api.CodeInvalidPath, api.CodePermissionDenied:
 			continue // The script's result says why, and must not be lost over this.

@@ -12,15 +12,12 @@ import (
 func (d *Daemon) StartProcess(ctx context.Context, id string, req api.ExecRequest) (p api.Process, err error) {
 	cmd := d.shellCommand(req)
 	cmd.Timeout = time.Duration(req.TimeoutSeconds) * time.Second
-	s, err := d.find(id)
-	if err == nil {
-		err = s.equip(&cmd, req.CallOptions)
-	}
+	s, err := d.prepare(id, &cmd, req.CallOptions)
 	if err != nil {
 		return p, err
 	}
-	err = d.call(ctx, s, s.uploadTime(len(cmd.Source)+len(cmd.Stdin))+shortTimeout, func(ctx context.Context, guest *link.Client) (err error) {
-		s.activity.change(0, true)
+	err = s.Call(ctx, len(cmd.Source)+len(cmd.Stdin), func(ctx context.Context, guest *link.Client) (err error) {
+		s.MarkBackground()
 		d.audit(id, cmd).started(ctx)
 		p, err = guest.StartProcess(ctx, d.newID(api.SessionIDLength), cmd)
 		return err
@@ -71,9 +68,13 @@ func (d *Daemon) ProcessOutput(ctx context.Context, id, process string, offset i
 // FollowProcess emits a background process's output from offset on, until it
 // ends. An event with no stream says where the output goes on: at the start, and after a gap.
 func (d *Daemon) FollowProcess(ctx context.Context, id, process string, offset int64, emit func(api.Event) error) (p api.Process, err error) {
-	err = d.stream(ctx, id, func(ctx context.Context, _ *session, guest *link.Client, stall *time.Timer) (err error) {
+	s, err := d.find(id)
+	if err != nil {
+		return p, err
+	}
+	err = s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) (err error) {
 		p, err = guest.ProcessOutput(ctx, link.Job{ID: process, Offset: offset, Follow: true}, func(stream string, piece []byte, next int64) error {
-			stall.Stop()
+			begun()
 			return emit(api.Event{Stream: stream, Data: outputText(piece, false), NextOffset: next})
 		})
 		return err

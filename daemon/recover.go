@@ -4,86 +4,109 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 // recover takes over the sandboxes that containerd has records of.
-func (d *Daemon) recover(ctx context.Context) error {
-	stored, err := d.runtime.Records(ctx)
+func (d *Daemon) recover(ctx, life context.Context) error {
+	stored, err := d.host.Runtime.Records(ctx)
 	if err != nil {
 		return err
 	}
-	records := map[string]record{}
+	records, lists := map[string]session.Record{}, map[string]netns.AllowList{}
 	for id, data := range stored {
 		// Guessing could destroy a session that a newer release would keep.
-		if records[id], err = parseRecord(data); err != nil {
+		if records[id], err = session.ParseRecord(data); err != nil {
 			return fmt.Errorf("read the record of session %s: %w: run the release that made it", id, err)
 		}
-	}
-	lists := map[string]netns.AllowList{}
-	for id, r := range records {
-		if r.Lease != nil {
-			lists[id] = allowList(d.Settings(), r.Lease)
+		if l := records[id].Lease; l != nil {
+			lists[id] = l.AllowList(d.Settings())
 		}
 	}
-	d.network.Start(d.life, lists, d.noteDenials)
+	d.host.Network.Start(life, lists, d.noteDenials)
 	for id, r := range records {
-		sb := d.track(runtime.Sandbox{ID: id, Shape: r.Shape, Image: r.Image})
+		s := d.sessions.add(runtime.Sandbox{ID: id, Shape: r.Shape, Image: r.Image})
+		if r.Lease == nil {
+			s.End(session.Deleted)
+		} else {
+			d.admitted.Add(1)
+			s.Recover(r.Lease)
+		}
 		if d.host.Load == nil {
-			d.inherited = append(d.inherited, sb)
+			d.recovered = append(d.recovered, s)
 		}
-		d.adopt(sb, r.Lease)
 	}
 	return nil
 }
 
-func (d *Daemon) adopt(sb *sandbox, l *lease) {
-	if l == nil {
-		d.retire(sb, deleted)
-		return
-	}
-	d.mu.Lock()
-	d.admitted++
-	d.mu.Unlock()
-	s := d.newSession(sb, l)
-	s.hibernated.Store(d.runtime.HasCheckpoint(sb.ID))
-	s.activity.change(0, !s.hibernated.Load())
-	alive := !s.hibernated.Load() && d.runtime.Alive(sb.ID)
-	if alive {
-		d.keep(sb)
-	}
-	d.publish(s)
-	switch {
-	case time.Now().After(l.ExpiresAt):
-		d.retire(sb, api.ReasonExpired)
-	case alive || s.hibernated.Load():
-		d.log.Info("session recovered", "session", sb.ID, "expires_at", l.ExpiresAt, "hibernated", s.hibernated.Load())
-		d.background(func() {
-			if err := s.change(func() error { return d.settle(s) }); err != nil && s.life.Err() == nil {
-				d.log.Error("take over a session", "session", s.ID, "error", err)
-			}
-		})
-	default:
-		d.retire(sb, d.causeOfDeath(sb))
+func (d *Daemon) keepSwept(ctx context.Context) {
+	for {
+		d.shared.Tombstones.Prune(time.Now())
+		if _, err := d.sweep(ctx); err != nil && ctx.Err() == nil {
+			d.log.Warn("look for leftovers", "error", err)
+		}
+		if !session.Sleep(ctx, time.Duration(d.Settings().ReconcileSeconds)*time.Second) {
+			return
+		}
 	}
 }
 
-// settle finishes what the last daemon may have died in the middle of.
-func (d *Daemon) settle(s *session) error {
-	if s.hibernated.Load() {
-		return d.halt(s.sandbox)
+// sweep compares the host with the registry, and ends what only one of them
+// has. It gives every session that it has seen.
+func (d *Daemon) sweep(ctx context.Context) ([]*session.Session, error) {
+	// Whatever comes or goes while the host is being read is not judged.
+	seen, live := d.sessions.all(), d.sessions.live()
+	recorded, err := d.host.Runtime.Traces(ctx)
+	if err != nil {
+		return nil, err
 	}
-	d.endLoan(s.sandbox)
-	d.limitCPU(s.sandbox, s.Shape.CPUs)
-	var err error
-	// Flows that are open would outlast the setting.
-	if !d.Settings().Network {
-		err = d.fence(s.life, s.sandbox, s.lease.Load())
+	for _, s := range live {
+		if !recorded[s.ID] {
+			s.End(api.ReasonRemoved)
+		}
 	}
-	// A checkpoint takes the guest's deadline away for a moment.
-	return errors.Join(err, d.setDeadline(s.life, s.sandbox, s.lease.Load()))
+	for id := range d.host.Network.Leases() {
+		recorded[id] = true
+	}
+	for _, s := range seen {
+		delete(recorded, s.ID)
+	}
+	for id := range recorded {
+		if s := d.sessions.add(runtime.Sandbox{ID: id}); s != nil {
+			d.log.Warn("removing a leftover", "session", id)
+			s.End(session.Deleted)
+			seen = append(seen, s)
+		}
+	}
+	return append(seen, d.sessions.all()...), errors.Join(d.snapshots.Sweep(ctx), d.host.Runtime.PruneReleases(ctx))
+}
+
+// Clean removes what belongs to no session, and waits until all that has ended is gone.
+func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	seen, err := d.sweep(ctx)
+	if err != nil {
+		return api.Cleaned{}, session.Backend(ctx, err)
+	}
+	removed := []string{}
+	for _, s := range append(seen, d.recovered...) {
+		if s.State() != session.Ended {
+			continue
+		}
+		select {
+		case <-s.Removed():
+			removed = append(removed, s.ID)
+		case <-ctx.Done():
+			return api.Cleaned{}, api.Errorf(api.CodeBackend, "sandbox %s is not yet removed: the log says why", s.ID)
+		}
+	}
+	slices.Sort(removed)
+	return api.Cleaned{Removed: slices.Compact(removed)}, nil
 }

@@ -21,7 +21,7 @@ func (d *Daemon) Reload() (api.Reloaded, error) {
 		return api.Reloaded{}, api.Errorf(api.CodeInvalidSettings, "nothing was reloaded: %s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
 	d.settings.Store(next)
-	d.pool.forget()
+	d.pool.Forget()
 	d.log.Info("reloaded", "applied", changes.Applied, "need_restart", changes.NeedRestart)
 	return changes, nil
 }

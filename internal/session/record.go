@@ -1,4 +1,4 @@
-package daemon
+package session
 
 import (
 	"encoding/json"
@@ -11,18 +11,18 @@ import (
 // recordVersion is the format of a record. Later releases read every earlier one.
 const recordVersion = 1
 
-// record is all that a daemon needs to take over a sandbox from another.
-type record struct {
+// Record is all that a daemon needs to take over a sandbox from another.
+type Record struct {
 	Version int           `json:"version"`
 	Shape   runtime.Shape `json:"shape"`
 	Image   runtime.Image `json:"image"`
 	// Lease is nil until a caller is about to learn the id. A sandbox without
-	// one is nobody's, and recovery destroys it.
-	Lease *lease `json:"lease,omitempty"`
+	// one is nobody's, and recovery ends it.
+	Lease *Lease `json:"lease,omitempty"`
 }
 
-// lease is the part of a record that makes a sandbox a session. It is replaced, never changed.
-type lease struct {
+// Lease is the part of a record that makes a sandbox a caller's. It is replaced, never changed.
+type Lease struct {
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
 	// Image is the name by which the caller asked for it.
@@ -32,17 +32,31 @@ type lease struct {
 	Env        map[string]string `json:"env,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	// RenewFor is the timeout that each use restarts, or 0.
-	RenewFor time.Duration `json:"renew_for,omitempty"`
-	Mark     retryMark     `json:"mark,omitzero"`
+	RenewFor    time.Duration `json:"renew_for,omitempty"`
+	Idempotency Idempotency   `json:"mark,omitzero"`
+	// OneShot leaves the lease out of the record, so the session does not
+	// outlive the daemon: its caller could not come back to it.
+	OneShot bool `json:"-"`
 }
 
-func (sb *sandbox) record(l *lease) []byte {
-	data, _ := json.Marshal(record{Version: recordVersion, Shape: sb.Shape, Image: sb.Image, Lease: l}) // It holds only plain values.
+// Idempotency is how a retried create is known. It holds hashes, since a key is a secret.
+type Idempotency struct {
+	Key     string `json:"key"`
+	Request string `json:"request"`
+}
+
+func (s *Session) record(l *Lease) []byte {
+	r := Record{Version: recordVersion, Shape: s.Shape, Image: s.Image}
+	if l != nil && !l.OneShot {
+		r.Lease = l
+	}
+	data, _ := json.Marshal(r) // It holds only plain values.
 	return data
 }
 
-func parseRecord(data []byte) (record, error) {
-	var r record
+// ParseRecord reads a record of this release, or of an earlier one.
+func ParseRecord(data []byte) (Record, error) {
+	var r Record
 	if err := json.Unmarshal(data, &r); err != nil {
 		return r, err
 	}

@@ -1,4 +1,4 @@
-package daemon
+package session
 
 import (
 	"strings"
@@ -13,16 +13,16 @@ const formatOne = `{"version":1,` +
 	`"env":{"B":"2"},"labels":{"c":"3"},"renew_for":900000000000,"mark":{"key":"k","request":"r"}}}`
 
 func TestStoredRecordsOpenWhole(t *testing.T) {
-	r, err := parseRecord([]byte(formatOne))
+	r, err := ParseRecord([]byte(formatOne))
 	if err != nil {
 		t.Fatal(err)
 	}
-	var sb sandbox
+	var sb Session
 	sb.Shape, sb.Image = r.Shape, r.Image
 	if got := string(sb.record(r.Lease)); got != formatOne {
 		t.Errorf("read and written again:\n got %s\nwant %s", got, formatOne)
 	}
-	if _, err := parseRecord([]byte(`{"version":2}`)); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if _, err := ParseRecord([]byte(`{"version":2}`)); err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("a later format gives %v", err)
 	}
 }

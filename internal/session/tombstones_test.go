@@ -1,4 +1,4 @@
-package daemon
+package session
 
 import (
 	"testing"
@@ -7,17 +7,18 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-func TestObituariesLastAnHour(t *testing.T) {
-	o := obituaries(t.TempDir())
-	if err := o.add("a", api.ReasonExpired); err != nil {
+func TestTombstonesLastAnHour(t *testing.T) {
+	const id = "0123456789abcdef"
+	tombstones := Tombstones(t.TempDir())
+	if err := tombstones.set(id, api.ReasonExpired); err != nil {
 		t.Fatal(err)
 	}
 	for _, step := range []struct {
 		age  time.Duration
 		want api.Code
 	}{{59 * time.Minute, api.CodeSessionEnded}, {61 * time.Minute, api.CodeSessionNotFound}} {
-		o.prune(time.Now().Add(step.age))
-		if got := api.CodeOf(o.explain("a")); got != step.want {
+		tombstones.Prune(time.Now().Add(step.age))
+		if got := api.CodeOf(tombstones.Explain(id)); got != step.want {
 			t.Errorf("after %v: %s, want %s", step.age, got, step.want)
 		}
 	}

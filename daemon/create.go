@@ -1,0 +1,182 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/pool"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// order is what a caller asks of a new session.
+type order struct {
+	api.CreateRequest
+	lifetime    time.Duration
+	idempotency session.Idempotency
+	oneShot     bool
+}
+
+// Create starts a session. A retry with the same idempotency key gets the same one, while that lives.
+func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created, error) {
+	o := order{CreateRequest: req, lifetime: clampSeconds(req.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)}
+	if req.IdempotencyKey != "" {
+		body, _ := json.Marshal(req) // It holds only plain values.
+		o.idempotency = session.Idempotency{Key: digest([]byte(req.IdempotencyKey)), Request: digest(body)}
+		release, err := d.retries.Acquire(ctx, o.idempotency.Key)
+		if err != nil {
+			return api.Created{}, err
+		}
+		defer release()
+		for _, s := range d.sessions.live() {
+			if made := s.Lease().Idempotency; made == o.idempotency {
+				return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
+			} else if made.Key == o.idempotency.Key {
+				return api.Created{}, api.Errorf(api.CodeKeyReused, "this Idempotency-Key has made a session from another request: send the same body, or a new key")
+			}
+		}
+	}
+	s, err := d.create(ctx, o)
+	if err != nil {
+		return api.Created{}, err
+	}
+	return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
+}
+
+// create checks an order, admits it, and gives it a sandbox.
+func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err error) {
+	if err := d.checkDraining(); err != nil {
+		return nil, err
+	}
+	var from snapshot.Checkpoint
+	if o.Snapshot != "" {
+		if from, err = d.inherit(&o.CreateRequest); err != nil {
+			return nil, err
+		}
+	}
+	settings := d.Settings()
+	o.Image = cmp.Or(o.Image, settings.Image)
+	image, allowed := allowedImage(settings, o.Image)
+	if !allowed {
+		return nil, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", o.Image)
+	}
+	if err := checkNetwork(settings, o.Network, o.AllowHosts); err != nil {
+		return nil, err
+	}
+	if err := d.admit(settings.MaxSessions); err != nil {
+		return nil, err
+	}
+	defer d.creates.Begin()()
+	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}, from)
+	if err != nil {
+		d.admitted.Add(-1)
+		return nil, session.Backend(ctx, err)
+	}
+	d.metrics.obtained.WithLabelValues(source).Inc()
+	d.metrics.created.Inc()
+	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
+		"strict", s.Shape.Strict, "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
+	return s, nil
+}
+
+// admit takes a slot, which the end of the session gives back.
+func (d *Daemon) admit(limit int) error {
+	for {
+		taken := d.admitted.Load()
+		if limit > 0 && taken >= int64(limit) {
+			return api.Errorf(api.CodeTooManySessions, "all %d sessions are in use: delete one, try again, or raise SANDBOX_MAX_SESSIONS", limit)
+		}
+		if d.admitted.CompareAndSwap(taken, taken+1) {
+			return nil
+		}
+	}
+}
+
+// obtain gives a running session: a copy of a snapshot, one from the pool, or else a new one.
+func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snapshot.Checkpoint) (s *session.Session, source string, err error) {
+	if from.Checkpoint != nil {
+		// The rest of its shape was fixed when the source booted.
+		shape := from.Shape
+		shape.MemoryMB, shape.CPUs, shape.Network = kind.Shape.MemoryMB, kind.Shape.CPUs, kind.Shape.Network
+		s = d.newSession(shape, from.Image)
+		if err = s.Boot(ctx, from); err == nil {
+			err = s.Grant(ctx, o.lease())
+		} else if !d.host.Runtime.HasCheckpoint(o.Snapshot) {
+			err = snapshot.NotFound(o.Snapshot)
+		}
+		return s, "snapshot", err
+	}
+	image, err := d.host.Runtime.Image(ctx, kind.Image)
+	if err != nil {
+		return nil, "", err
+	}
+	if s = d.pool.Take(kind, image); s != nil && s.Grant(ctx, o.lease()) == nil {
+		return s, "pool", nil
+	}
+	if s, err = d.boot(ctx, kind.Shape, image); err == nil {
+		err = s.Grant(ctx, o.lease())
+	}
+	return s, "boot", err
+}
+
+// boot starts a sandbox that is a copy of nothing. It gives it also after a failure, which has ended it.
+func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Image) (*session.Session, error) {
+	s := d.newSession(shape, image)
+	err := s.Boot(ctx, snapshot.Checkpoint{})
+	d.noteBoot(ctx, s, err)
+	return s, err
+}
+
+func (d *Daemon) newSession(shape runtime.Shape, image runtime.Image) *session.Session {
+	for {
+		if s := d.sessions.add(runtime.Sandbox{ID: d.newID(api.SessionIDLength), Shape: shape, Image: image}); s != nil {
+			return s
+		}
+	}
+}
+
+// newID begins with the node's digits, by which a proxy finds the host.
+func (d *Daemon) newID(length int) string {
+	random := make([]byte, length)
+	rand.Read(random)
+	return (d.Settings().NodeID + hex.EncodeToString(random))[:length]
+}
+
+// lease begins now.
+func (o order) lease() *session.Lease {
+	now := time.Now()
+	l := &session.Lease{
+		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
+		Idempotency: o.idempotency, OneShot: o.oneShot,
+	}
+	if o.RenewOnUse {
+		l.RenewFor = o.lifetime
+	}
+	return l
+}
+
+// wantInPool gives the kind of a create that asks for nothing, and the size of the pool.
+func (d *Daemon) wantInPool() (pool.Kind, int) {
+	settings := d.Settings()
+	kind := pool.Kind{Image: settings.Image, Shape: shapeOf(settings, api.CreateRequest{})}
+	if d.draining.Load() {
+		return kind, 0
+	}
+	return kind, settings.PoolSize
+}
+
+func (d *Daemon) busy(within time.Duration) bool {
+	return d.creates.Busy(within) || d.shared.Work.Busy(within)
+}
+
+func digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,180 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
+)
+
+// A session is hibernated exactly while there is a checkpoint under its id. No
+// call is served between the checkpoint and the stop, nor between the restore
+// and the checkpoint's end. So after a crash the checkpoint is the truth.
+
+// callsWait is how long a checkpoint waits for calls to end, while new ones wait for it.
+const callsWait = 5 * time.Second
+
+var errNotIdle = errors.New("the session is not idle")
+
+// Snapshot stores the session under a snapshot's id, and lets it go on.
+func (s *Session) Snapshot(ctx context.Context, id string) error {
+	s.update(func() { s.lastUse = time.Now() })
+	return s.change(ctx, func(ctx context.Context) error {
+		if err := s.wake(ctx); err != nil {
+			return err
+		}
+		return s.checkpoint(ctx, id, s.awaitCalls)
+	})
+}
+
+// Hibernate moves the session to disk. The next call wakes it.
+func (s *Session) Hibernate(ctx context.Context) error { return s.hibernate(ctx, s.awaitCalls) }
+
+func (s *Session) hibernate(ctx context.Context, ready func(context.Context) error) error {
+	return s.change(ctx, func(ctx context.Context) error {
+		if s.State() == Hibernated {
+			return nil
+		}
+		return s.checkpoint(ctx, s.ID, ready)
+	})
+}
+
+func (s *Session) awaitCalls(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, callsWait, api.Errorf(api.CodeSessionBusy,
+		"session %s has a call running or a stream open: let it end, and try again", s.ID))
+	defer cancel()
+	return s.await(ctx, func() bool { return s.calls == 0 })
+}
+
+// checkpoint holds new calls back, and stores the session if ready lets it.
+// Under its own id the session is then Hibernated, and otherwise Running.
+func (s *Session) checkpoint(ctx context.Context, name string, ready func(context.Context) error) error {
+	if err := s.moveTo(Checkpointing); err != nil {
+		return err
+	}
+	defer s.host.Work.Begin()()
+	err := ready(ctx)
+	if err == nil {
+		err = s.store(ctx, name)
+	}
+	if !s.host.Runtime.HasCheckpoint(s.ID) {
+		return errors.Join(err, s.moveTo(Running))
+	}
+	s.warn("stop a hibernated sandbox", s.stop())
+	if err := s.moveTo(Hibernated); err != nil {
+		return err
+	}
+	s.host.Log.Info("session hibernated", "session", s.ID)
+	return nil
+}
+
+// store writes a checkpoint. Unless that hibernates the session, it has its link again after.
+func (s *Session) store(ctx context.Context, name string) error {
+	l, held := s.Lease(), s.host.Runtime.MemoryHeld(s.ID, 0)
+	// What the guest says of its disk is not to be believed.
+	release, err := s.host.Snapshots.Claim(ctx, name, max(held, s.restoredBytes)+s.Shape.DiskBytes())
+	if err != nil {
+		return err
+	}
+	defer release()
+	note := snapshot.Note{SessionID: s.ID, Image: l.Image, Env: l.Env, CreatedAt: time.Now().UTC(), HeldMB: int(held / mb)}
+	if name == s.ID {
+		s.askDiskUsed(ctx) // Nobody can be asked later.
+	} else {
+		note.ExpiresAt = s.host.Snapshots.Expiry(note.CreatedAt)
+	}
+
+	// gVisor cannot store a connection to the host. The guest is told first, if it can be reached.
+	parting, cancel := context.WithTimeout(s.life, s.slack())
+	defer cancel()
+	_, _ = s.awaitLink(parting)
+	s.unwatchLink()
+	if guest := s.latestLink(); guest != nil {
+		guest.Part(parting)
+	}
+	if err = s.host.Snapshots.Write(s.life, s.Sandbox, name, note); err == nil {
+		s.restoredBytes = 0
+	}
+	if !s.host.Runtime.HasCheckpoint(s.ID) {
+		s.watchLink()
+		// Parting has taken the guest's deadline away.
+		s.warn("resume after a checkpoint", s.orStale(s.setDeadline(s.life, l)))
+	}
+	return err
+}
+
+// stop removes all of a sandbox but its record and its checkpoint.
+func (s *Session) stop() error { return s.orStale(s.tearDown(s.host.Runtime.Stop)) }
+
+// wake restores the session if it is hibernated. If that fails, it stays so.
+func (s *Session) wake(ctx context.Context) error {
+	if s.State() != Hibernated {
+		return nil
+	}
+	defer s.host.Work.Begin()()
+	from, err := s.host.Snapshots.Open(s.ID)
+	if err == nil {
+		err = s.repair(s.life)
+	}
+	if err == nil {
+		err = s.moveTo(Waking)
+	}
+	if err != nil {
+		return Backend(ctx, err)
+	}
+	if err = s.start(ctx, from); err == nil {
+		err = errors.Join(s.setDeadline(s.life, s.Lease()), s.setAllowList(s.life, s.Lease()))
+	}
+	if err == nil {
+		err = s.host.Runtime.DropCheckpoint(s.ID)
+	}
+	if err != nil && s.host.Runtime.HasCheckpoint(s.ID) {
+		err = errors.Join(err, s.stop(), s.moveTo(Hibernated))
+		return Backend(ctx, api.Errorf(api.CodeBackend, "wake session %s: %v: it is still stored, so try again", s.ID, err))
+	}
+	s.warn("wake", s.orStale(err))
+	if err := s.moveTo(Running); err != nil {
+		return err
+	}
+	s.watchLink()
+	s.host.Log.Info("session woken", "session", s.ID)
+	s.host.Go(func() { _ = s.host.Snapshots.RemoveRemains(s.host.life, s.ID) }) // If this fails, the sweep mends it.
+	return nil
+}
+
+// hibernateWhenIdle runs for as long as the session does.
+func (s *Session) hibernateWhenIdle(idle time.Duration) {
+	// remaining gives the time until the session will have been idle for long enough.
+	remaining := func() time.Duration {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.calls > 0 {
+			return idle
+		}
+		return idle - time.Since(s.lastUse)
+	}
+	isIdle := func(ctx context.Context) error {
+		busy := true // A guest that does not answer is.
+		_ = s.tellWithin(ctx, s.slack(), func(ctx context.Context, guest *link.Client) error {
+			if remaining() > 0 {
+				return nil
+			}
+			return guest.Busy(ctx, &busy)
+		})
+		if busy || remaining() > 0 {
+			return errNotIdle
+		}
+		return nil
+	}
+	for wait := idle; Sleep(s.life, wait); {
+		if wait = remaining(); wait <= 0 {
+			if err := s.hibernate(s.life, isIdle); !errors.Is(err, errNotIdle) {
+				s.warn("hibernate an idle session", err)
+			}
+			wait = idle
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// UsageTimeout bounds the wait for a guest to say how much disk it uses.
+const UsageTimeout = time.Second
+
+// Describe gives a live session as callers see it.
+func (s *Session) Describe(ctx context.Context) api.Session {
+	s.mu.Lock()
+	l, state, deadline := s.lease, s.state, s.deadline()
+	s.mu.Unlock()
+	if state == Running {
+		s.askDiskUsed(ctx)
+	}
+	described := api.Session{
+		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: Profile(s.Shape),
+		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
+		MemoryMB: s.Shape.MemoryMB, CPUs: s.Shape.CPUs, DiskMB: s.Shape.DiskMB, MaxPids: s.Shape.Pids,
+		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: deadline.UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
+		Usage: api.Usage{
+			MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
+		},
+	}
+	if state == Hibernated || state == Waking {
+		described.State = api.StateHibernated
+	}
+	return described
+}
+
+// askDiskUsed leaves the last answer standing if the guest is too busy to give one.
+func (s *Session) askDiskUsed(ctx context.Context) {
+	_ = s.tellWithin(ctx, UsageTimeout, func(ctx context.Context, guest *link.Client) error {
+		used, err := guest.DiskUsed(ctx)
+		if err == nil {
+			s.diskUsed.Store(used)
+		}
+		return err
+	})
+}
+
+// Profile gives the profile that a shape stands for.
+func Profile(shape runtime.Shape) api.Profile {
+	if shape.Strict {
+		return api.ProfileStrict
+	}
+	return api.ProfileDefault
+}
+
+// Backend gives an error of the host, if there is one, the kind that callers know.
+func Backend(ctx context.Context, err error) error {
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil && api.CodeOf(err) == "":
+		return api.Errorf(api.CodeBackend, "%v", err)
+	}
+	return err
+}

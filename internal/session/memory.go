@@ -1,0 +1,123 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// At the host's memory limit a whole sandbox dies, with its files. So the
+// daemon watches the host's cgroup, which also counts gVisor's own memory, and
+// has the guest kill the largest call before that. This spares well-meant code;
+// it is the host's limit that holds hostile code.
+const (
+	mb = 1 << 20
+
+	// overhead is what an idle sandbox holds, which is not the caller's to pay for.
+	overhead = 32 * mb
+	// forkServerShare is more than the warm Python holds. It is stopped when the caller needs that.
+	forkServerShare = 128 * mb
+	// leeway is how far memory must grow again if a kill did not bring it down.
+	leeway = 16 * mb
+
+	// A process allocates on while it is being killed. So the host's limit rises by
+	// memoryRaise until it has exited, for at most maxMemoryRaises sessions at once.
+	memoryRaise     = 256 * mb
+	maxMemoryRaises = 8
+
+	// fastestGrowth, in bytes a second, says how long a check can be put off.
+	fastestGrowth = 4 << 30
+	minPoll       = 5 * time.Millisecond
+	maxPoll       = 250 * time.Millisecond
+)
+
+// watchMemory runs for as long as the session does. While no code can be running, it costs nothing.
+func (s *Session) watchMemory() {
+	allowed := int64(s.Shape.MemoryMB)*mb + overhead
+	trigger := allowed
+	var stopped time.Time
+	for s.await(s.life, func() bool { return s.calls > 0 || (s.background && s.state != Hibernated) }) == nil {
+		held := s.host.Runtime.MemoryHeld(s.ID, allowed/2)
+		if held > allowed-forkServerShare && time.Since(stopped) > time.Second {
+			stopped = time.Now()
+			s.host.Go(func() { s.stopForkServer() })
+		}
+		if held > trigger {
+			held = s.killLargest(allowed)
+			// Files and the like stay after a kill. Leave room for a call that removes them.
+			trigger = held + leeway
+		}
+		trigger = max(allowed, min(trigger, held+leeway))
+		wait := time.Duration(float64(trigger+leeway-held) / fastestGrowth * float64(time.Second))
+		Sleep(s.life, min(max(wait, minPoll), maxPoll))
+	}
+}
+
+// killLargest has the guest kill a call, and gives the memory that is held after.
+func (s *Session) killLargest(allowed int64) (held int64) {
+	if s.host.memoryRaises.TryAcquire(1) {
+		defer s.host.memoryRaises.Release(1)
+		s.warn("raise the memory limit", s.limitMemory(memoryRaise))
+		defer s.restoreMemoryLimit()
+	}
+	if s.stopForkServer() {
+		if held, _ := s.awaitRelease(allowed); held <= allowed {
+			return held
+		}
+	}
+	s.host.OnMemoryKill()
+	s.host.Log.Info("session over its memory", "session", s.ID, "memory_mb", s.Shape.MemoryMB)
+	// The limit cannot come down while another call holds the memory.
+	ctx, cancel := context.WithTimeout(s.life, overtime)
+	defer cancel()
+	for {
+		s.warn("kill for memory", s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }))
+		if held, growing := s.awaitRelease(allowed); !growing || ctx.Err() != nil {
+			return held
+		}
+	}
+}
+
+// stopForkServer has the guest give up its warm Python, and reports whether it had one.
+func (s *Session) stopForkServer() (had bool) {
+	if s.Shape.Preload == "" {
+		return false
+	}
+	// If it does not answer, the kill comes next.
+	_ = s.tellWithin(s.life, s.slack()/8, func(ctx context.Context, guest *link.Client) (err error) {
+		had, err = guest.Shed(ctx)
+		return err
+	})
+	return had
+}
+
+// awaitRelease gives gVisor a moment to hand freed memory back to the host. It
+// stops early if another call makes memory grow meanwhile.
+func (s *Session) awaitRelease(allowed int64) (held int64, growing bool) {
+	ctx, cancel := context.WithTimeout(s.life, s.slack()/4)
+	defer cancel()
+	least := s.host.Runtime.MemoryHeld(s.ID, allowed)
+	for held = least; held > allowed && held < least+leeway && Sleep(ctx, minPoll); {
+		held = s.host.Runtime.MemoryHeld(s.ID, allowed)
+		least = min(least, held)
+	}
+	return held, held > allowed && held >= least+leeway
+}
+
+// limitMemory sets the host's limit that far above the shape's. That the sandbox is dead is no error.
+func (s *Session) limitMemory(extra int64) error {
+	if err := s.host.Runtime.LimitMemory(s.ID, s.Shape.Limits().MemoryBytes+extra); err != nil && s.host.Runtime.Alive(s.ID) {
+		return err
+	}
+	return nil
+}
+
+// restoreMemoryLimit ends a session that no longer fits within its limit.
+func (s *Session) restoreMemoryLimit() {
+	if err := s.limitMemory(0); err != nil && s.life.Err() == nil {
+		s.warn("restore the memory limit", err)
+		s.End(api.ReasonOutOfMemory)
+	}
+}
