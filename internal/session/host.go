@@ -73,7 +73,7 @@ type Host struct {
 	Work Gauge
 
 	commands, shortCalls *tenant.Queue
-	boots, memoryRaises  *semaphore.Weighted
+	boots, memorySteps   *semaphore.Weighted
 
 	// life ends at Close. serving ends earlier, and with it the streams.
 	life, serving     context.Context
@@ -93,7 +93,7 @@ var errStopping = api.Errorf(api.CodeDraining, "the daemon is restarting: try ag
 func (h *Host) Open(ctx context.Context) context.Context {
 	slots := h.Settings().MaxConcurrency
 	h.commands, h.shortCalls = tenant.NewQueue(slots), tenant.NewQueue(slots)
-	h.boots, h.memoryRaises = semaphore.NewWeighted(maxBoots), semaphore.NewWeighted(maxMemoryRaises)
+	h.boots, h.memorySteps = semaphore.NewWeighted(maxBoots), semaphore.NewWeighted(maxHostSteps)
 	h.life, h.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	h.serving, h.stopServing = context.WithCancelCause(h.life)
 	return h.life

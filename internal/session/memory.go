@@ -22,10 +22,12 @@ const (
 	// leeway is how far memory must grow again if a kill did not bring it down.
 	leeway = 16 * mb
 
-	// A process allocates on while it is being killed. So the host's limit rises by
-	// memoryRaise until it has exited, for at most maxMemoryRaises sessions at once.
-	memoryRaise     = 256 * mb
-	maxMemoryRaises = 8
+	// A process allocates on while it is being killed: gVisor cannot interrupt a
+	// system call, and one read() may fill 2 GB. So the cgroup's limit rises in
+	// steps until it has exited. One session cannot take all of the host's steps.
+	memoryStep      = 256 * mb
+	maxSessionSteps = 6
+	maxHostSteps    = 8
 
 	// fastestGrowth, in bytes a second, says how long a check can be put off.
 	fastestGrowth = 4 << 30
@@ -45,7 +47,13 @@ func (s *Session) watchMemory() {
 			s.host.Go(func() { s.stopForkServer() })
 		}
 		if held > trigger {
-			held = s.killLargest(allowed)
+			killing, killed := context.WithCancel(s.life)
+			s.host.Go(func() {
+				defer killed()
+				s.killLargest(allowed)
+			})
+			s.raiseMemoryLimit(killing)
+			held = s.host.Runtime.MemoryHeld(s.ID, allowed)
 			// Files and the like stay after a kill. Leave room for a call that removes them.
 			trigger = held + leeway
 		}
@@ -55,28 +63,37 @@ func (s *Session) watchMemory() {
 	}
 }
 
-// killLargest has the guest kill a call, and gives the memory that is held after.
-func (s *Session) killLargest(allowed int64) (held int64) {
-	if s.host.memoryRaises.TryAcquire(1) {
-		defer s.host.memoryRaises.Release(1)
-		s.warn("raise the memory limit", s.limitMemory(memoryRaise))
-		defer s.restoreMemoryLimit()
+// raiseMemoryLimit keeps the cgroup's limit ahead of the session until killing
+// has ended and the memory fits again, or for at most overtime.
+func (s *Session) raiseMemoryLimit(killing context.Context) {
+	ctx, cancel := context.WithTimeout(s.life, overtime)
+	defer cancel()
+	limit, steps := s.Shape.Limits().MemoryBytes, int64(0)
+	for more := true; more; {
+		held := s.host.Runtime.MemoryHeld(s.ID, 0)
+		if held > limit+steps*memoryStep-memoryStep/2 && steps < maxSessionSteps && s.host.memorySteps.TryAcquire(1) {
+			steps++
+			s.warn("raise the memory limit", s.limitMemory(steps*memoryStep))
+		}
+		more = (killing.Err() == nil || held >= limit-leeway) && Sleep(ctx, minPoll)
 	}
+	s.restoreMemoryLimit()
+	s.host.memorySteps.Release(steps)
+}
+
+// killLargest has the guest kill calls until memory has stopped growing.
+func (s *Session) killLargest(allowed int64) {
 	if s.stopForkServer() {
 		if held, _ := s.awaitRelease(allowed); held <= allowed {
-			return held
+			return
 		}
 	}
 	s.host.OnMemoryKill()
 	s.host.Log.Info("session over its memory", "session", s.ID, "memory_mb", s.Shape.MemoryMB)
-	// The limit cannot come down while another call holds the memory.
 	ctx, cancel := context.WithTimeout(s.life, overtime)
 	defer cancel()
-	for {
+	for growing := true; growing && ctx.Err() == nil; _, growing = s.awaitRelease(allowed) {
 		s.warn("kill for memory", s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }))
-		if held, growing := s.awaitRelease(allowed); !growing || ctx.Err() != nil {
-			return held
-		}
 	}
 }
 
