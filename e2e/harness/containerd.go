@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -107,8 +108,19 @@ func dial(network, address string) error {
 	return conn.Close()
 }
 
-// checkEmpty ends a run. It catches what a test's own check cannot: the snapshot of a failed
-// create, whose id no caller learned.
+// CheckEmpty waits until no daemon of the run has a sandbox.
+func (c *Containerd) CheckEmpty(t testing.TB) {
+	t.Helper()
+	var err error
+	poll(Patience, func() bool {
+		err = c.checkEmpty()
+		return err == nil
+	})
+	check(t, err)
+}
+
+// checkEmpty ends a run. It catches what a test's own check cannot: the snapshot or the mounted
+// root of a sandbox whose id no caller learned, such as one of the pool or of a failed create.
 func (c *Containerd) checkEmpty() error {
 	if !c.Running() {
 		return nil
@@ -116,6 +128,11 @@ func (c *Containerd) checkEmpty() error {
 	held, err := inspect(c.Address())
 	if err == nil && len(held.owners)+len(held.snapshots) > 0 {
 		err = fmt.Errorf("containerd still has containers %v and snapshots %v", held.owners, held.snapshots)
+	}
+	for mount := range strings.Lines(readText("/proc/self/mountinfo")) {
+		if strings.Contains(mount, c.dir+"/") {
+			err = errors.Join(err, fmt.Errorf("still mounted: %.300s", strings.TrimSpace(mount)))
+		}
 	}
 	return err
 }

@@ -91,11 +91,12 @@ func (ns *Namespace) flows(from func(netip.Addr) bool) (flows []*netlink.Conntra
 // sessionRule finds a line of the fence that names a session, or its link.
 var sessionRule = regexp.MustCompile(`(?m)^.*([0-9a-f]{16}|"veth).*$`)
 
-// networkTraces gives add the leases, links, rules and flows of all sessions.
+// networkTraces gives add the leases, CNI results, links, rules and flows of all sessions.
 func (d *Daemon) networkTraces(add func(kind string, names ...string)) error {
 	for address, holder := range d.leases() {
 		add("lease", fmt.Sprintf("%s %q", address, holder))
 	}
+	add("result", glob(d.RunDir, "cni", "results", "*")...)
 	subnet, err := netip.ParsePrefix(readText(d.RunDir, "subnet"))
 	if err != nil {
 		return nil //nolint:nilerr // No session can have been attached before there was a subnet.

@@ -30,7 +30,7 @@ func (d *Daemon) CheckNoLeaks() {
 
 // Traces lists what this daemon's sandboxes hold, as the host sees it and without asking the
 // daemon. Each line starts with its kind: container, snapshot, cgroup, folder, checkpoint, pin,
-// disk, process, mount, lease, link, rule or flow. A test must delete the snapshots that it makes.
+// disk, process, mount, lease, result, link, rule or flow. A test must delete the snapshots that it makes.
 func (d *Daemon) Traces() ([]string, error) {
 	var traces []string
 	add := func(kind string, names ...string) {

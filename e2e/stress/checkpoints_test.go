@@ -22,12 +22,13 @@ func forking(ctx context.Context, r *run, rng *rand.Rand) error {
 	var source string
 	var snapshot api.Snapshot
 	var files map[string][]byte
-	err := r.with(ctx, storable, func(s *session) error {
-		source = s.api.ID
+	var variables map[string]int
+	err := r.with(ctx, anyNetwork(rng, storable), func(s *session) error {
+		source, s.variables = s.api.ID, anyContext(rng)
 		if err := errors.Join(s.startJob(ctx), s.work(ctx, rng)); err != nil {
 			return err
 		}
-		files = maps.Clone(s.files)
+		files, variables = maps.Clone(s.files), maps.Clone(s.variables)
 		err := s.do(ctx, call{name: "snapshot", deadline: bootDeadline, boots: true, send: func(ctx context.Context) (err error) {
 			snapshot, err = s.api.Snapshot(ctx)
 			return err
@@ -38,8 +39,8 @@ func forking(ctx context.Context, r *run, rng *rand.Rand) error {
 		return errors.Join(s.work(ctx, rng), s.checkJob(ctx))
 	})
 	if err == nil {
-		err = r.with(ctx, api.CreateRequest{Snapshot: snapshot.SnapshotID}, func(fork *session) error {
-			fork.files = files
+		err = r.with(ctx, anyNetwork(rng, api.CreateRequest{Snapshot: snapshot.SnapshotID}), func(fork *session) error {
+			fork.files, fork.variables = files, variables
 			return errors.Join(fork.checkFiles(ctx), fork.work(ctx, rng), fork.checkJob(ctx))
 		})
 	}
@@ -62,7 +63,8 @@ func (r *run) deleteSnapshotsOf(ctx context.Context, source string) error {
 
 // hibernating sleeps and wakes between its work, and is sometimes deleted in its sleep.
 func hibernating(ctx context.Context, r *run, rng *rand.Rand) error {
-	return r.with(ctx, storable, func(s *session) error {
+	return r.with(ctx, anyNetwork(rng, storable), func(s *session) error {
+		s.variables = anyContext(rng)
 		if err := errors.Join(s.startJob(ctx), s.work(ctx, rng)); err != nil {
 			return err
 		}

@@ -22,8 +22,11 @@ type kind struct {
 
 // kinds is the mix of a run. A feature with a lifetime of its own adds a line.
 var kinds = []kind{
-	{"plain", 9, working(api.CreateRequest{})},
-	{"strict", 3, working(api.CreateRequest{Profile: api.ProfileStrict})},
+	{"plain", 5, working(api.CreateRequest{})},
+	{"strict", 2, working(api.CreateRequest{Profile: api.ProfileStrict})},
+	{"networked", 2, working(api.CreateRequest{Network: true})},
+	{"allow-listed", 2, working(api.CreateRequest{Network: true, AllowHosts: publicHosts[:1]})},
+	{"context", 2, inContext},
 	{"one-shot", 2, oneShot},
 	{"timed-out", 2, timingOut},
 	{"crashed", 2, crashing},
@@ -66,8 +69,9 @@ func (s *session) checkJob(ctx context.Context) error {
 	return prints("sleep\n").of(s.exec(ctx, callSeconds, "cat /proc/$(cat job)/comm"))
 }
 
-// work writes files by each route, and reads them all back. Every result depends on the seed, so
-// neither a made-up one nor another call's can pass.
+// work writes files by each route, and reads them all back. It also uses the session's network and
+// context, if it has them. Every result depends on the seed, so neither a made-up one nor another
+// call's can pass.
 func (s *session) work(ctx context.Context, rng *rand.Rand) error {
 	for step := range 1 + rng.IntN(4) {
 		content := make([]byte, rng.IntN(64<<10))
@@ -92,7 +96,7 @@ func (s *session) work(ctx context.Context, rng *rand.Rand) error {
 			}
 		}
 	}
-	return s.checkFiles(ctx)
+	return errors.Join(s.checkFiles(ctx), s.useNetwork(ctx, rng), s.useContext(ctx, rng))
 }
 
 func oneShot(ctx context.Context, r *run, rng *rand.Rand) error {
@@ -118,7 +122,7 @@ func timingOut(ctx context.Context, r *run, rng *rand.Rand) error {
 
 // crashing has its sandbox killed under a command, which must then give no result.
 func crashing(ctx context.Context, r *run, rng *rand.Rand) error {
-	return r.with(ctx, api.CreateRequest{}, func(s *session) error {
+	return r.with(ctx, anyNetwork(rng, api.CreateRequest{}), func(s *session) error {
 		if err := s.work(ctx, rng); err != nil {
 			return err
 		}
@@ -140,7 +144,7 @@ func crashing(ctx context.Context, r *run, rng *rand.Rand) error {
 func expiring(ctx context.Context, r *run, rng *rand.Rand) error {
 	seconds := 2 + rng.IntN(3)
 	earliest := time.Now().Add(time.Duration(seconds) * time.Second)
-	return r.with(ctx, api.CreateRequest{TimeoutSeconds: seconds}, func(s *session) error {
+	return r.with(ctx, anyNetwork(rng, api.CreateRequest{TimeoutSeconds: seconds}), func(s *session) error {
 		result, err := s.exec(ctx, seconds+3, "sleep 3600")
 		if err == nil {
 			return fmt.Errorf("a command outlived a session of %d s, and gave %+v", seconds, result)

@@ -58,7 +58,8 @@ func TestLifetimes(t *testing.T) {
 	s.checkSlots()
 }
 
-// phase runs n lifetimes with faults at seeded places among them, and ends with a leak check.
+// phase runs n lifetimes with faults at seeded places among them. It begins with a sandbox in the
+// pool, and ends with the pool emptied and a leak check.
 func (s *storm) phase(n, daemonKills, containerdKills int) {
 	faults := map[int][]func(time.Duration){}
 	plan := func(count int, fault func(time.Duration)) {
@@ -70,6 +71,7 @@ func (s *storm) phase(n, daemonKills, containerdKills int) {
 	plan(daemonKills, s.killDaemon)
 	plan(containerdKills, s.killContainerd)
 
+	s.fillPool()
 	var callers sync.WaitGroup
 	defer callers.Wait()
 	ctx, cancel := context.WithCancel(s.t.Context())
@@ -92,8 +94,22 @@ func (s *storm) phase(n, daemonKills, containerdKills int) {
 		}
 	}
 	callers.Wait()
+	if _, err := s.daemon.Admin().Drain(s.t.Context()); err != nil {
+		s.t.Fatalf("drain: %v", err)
+	}
 	s.daemon.CheckNoLeaks()
+	s.daemon.Containerd.CheckEmpty(s.t)
+	if n := s.world.Contacts(harness.Denied...); n > 0 {
+		s.t.Errorf("mocks at denied addresses were reached %d times", n)
+	}
 	s.t.Logf("%d lifetimes done, nothing left on the host", s.begun)
+}
+
+func (s *storm) fillPool() {
+	if _, err := s.daemon.Admin().Undrain(s.t.Context()); err != nil {
+		s.t.Fatalf("undrain: %v", err)
+	}
+	harness.Eventually(s.t, "a sandbox in the pool", func() bool { return s.daemon.Status().PoolReady > 0 })
 }
 
 func (s *storm) live(ctx context.Context, number int) {
@@ -145,6 +161,7 @@ func (s *storm) checkVitals(before harness.Vitals, lifetimes int) {
 
 // checkSlots takes every slot, and finds that there is not one more.
 func (s *storm) checkSlots() {
+	s.fillPool()
 	for range s.callers {
 		s.daemon.Session()
 	}
@@ -163,8 +180,9 @@ func (s *storm) summarize(began time.Time) {
 		s.begun, s.callers, time.Since(began).Round(time.Second), s.seed, s.failed, strings.Join(mix, ", "))
 	report("killed", "the daemon %d times, containerd %d times, %d sandboxes",
 		s.daemonDown.edges.Load()/2, s.containerdDown.edges.Load()/2, s.crashes.Load())
-	report("calls", "%d, of which %d past their deadline (the closest took %.0f%% of it); %d acknowledged writes",
-		s.calls.Load(), s.late.Load(), 100*s.closest, s.writes.Load())
+	report("calls", "%d, of which %d past their deadline (the closest took %.0f%% of it)", s.calls.Load(), s.late.Load(), 100*s.closest)
+	report("used", "%d acknowledged writes, %d cells, %d uploads to a mock, %d sandboxes from the pool",
+		s.writes.Load(), s.cells.Load(), s.fetches.Load(), s.pooled.Load())
 	report("cost of the kills", "%d retries; %d creates unanswered, %d of which left a session",
 		s.retries.Load(), s.lostCreates.Load(), s.orphans.Load())
 }

@@ -20,9 +20,11 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
-// run is one daemon, and what its callers know of the faults done to it.
+// run is one daemon with its default pool, on the host of a world of mocks,
+// and what its callers know of the faults done to it.
 type run struct {
 	t      *testing.T
+	world  *harness.World
 	daemon *harness.Daemon
 	client *client.Client
 
@@ -32,7 +34,7 @@ type run struct {
 	creating sync.RWMutex
 	known    sync.Map
 
-	calls, retries, late, lostCreates, orphans, writes, crashes atomic.Int64
+	calls, retries, late, lostCreates, orphans, pooled, writes, cells, fetches, crashes atomic.Int64
 
 	mu sync.Mutex
 	// closest is the largest share of its deadline that any call took.
@@ -40,8 +42,9 @@ type run struct {
 }
 
 func newRun(t *testing.T, settings ...string) *run {
-	d := harness.Start(t, settings...)
-	return &run{t: t, daemon: d, client: d.Client()}
+	w := harness.NewWorld(t)
+	d := w.Start(append(settings, "SANDBOX_POOL_SIZE")...)
+	return &run{t: t, world: w, daemon: d, client: d.Client()}
 }
 
 // outage counts the times that a service went or came back, so it is odd while that is away.

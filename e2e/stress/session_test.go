@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -18,12 +19,17 @@ import (
 const callSeconds = 30
 
 // session is a caller's view of a session: its calls ride out outages, and it remembers each
-// write that was acknowledged.
+// write and each variable that was acknowledged.
 type session struct {
 	*run
 	api   *client.Session
 	cpus  float64
 	files map[string][]byte
+	// variables is nil unless the session works in a context.
+	variables map[string]int
+	network   bool
+	// allowed is the one host on its allow-list, if it has one.
+	allowed string
 }
 
 // with gives use a new session, and deletes it afterwards.
@@ -41,12 +47,19 @@ func (r *run) with(ctx context.Context, req api.CreateRequest, use func(*session
 func (r *run) create(ctx context.Context, req api.CreateRequest) (*session, error) {
 	// By default no session expires within a run, which would hide that it had leaked.
 	req.TimeoutSeconds = cmp.Or(req.TimeoutSeconds, 3600)
-	s := &session{run: r, cpus: cmp.Or(req.CPUs, api.DefaultCPUs), files: map[string][]byte{}}
+	s := &session{run: r, cpus: cmp.Or(req.CPUs, api.DefaultCPUs), files: map[string][]byte{}, network: req.Network}
+	if len(req.AllowHosts) > 0 {
+		s.allowed = req.AllowHosts[0]
+	}
 	return s, r.do(ctx, call{name: "create", deadline: bootDeadline, boots: true, send: func(ctx context.Context) (err error) {
 		r.creating.RLock()
 		defer r.creating.RUnlock()
+		earlier := r.daemon.Sandboxes()
 		if s.api, err = r.client.Create(ctx, req); err == nil {
 			r.known.Store(s.api.ID, true)
+			if slices.Contains(earlier, s.api.ID) {
+				r.pooled.Add(1)
+			}
 		} else if unanswered(err) && !errors.Is(err, syscall.ECONNREFUSED) {
 			r.lostCreates.Add(1)
 		}
