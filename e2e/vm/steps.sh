@@ -61,7 +61,7 @@ session_is_a_capped_scope() {
 session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
 
 # A shim keeps the score that it sets itself, but inherits the same from containerd. So that is raised first.
-shim_is_unchanged() {
+shim_lowers_its_oom_score() {
 	local id pid
 	choom -n 0 -p "$(property llm-sandbox-containerd MainPID)"
 	id=$(create '{}')
@@ -276,7 +276,7 @@ if [[ ! -d $STATE ]]; then
 	step smoke_passes
 	step start_mocks
 	step session_is_a_capped_scope
-	step shim_is_unchanged
+	step shim_lowers_its_oom_score
 	step fence_holds
 	step memory_kill_spares_the_session
 	step host_oom_kill_is_named
