@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -80,9 +82,8 @@ func TestVerifyPasses(t *testing.T) {
 	noSessionsLeft(t, d)
 }
 
-// liftLimits gives the setting for an admin socket that raises the limit on
-// threads of each session that is inspected.
-func liftLimits(t *testing.T, d *harness.Daemon) string {
+// onInspect gives the setting for an admin socket that calls fault before each session is inspected.
+func onInspect(t *testing.T, d *harness.Daemon, fault func(id string)) string {
 	t.Helper()
 	target := d.AdminSocket()
 	proxy := &httputil.ReverseProxy{
@@ -93,17 +94,54 @@ func liftLimits(t *testing.T, d *harness.Daemon) string {
 	}
 	return "SANDBOX_ADMIN_SOCKET=" + serveAdmin(t, d, func(w http.ResponseWriter, r *http.Request) {
 		if dir, id := path.Split(r.URL.Path); dir == "/sessions/" {
-			for _, mount := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/pids"} {
-				files, _ := filepath.Glob(mount + "/llm-sandbox/llmsbx-*-" + id + "/pids.max")
-				for _, file := range files {
-					if err := os.WriteFile(file, []byte("5000"), 0); err != nil {
-						t.Error(err)
-					}
-				}
-			}
+			fault(id)
 		}
 		proxy.ServeHTTP(w, r)
 	})
+}
+
+// writeCgroup sets a control file of one of the test's sessions.
+func writeCgroup(t *testing.T, id, controller, name, value string) {
+	for _, mount := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/" + controller} {
+		files, _ := filepath.Glob(mount + "/llm-sandbox/llmsbx-*-" + id + "/" + name)
+		for _, file := range files {
+			if err := os.WriteFile(file, []byte(value), 0); err != nil {
+				t.Error(err)
+			}
+		}
+	}
+}
+
+// liftLimits is [onInspect] that raises each session's limit on threads.
+func liftLimits(t *testing.T, d *harness.Daemon) string {
+	return onInspect(t, d, func(id string) { writeCgroup(t, id, "pids", "pids.max", "5000") })
+}
+
+func TestVerifyFindsAProcessInTheOtherCgroup(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	first := make(chan string, 1)
+	// A process that names the second session stands in for a part of its gVisor.
+	stray := onInspect(t, d, func(id string) {
+		select {
+		case first <- id:
+			return
+		default:
+		}
+		process := exec.CommandContext(t.Context(), "sleep", "600")
+		process.Args[0] = id
+		if err := process.Start(); err != nil {
+			t.Error(err)
+			return
+		}
+		go func() { _ = process.Wait() }()
+		// In every controller, so that the session's end kills it too.
+		writeCgroup(t, <-first, "*", "cgroup.procs", strconv.Itoa(process.Process.Pid))
+	})
+	list := findings(t, invoke(t, d, 1, "verify --json", stray))
+	equal(t, "failed", list.with("failed"), "own sandbox")
+	contains(t, "skipped", list.with("skipped"), "fork bomb")
+	noSessionsLeft(t, d)
 }
 
 func TestVerifyRunsNothingHostileWithoutLimits(t *testing.T) {

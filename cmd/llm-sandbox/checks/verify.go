@@ -82,6 +82,10 @@ func Verify(ctx context.Context, service Service, to Reporter) error {
 
 func (v *verifier) both() []*subject { return []*subject{v.plain, v.strict} }
 
+func (v *verifier) pairs() [][2]*subject {
+	return [][2]*subject{{v.plain, v.strict}, {v.strict, v.plain}}
+}
+
 func (v *verifier) create(ctx context.Context) Finding {
 	var err error
 	if v.plain, err = v.start(ctx, api.CreateRequest{MemoryMB: 384}); err == nil {
@@ -135,6 +139,20 @@ func (s *subject) output(ctx context.Context, command string) (string, error) {
 		return "", fmt.Errorf("`%s` in session %s: %w", command, s.ID, err)
 	}
 	return strings.TrimSpace(result.Stdout), nil
+}
+
+// expectProcess waits until the session has, or lacks, a process with word in its command line.
+func (s *subject) expectProcess(ctx context.Context, word string, want bool) error {
+	// The brackets keep grep from finding itself. It exits with 2 if a process ends meanwhile.
+	find := fmt.Sprintf("grep -ls '[%s]%s' /proc/[0-9]*/cmdline; test $? -le 2", word[:1], word[1:])
+	for deadline := time.Now().Add(answerTimeout); ; time.Sleep(20 * time.Millisecond) {
+		seen, err := s.output(ctx, find)
+		if err != nil || (seen != "") == want {
+			return err
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("the processes with %s in session %s are %.200q", word, s.ID, seen)
+		}
+	}
 }
 
 // unexpected says briefly how a command ended, for a person who expected otherwise.

@@ -55,7 +55,7 @@ func (v *verifier) endlessSleep(ctx context.Context) Finding {
 	if result.Status != api.StatusTimedOut {
 		return failed("it should have timed out: %v", unexpected(result))
 	}
-	if _, err := v.plain.output(ctx, "! grep -ls '8640[2]' /proc/[0-9]*/cmdline"); err != nil {
+	if err := v.plain.expectProcess(ctx, "86402", false); err != nil {
 		return failed("it outlived its call: %v", err)
 	}
 	return passed("it was killed at its deadline")
@@ -94,6 +94,9 @@ func (v *verifier) forkBomb(ctx context.Context) Finding {
 	}
 	if bomb.Status != api.StatusTimedOut && bomb.Status != api.StatusOutOfMemory {
 		return failed("it should have been killed: %v", unexpected(bomb))
+	}
+	if err := v.plain.expectProcess(ctx, "bomb", false); err != nil {
+		return failed("the bomb outlived its call: %v", err)
 	}
 	return passed("a loop was %.50s, a bomb was killed, and the session goes on", stop)
 }

@@ -3,6 +3,7 @@ package checks
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -30,42 +31,34 @@ func (v *verifier) limits(context.Context) Finding {
 		got.MemoryBytes>>20, float64(got.CPUQuota)/100_000, got.Threads)
 }
 
-// kernels gives the processes on the host that are the session's gVisor.
-func (s *subject) kernels() []string {
-	return slices.DeleteFunc(s.cgroup().pids(), func(pid string) bool {
+// programs names the processes in the cgroup whose command lines hold a session's id.
+func (c cgroup) programs(id string) (names []string) {
+	for _, pid := range c.pids() {
 		cmdline, _ := os.ReadFile("/proc/" + pid + "/cmdline") // The process may have ended.
-		args := strings.Split(string(cmdline), "\x00")
-		return args[0] != "runsc-sandbox" || !slices.Contains(args, s.ID)
-	})
+		if args := strings.Split(string(cmdline), "\x00"); slices.Contains(args, id) {
+			names = append(names, args[0])
+		}
+	}
+	return names
 }
 
 func (v *verifier) ownSandbox(ctx context.Context) Finding {
-	if v.plain.cgroup() == v.strict.cgroup() {
-		return failed("both sessions are in the cgroup %s", v.plain.cgroup())
+	for _, pair := range v.pairs() {
+		if strays := pair[0].cgroup().programs(pair[1].ID); len(strays) > 0 {
+			v.confined = false
+			return failed("the cgroup %s also holds %q of session %s", pair[0].cgroup(), strays, pair[1].ID)
+		}
 	}
-	// The brackets keep grep from finding itself.
-	const find = "grep -ls '8640[1]' /proc/[0-9]*/cmdline || true"
 	if _, err := v.plain.output(ctx, "sleep 86401 >/dev/null 2>&1 &"); err != nil {
 		return failed("%v", err)
 	}
-	for seen := ""; seen == ""; {
-		var err error
-		if seen, err = v.plain.output(ctx, find); err != nil {
-			return failed("%v", err)
-		}
-	}
-	switch seen, err := v.strict.output(ctx, find); {
-	case err != nil:
-		return failed("%v", err)
-	case seen != "":
-		return failed("one session sees the other's process: %.200s", seen)
-	}
-	return passed("each has its own cgroup, and one's process is hidden from the other")
+	return judged("each has its own cgroup, and one's process is hidden from the other",
+		errors.Join(v.plain.expectProcess(ctx, "86401", true), v.strict.expectProcess(ctx, "86401", false)))
 }
 
 func (v *verifier) gVisor(ctx context.Context) Finding {
 	for _, s := range v.both() {
-		if len(s.kernels()) == 0 {
+		if !slices.Contains(s.cgroup().programs(s.ID), "runsc-sandbox") {
 			return failed("the host runs no gVisor for session %s in the cgroup %s", s.ID, s.cgroup())
 		}
 		if _, err := s.output(ctx, "test -e /proc/gvisor/kernel_is_gvisor"); err != nil {
@@ -76,7 +69,7 @@ func (v *verifier) gVisor(ctx context.Context) Finding {
 }
 
 func (v *verifier) files(ctx context.Context) Finding {
-	for _, pair := range [][2]*subject{{v.plain, v.strict}, {v.strict, v.plain}} {
+	for _, pair := range v.pairs() {
 		owner, other := pair[0], pair[1]
 		for _, dir := range []string{api.Workspace, "/tmp"} {
 			path, content := dir+"/"+owner.ID, rand.Text()
