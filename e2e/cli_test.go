@@ -156,5 +156,7 @@ func TestCLIManual(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t)
 	contains(t, "the page", invoke(t, d, 0, "man").Stdout, ".TH LLM", ".B image import FILE\n", `.B \-\-wait`, ".B doctor\n", ".B expire\n", ".B clean\n")
+	contains(t, "drain's help", invoke(t, d, 0, "drain --help").Stdout, "outlasts a restart")
+	contains(t, "a typo", invoke(t, d, 1, "statsu").Stderr, "unknown command", "try status")
 	lacks(t, "the help", invoke(t, d, 0, "--help").Stdout, "manual page")
 }

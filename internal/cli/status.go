@@ -56,7 +56,7 @@ func drainCommand() *cobra.Command {
 	cmd := adminCommand(&cobra.Command{
 		Use:   "drain",
 		Short: "Refuse new sessions, and let those that exist go on",
-		Long:  "Refuse new sessions, and let those that exist go on. This lasts until undrain, or until the daemon restarts.",
+		Long:  "Refuse new sessions, and let those that exist go on. This outlasts a restart of the daemon, and ends with undrain or a reboot.",
 		Args:  cobra.NoArgs,
 	}, 0, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
 		status, err := ask(ctx, admin.Drain)
