@@ -92,6 +92,15 @@ func TestReloadAppliesAllOrNothing(t *testing.T) {
 	old.Exec("true").OK()
 }
 
+// heldSocket listens for the whole test, as a socket unit does.
+func heldSocket(t *testing.T, network, address string) *os.File {
+	t.Helper()
+	listener := given(net.Listen(network, address))(t)
+	file := given(listener.(interface{ File() (*os.File, error) }).File())(t)
+	t.Cleanup(func() { _, _ = listener.Close(), file.Close() })
+	return file
+}
+
 func TestSystemdPassesSocketsAndIsNotified(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t)
@@ -109,13 +118,7 @@ func TestSystemdPassesSocketsAndIsNotified(t *testing.T) {
 			heard = string(buffer[:n])
 		}
 	}
-	socket := func(network, address string) *os.File {
-		listener := given(net.Listen(network, address))(t)
-		file := given(listener.(interface{ File() (*os.File, error) }).File())(t)
-		t.Cleanup(func() { _, _ = listener.Close(), file.Close() })
-		return file
-	}
-	public, admin := socket("tcp", d.Address), socket("unix", adminPath)
+	public, admin := heldSocket(t, "tcp", d.Address), heldSocket(t, "unix", adminPath)
 	d.Set("NOTIFY_SOCKET="+notifyPath, "WATCHDOG_USEC=900000")
 
 	// The second round is a restart, during which a caller waits and is not refused. The drain outlasts it.

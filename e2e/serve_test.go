@@ -1,14 +1,20 @@
 package e2e
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -179,4 +185,61 @@ func TestServeDev(t *testing.T) {
 	d.Restart()
 	tryCurlLine()
 	equal(t, "containerd's pid after a restart", d.PrivateContainerd(), containerd)
+}
+
+func TestSIGTERMLeavesNewCallsToTheNextDaemon(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t)
+	public := heldSocket(t, "tcp", d.Address)
+	d.StartActivated("api", public)
+	s := d.Session()
+	outcome := s.Begin("sleep 600 & trap 'echo finished; kill $!; exit 0' USR1; echo $$ >pid; wait")
+	s.Until("test -s pid")
+	// send writes the start of a request on a connection of its own.
+	send := func(route, rest string) (net.Conn, *bufio.Reader) {
+		conn := given(net.Dial("tcp", d.Address))(t)
+		t.Cleanup(func() { _ = conn.Close() })
+		check(t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+		given(fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\n%s\r\n", route, d.Token, rest))(t)
+		return conn, bufio.NewReader(conn)
+	}
+	status := func(replies *bufio.Reader) int {
+		t.Helper()
+		reply := given(http.ReadResponse(replies, nil))(t)
+		defer reply.Body.Close()
+		given(io.ReadAll(reply.Body))(t)
+		return reply.StatusCode
+	}
+	// begin gives a call that is in, and lacks only its body.
+	begin := func(route, body string) (finish func() int, replies *bufio.Reader) {
+		conn, replies := send(route, fmt.Sprintf("Expect: 100-continue\r\nContent-Length: %d\r\n", len(body)))
+		equal(t, route+" is in", status(replies), http.StatusContinue)
+		return func() int { given(io.WriteString(conn, body))(t); return status(replies) }, replies
+	}
+	_, keptAlive := send("GET /healthz", "")
+	equal(t, "before the stop", status(keptAlive), http.StatusOK)
+	create, afterCreate := begin("POST /sessions", "{}")
+	release, _ := begin("POST /sessions/"+s.ID+"/exec", `{"command":"kill -USR1 $(cat pid)"}`)
+	upload, _ := begin("PUT /sessions/"+s.ID+"/files/raw?path=late", "whole")
+	terminal := openConsole(t, unbuffered(t, d, s))
+
+	check(t, d.Signal(syscall.SIGTERM))
+	eventually(t, "the admin socket to tell of the stop", func() bool { return given(d.Admin().Status(t.Context()))(t).Draining })
+	_, waiting := send("POST /sessions", "Content-Length: 0\r\n")
+	equal(t, "a create that was in", create(), http.StatusServiceUnavailable)
+	equal(t, "its connection", errorOf(afterCreate.ReadByte()), io.EOF)
+	equal(t, "an idle connection", errorOf(keptAlive.ReadByte()), io.EOF)
+	equal(t, "an exec that was in", release(), http.StatusOK)
+	given(outcome())(t).Prints("finished\n")
+	equal(t, "an upload that was in", upload(), http.StatusOK)
+	contains(t, "the terminal's end", fmt.Sprint(errorOf(io.ReadAll(terminal))), "broke off")
+	eventually(t, "the daemon to exit", func() bool { return !d.Running() })
+	d.Stop() // for its check of the exit code
+
+	d.StartActivated("api", public)
+	equal(t, "a create that waited", status(waiting), http.StatusOK)
+	for _, session := range given(d.Admin().Sessions(t.Context()))(t).Sessions {
+		d.Adopt(session.SessionID)
+	}
+	equal(t, "the upload", s.Read("late"), "whole")
 }

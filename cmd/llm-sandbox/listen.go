@@ -23,8 +23,13 @@ type listeners struct {
 	certificate atomic.Pointer[tls.Certificate]
 }
 
-func listen(settings *config.Settings) (*listeners, error) {
+func listen(settings *config.Settings) (_ *listeners, err error) {
 	ls := new(listeners)
+	defer func() {
+		if err != nil {
+			ls.close()
+		}
+	}()
 	if err := ls.loadCertificate(settings); err != nil {
 		return nil, err
 	}
@@ -44,19 +49,19 @@ func listen(settings *config.Settings) (*listeners, error) {
 		}
 		l, err := server.Listen(address)
 		if err != nil {
-			return nil, errors.Join(fmt.Errorf("%w: check SANDBOX_LISTEN", err), ls.close())
+			return nil, fmt.Errorf("%w: check SANDBOX_LISTEN", err)
 		}
 		ls.public = append(ls.public, l)
 	}
 	// A socket unit may reach further than the settings do.
 	for _, l := range fromSystemd {
 		if tcp, ok := l.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && settings.Token == "" {
-			return nil, errors.Join(fmt.Errorf("systemd passed a socket on %s, where other hosts could run code without a token: set LLM_SANDBOX_TOKEN", tcp), ls.close())
+			return nil, fmt.Errorf("systemd passed a socket on %s, where other hosts could run code without a token: set LLM_SANDBOX_TOKEN", tcp)
 		}
 	}
 	if ls.admin == nil {
 		if ls.admin, err = server.ListenAdmin(settings.AdminSocket); err != nil {
-			return nil, errors.Join(fmt.Errorf("%w: check SANDBOX_ADMIN_SOCKET", err), ls.close())
+			return nil, fmt.Errorf("%w: check SANDBOX_ADMIN_SOCKET", err)
 		}
 	}
 	return ls, nil
@@ -117,14 +122,18 @@ func (ls *listeners) urls() []string {
 	return urls
 }
 
-func (ls *listeners) close() (err error) {
+// closePublic has no error to give: a listener refuses only if it is closed already.
+func (ls *listeners) closePublic() {
 	for _, l := range ls.public {
-		err = errors.Join(err, l.Close())
+		_ = l.Close()
 	}
+}
+
+func (ls *listeners) close() {
+	ls.closePublic()
 	if ls.admin != nil {
-		err = errors.Join(err, ls.admin.Close())
+		_ = ls.admin.Close()
 	}
-	return err
 }
 
 // addressOf spells the address of l as SANDBOX_LISTEN does.

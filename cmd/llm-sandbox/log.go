@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -77,4 +79,12 @@ func (h journalHandler) Handle(ctx context.Context, record slog.Record) error {
 		return h.Handler.Handle(ctx, record)
 	}
 	return nil
+}
+
+// logVitals says what the daemon itself holds.
+func (s *service) logVitals() {
+	debug.FreeOSMemory()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	s.log.Info("vitals", "goroutines", runtime.NumGoroutine(), "heap_bytes", memory.HeapAlloc)
 }

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
-	"github.com/llm-sandbox/llm-sandbox/api/server"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/netns"
@@ -31,17 +32,18 @@ type service struct {
 	level     *slog.LevelVar
 	runtime   *runtime.Runtime
 	listeners *listeners
-	importing sync.Mutex
+	// reloaded has the default image imported, in case an upgrade has replaced it.
+	reloaded chan struct{}
 }
 
 func serve(ctx context.Context, dev bool) error {
-	s := &service{dev: dev}
-	hangUps := catchHangUps()
+	s := &service{dev: dev, reloaded: make(chan struct{}, 1)}
+	// Early, since a SIGHUP that nobody waits for ends the program.
+	hangUps, vitalsAsked := catch(syscall.SIGHUP), catch(syscall.SIGUSR1)
 	settings, err := s.load()
 	if err != nil {
 		return err
 	}
-	reportVitals(ctx, s.log)
 	if os.Geteuid() != 0 {
 		return errors.New("serve starts sandboxes, which takes root: run it with sudo")
 	}
@@ -60,21 +62,44 @@ func serve(ctx context.Context, dev bool) error {
 	if s.listeners, err = listen(settings); err != nil {
 		return err
 	}
+	defer s.listeners.close()
 	d, err := daemon.New(ctx, settings, daemon.Host{
 		Runtime: s.runtime, Network: netns.New(config.Network(settings), s.log), Log: s.log,
 		Version: version, Listeners: s.listeners.urls(),
-		Load: s.load, Apply: func(next *config.Settings) error { return s.apply(ctx, next) },
+		Load: s.load, Apply: s.apply,
 	})
 	if err != nil {
-		return errors.Join(err, s.listeners.close())
+		return err
 	}
 	defer d.Close()
 
-	// The watchdog is fed for as long as calls may finish.
-	supervised, stop := context.WithCancel(context.WithoutCancel(ctx))
+	// This work outlasts ctx, since the watchdog must be fed for as long as calls may finish.
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var work sync.WaitGroup
+	defer work.Wait()
 	defer stop()
-	go supervise(supervised, d, hangUps)
+	work.Go(func() { supervise(background, d, hangUps) })
+	work.Go(func() { atEach(background, vitalsAsked, s.logVitals) })
+	work.Go(func() { atEach(background, s.reloaded, func() { s.importImage(background) }) })
 	return s.answer(ctx, d)
+}
+
+func catch(sig os.Signal) <-chan os.Signal {
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, sig)
+	return caught
+}
+
+// atEach calls f for each event, until ctx ends.
+func atEach[Event any](ctx context.Context, events <-chan Event, f func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-events:
+			f()
+		}
+	}
 }
 
 // load reads the settings, at the start and for each reload.
@@ -103,19 +128,22 @@ func (s *service) load() (*config.Settings, error) {
 }
 
 // apply does the part of a reload that lies outside the daemon.
-func (s *service) apply(ctx context.Context, next *config.Settings) error {
+func (s *service) apply(next *config.Settings) error {
 	if err := s.listeners.loadCertificate(next); err != nil {
 		return err
 	}
 	s.level.Set(next.LogLevel)
-	go func() {
-		s.importing.Lock()
-		defer s.importing.Unlock()
-		if err := s.runtime.ImportBundled(ctx, s.log); err != nil && ctx.Err() == nil {
-			s.log.Error("import the default image", "error", err)
-		}
-	}()
+	select {
+	case s.reloaded <- struct{}{}:
+	default: // An import is due already.
+	}
 	return nil
+}
+
+func (s *service) importImage(ctx context.Context) {
+	if err := s.runtime.ImportBundled(ctx, s.log); err != nil && ctx.Err() == nil {
+		s.log.Error("import the default image", "error", err)
+	}
 }
 
 // prepareContainerd sees that containerd answers and has the default image.
@@ -136,40 +164,6 @@ func (s *service) prepareContainerd(ctx context.Context, settings *config.Settin
 	}
 	notifyBusy("Importing the default image", runtime.ImageTimeout)
 	return s.runtime.ImportBundled(ctx, s.log)
-}
-
-// answer serves until ctx ends, and then lets the calls in flight finish.
-func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
-	public := server.NewHTTPServer(server.New(d, s.log), s.log)
-	defer public.Close()
-	admin := server.NewAdminServer(server.NewAdmin(d, s.log), s.log)
-	defer admin.Close()
-
-	failed := make(chan error, len(s.listeners.public)+1)
-	go func() { failed <- admin.Serve(s.listeners.admin) }()
-	for _, l := range s.listeners.public {
-		s.log.Info("listening", "address", addressOf(l), "version", version)
-	}
-	if s.dev {
-		s.printCurl()
-	}
-	for _, l := range s.listeners.public {
-		go func() { failed <- public.Serve(s.listeners.secured(l)) }()
-	}
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	s.log.Info("stopping: calls in flight may finish, and sessions go on")
-	limit := time.Duration(d.Settings().MaxExecSeconds)*time.Second + time.Minute
-	notify("STOPPING=1")
-	notifyBusy("Waiting for calls in flight", limit)
-	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
-	defer cancel()
-	// Under systemd a closed listener only queues, so callers are served until the last moment.
-	d.AwaitIdle(finish)
-	return public.Shutdown(finish)
 }
 
 // printCurl never prints a token that the operator chose.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -46,11 +44,4 @@ func supervise(ctx context.Context, d *daemon.Daemon, hangUps <-chan os.Signal) 
 			notify(systemd.SdNotifyReady)
 		}
 	}
-}
-
-// catchHangUps is called early, since a SIGHUP that nobody waits for ends the program.
-func catchHangUps() <-chan os.Signal {
-	hangUps := make(chan os.Signal, 1)
-	signal.Notify(hangUps, syscall.SIGHUP)
-	return hangUps
 }
