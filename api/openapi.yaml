@@ -10,6 +10,7 @@ info:
     read as JSON whatever its `Content-Type`, unless the route takes bytes.
     Unknown fields are ignored, `"30"` and `30.0` count as whole numbers, and `"true"` as a
     boolean. A number above the operator's ceiling is lowered to it. A relative path starts at `/workspace`.
+    A near miss of `allow_hosts` or `profile`, such as `allowed_hosts`, is a 422 when the real field is absent.
 
     A route that does not exist is a 404 `route_not_found`, and a wrong method a 405 `method_not_allowed`.
 security:
@@ -484,7 +485,8 @@ paths:
       summary: Call an HTTP server in the session
       description: |
         The server never sees `Authorization` or `Cookie`. Its reply loses the headers that act on a whole origin,
-        and a `Location` that leads elsewhere, and gains `Content-Security-Policy: sandbox`.
+        and a `Location` that leads elsewhere, and gains `Content-Security-Policy: sandbox`. Trailers lose the same
+        headers. A 1xx reply other than 101 is skipped, and a status outside 100 to 599 is a 502.
       parameters:
         - $ref: "#/components/parameters/SessionID"
         - name: port
@@ -499,7 +501,7 @@ paths:
           schema: {type: string}
       responses:
         default:
-          description: Whatever the server answers, with any status.
+          description: Whatever the server answers, with any valid status.
         <<: *refusals
     head: {<<: *proxy, operationId: proxyHead}
     post: {<<: *proxy, operationId: proxyPost}

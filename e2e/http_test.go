@@ -80,6 +80,8 @@ func TestInvalidRequests(t *testing.T) {
 		{"POST /sessions", `{"cpus":NaN}`, "body"},
 		{"POST /sessions", `{"SECRET`, "body"},
 		{"POST /sessions", `["SECRET"]`, "body"},
+		{"POST /sessions", `{"network":true,"allowed_hosts":["SECRET"]}`, "body.allow_hosts"},
+		{"PATCH ", `{"allowHosts":[]}`, "body.allow_hosts"},
 		{"POST /exec", `{}`, "body.command"},
 		{"POST /exec", `{"command":["SECRET"]}`, "body.command"},
 		{"POST /exec", `{"command":"SECRET","timeout_seconds":-1}`, "body.timeout_seconds"},

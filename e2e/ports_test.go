@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -32,6 +33,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(302, urllib.parse.parse_qsl(query))
         elif path == "/junk":
             self.wfile.write(b"junk\r\n\r\n")
+        elif path == "/raw":
+            self.wfile.write(urllib.parse.unquote_to_bytes(query))
         elif path == "/endless":
             self.reply(200)
             self.wfile.write(b"first\n")
@@ -151,6 +154,12 @@ func TestProxyGuards(t *testing.T) {
 	} {
 		equal(t, "a redirect to "+location, w.get("/headers?Location="+url.QueryEscape(location)).Header.Get("Location"), want)
 	}
+
+	const cookie = "Set-Cookie: a=b\r\n"
+	late := w.get("/raw?" + url.PathEscape("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"+cookie+"X-Mine: kept\r\n\r\n"))
+	given(io.ReadAll(late.Body))(t)
+	equal(t, "trailers", fmt.Sprint(late.Trailer), "map[X-Mine:[kept]]")
+	s.Do("GET /ports/8000/raw?"+url.PathEscape("HTTP/1.1 000 None\r\n\r\n"), "").Refused(502, api.CodeBackend, "invalid status 000")
 
 	s.Do("GET /ports/8000/echo", "", "Authorization:").Refused(401, api.CodeUnauthorized)
 	s.Do("GET /ports/8000/junk", "").Refused(502, api.CodeBackend, "no HTTP reply")

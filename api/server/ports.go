@@ -3,10 +3,13 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"slices"
@@ -24,6 +27,7 @@ const portPattern = "/sessions/{id}/ports/{port}/{path}"
 var blockedHeaders = []string{
 	"Set-Cookie", "Refresh", "Link", "Alt-Svc", "Clear-Site-Data", "Strict-Transport-Security", "Service-Worker-Allowed",
 	"Access-Control-", "Content-Security-Policy", "Www-Authenticate", "Nel", "Report-To", "Reporting-Endpoints", "X-Accel-", "X-Sendfile",
+	"Location", "Cache-Control", "X-Content-Type-Options", // confine sets these itself
 }
 
 // proxyPort passes a request to a server in the sandbox, which is as hostile as any code there.
@@ -56,16 +60,17 @@ func proxyPort(c *call) error {
 				r.Out.Header.Del("Authorization")
 				r.Out.Header.Del("Cookie")
 				r.Out.Header.Set("X-Forwarded-Prefix", prefix)
-				// A context of its own leaves out the hook that passes on 1xx replies, headers and all.
-				r.Out = r.Out.WithContext(c.ctx())
 			},
-			Transport: &http.Transport{
+			Transport: finalReplies{&http.Transport{
 				DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
 				DisableKeepAlives: true, DisableCompression: true,
 				MaxResponseHeaderBytes: maxHeaderBytes, ResponseHeaderTimeout: time.Duration(c.settings.MaxExecSeconds) * time.Second,
-			},
+			}},
 			ModifyResponse: func(reply *http.Response) error {
-				c.status = reply.StatusCode
+				if c.status = reply.StatusCode; c.status < 100 || c.status > 599 {
+					return fmt.Errorf("invalid status %03d", c.status)
+				}
+				dropBlocked(reply.Trailer)
 				confine(reply.Header, inner, prefix)
 				return nil
 			},
@@ -75,27 +80,36 @@ func proxyPort(c *call) error {
 			ErrorLog: log.New(io.Discard, "", 0),
 		}
 		proxy.ServeHTTP(streamWriter{c.w}, c.r)
+		dropBlocked(c.w.Header()) // Trailers wait there until the handler returns.
 		return nil
 	})
 	return cmp.Or(err, failure)
 }
 
+// finalReplies skips 1xx replies, which ReverseProxy would pass on with all their headers.
+type finalReplies struct{ *http.Transport }
+
+func (t finalReplies) RoundTrip(r *http.Request) (*http.Response, error) {
+	httptrace.ContextClientTrace(r.Context()).Got1xxResponse = nil
+	return t.Transport.RoundTrip(r)
+}
+
+func dropBlocked(header http.Header) {
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		name = strings.TrimPrefix(name, http.TrailerPrefix)
+		return slices.ContainsFunc(blockedHeaders, func(blocked string) bool { return strings.HasPrefix(name, blocked) })
+	})
+}
+
 // confine keeps the headers of a reply from reaching beyond the prefix.
 func confine(header http.Header, inner *url.URL, prefix string) {
-	for name := range header {
-		if slices.ContainsFunc(blockedHeaders, func(blocked string) bool { return strings.HasPrefix(name, blocked) }) {
-			delete(header, name)
-		}
-	}
+	location := header.Get("Location")
+	dropBlocked(header)
 	header.Set("Content-Security-Policy", "sandbox")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store") // A shared cache would serve it without the token.
-	location := header.Get("Location")
-	if header.Del("Location"); location == "" {
-		return
-	}
 	target, err := inner.Parse(location)
-	if err != nil || target.Scheme != "http" || (target.Host != inner.Host && target.Host != "localhost:"+inner.Port()) {
+	if location == "" || err != nil || target.Scheme != "http" || (target.Host != inner.Host && target.Host != "localhost:"+inner.Port()) {
 		return
 	}
 	// A server that honours X-Forwarded-Prefix has added it already.

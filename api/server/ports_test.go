@@ -1,11 +1,69 @@
 package server
 
 import (
+	"bufio"
+	"context"
+	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"reflect"
+	"strings"
 	"testing"
 )
+
+// Dial reaches a server that answers with what its X-Reply header holds, and that reads no body.
+func (sleeper) Dial(ctx context.Context, _ string, _ uint16, use func(net.Conn) error) error {
+	near, far := net.Pipe()
+	defer near.Close()
+	go func() {
+		if r, err := http.ReadRequest(bufio.NewReader(far)); err == nil && r.Header.Get("X-Reply") != "" {
+			_, _ = io.WriteString(far, strings.ReplaceAll(r.Header.Get("X-Reply"), "|", "\r\n"))
+		}
+	}()
+	if err := use(near); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// proxied gives the bytes that a caller gets when the sandbox's server sends reply, whose lines end in "|".
+func (p *pipes) proxied(reply string) string {
+	request := strings.Replace(head("GET "+portPrefix+"/", 0), "Host:", "Connection: close\r\nX-Reply: "+reply+"\r\nHost:", 1)
+	near, far := net.Pipe()
+	p.incoming <- far
+	_, _ = io.WriteString(near, request)
+	got, _ := io.ReadAll(near) // At once: the proxy writes under a mutex, which stops simulated time.
+	return string(got)
+}
+
+func TestBlockedHeadersPassInNoPartOfAReply(t *testing.T) {
+	const hostile = "Set-Cookie: hostile|x-accel-redirect: hostile|Location: //hostile|Cache-Control: hostile|"
+	const chunked, body = "HTTP/1.1 200 OK|Transfer-Encoding: chunked|", "|2|hi|0|"
+	for name, reply := range map[string]string{
+		"an early hint":        "HTTP/1.1 103 Early Hints|" + hostile + "|" + chunked + body + "X-Sum: kept||",
+		"a continue":           "HTTP/1.1 100 Continue|" + hostile + "|" + chunked + body + "X-Sum: kept||",
+		"an announced trailer": chunked + "Trailer: X-Sum, Set-Cookie, X-Accel-Redirect, Location, Cache-Control|" + body + hostile + "X-Sum: kept||",
+		"a sudden trailer":     chunked + body + hostile + "X-Sum: kept||",
+	} {
+		underLoad(t, func(t *testing.T, p *pipes) {
+			got := p.proxied(reply)
+			if strings.Contains(got, "hostile") || strings.Contains(got, "Set-Cookie") || !strings.Contains(got, "X-Sum: kept") {
+				t.Errorf("%s: got %q", name, got)
+			}
+		})
+	}
+}
+
+func TestAnInvalidStatusIsABadGateway(t *testing.T) {
+	for status, want := range map[string]string{"000": "502", "099": "502", "+20": "502", "101": "502", "600": "502", "599": "599"} {
+		underLoad(t, func(t *testing.T, p *pipes) {
+			if got := p.proxied("HTTP/1.1 " + status + " Odd|Content-Length: 0||"); !strings.HasPrefix(got, "HTTP/1.1 "+want) {
+				t.Errorf("%s: got %q, want %s", status, got, want)
+			}
+		})
+	}
+}
 
 const portPrefix = session + "/ports/8000"
 

@@ -2,6 +2,8 @@ package server
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -70,6 +72,7 @@ func deleteSession(c *call) error {
 
 // sandbox reads the fields that a session and a one-shot run have in common.
 func (o object) sandbox() api.CreateRequest {
+	o.refuseNearMiss("profile")
 	return api.CreateRequest{
 		Image:      o.nullable("image").cString(maxImageBytes),
 		Network:    o.optional("network").boolean(),
@@ -85,6 +88,7 @@ func (o object) sandbox() api.CreateRequest {
 // allowHosts keeps an empty list, which allows nothing, apart from no list.
 // The daemon judges the entries.
 func (o object) allowHosts() []string {
+	o.refuseNearMiss("allow_hosts")
 	list := o.nullable("allow_hosts")
 	if list.kind == kindAbsent {
 		return nil
@@ -94,4 +98,30 @@ func (o object) allowHosts() []string {
 		hosts = append(hosts, item.cString(maxHostBytes))
 	}
 	return hosts
+}
+
+// nearMisses are what callers write for the fields that narrow access, in lower case and with no
+// separators. To ignore one, like any other unknown field, would give more than was asked for.
+var nearMisses = map[string][]string{
+	"allow_hosts": {
+		"allowhosts", "allowedhosts", "allowhost", "allowedhost", "allowdomains", "alloweddomains",
+		"allowips", "allowedips", "allowcidrs", "allowedcidrs", "allowlist", "whitelist",
+	},
+	"profile": {"profile", "profiles", "securityprofile", "strict"},
+}
+
+var withoutSeparators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+// refuseNearMiss notes a fault if the field name is absent, and one of its near misses is there.
+func (o object) refuseNearMiss(name string) {
+	meant := o.nullable(name)
+	if meant.kind != kindAbsent {
+		return
+	}
+	for key, v := range o.values {
+		if v.kind != kindNull && slices.Contains(nearMisses[name], withoutSeparators.Replace(strings.ToLower(key))) {
+			meant.fault("missing", "A field of a similar name would be ignored, and access left open: spell it "+name)
+			return
+		}
+	}
 }
