@@ -136,6 +136,8 @@ type OneShotRequest struct {
 	Profile    Profile           `json:"profile,omitempty"`
 	AllowHosts []string          `json:"allow_hosts,omitzero"`
 	Labels     map[string]string `json:"labels,omitempty"`
+	// Snapshot names the one that the sandbox begins as a copy of. Profile then defaults to the snapshot's.
+	Snapshot string `json:"snapshot,omitempty"`
 
 	// Files are written before the script runs.
 	Files []WriteFileRequest `json:"files,omitempty"`

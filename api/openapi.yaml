@@ -68,6 +68,7 @@ paths:
     patch:
       operationId: updateSession
       summary: Renew a session, or change what it may reach
+      description: All of the change is made, or after an error none of it.
       parameters:
         - $ref: "#/components/parameters/SessionID"
       requestBody:
@@ -85,6 +86,7 @@ paths:
     delete:
       operationId: deleteSession
       summary: Delete a session
+      description: If the sandbox could not be killed, the answer is a 502. Send the request again.
       parameters:
         - $ref: "#/components/parameters/SessionID"
       responses:
@@ -123,7 +125,10 @@ paths:
     post:
       operationId: run
       summary: Run a Python script
-      description: Works like `python3 script.py` in `/workspace`, but leaves no file. The deadline works as for a command.
+      description: |
+        Works like `python3 script.py` in `/workspace`, but leaves no file. The deadline works as for a command.
+        In a context, the wait behind other cells counts against it: a cell that never started is `timed_out`, and
+        `stderr` says so.
       parameters:
         - $ref: "#/components/parameters/SessionID"
       requestBody:
@@ -567,6 +572,11 @@ paths:
       description: |
         Makes a sandbox, writes `files`, runs `code` and reads `outputs`. The sandbox is destroyed whatever happens,
         and counts towards `SANDBOX_MAX_SESSIONS` until then.
+      parameters:
+        - name: near
+          in: query
+          description: The `snapshot` of the body again, by which a fleet's proxy finds its host. The daemon ignores it.
+          schema: {type: string}
       requestBody:
         required: true
         content:
@@ -598,6 +608,7 @@ paths:
     get:
       operationId: ready
       summary: Check that sessions can be created
+      description: A 503 names the cause, such as a full state disk, or sandboxes that fail to start.
       security: []
       responses:
         "200":
@@ -739,7 +750,7 @@ components:
     Unavailable:
       description: |
         `not_ready`: `detail` says what is missing. `draining`: the daemon takes no new work. `overloaded`: the daemon
-        has no room for the request now; try again after `Retry-After` seconds.
+        has no room for the request now, or the call has waited 60 seconds for a slot; try again after `Retry-After` seconds.
       headers:
         Retry-After:
           schema: {type: integer, minimum: 1}
@@ -1135,7 +1146,9 @@ components:
           type: string
           enum: [default, strict]
           default: strict
-          description: With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`.
+          description: |
+            With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`. With a `snapshot`,
+            the default is the snapshot's profile.
         files:
           type: array
           nullable: true
@@ -1149,6 +1162,7 @@ components:
           items: {$ref: "#/components/schemas/Path"}
           description: The files to read after the script.
         disk_mb: *disk
+        snapshot: {$ref: "#/components/schemas/SnapshotID"}
         labels: {$ref: "#/components/schemas/Labels"}
         context: {$ref: "#/components/schemas/ContextName"}
         <<: *callOptions

@@ -26,5 +26,9 @@ func (s *Session) DeleteContext(ctx context.Context, name string) error {
 
 // RunOnce runs a Python script in a sandbox of its own, which is then destroyed.
 func (c *Client) RunOnce(ctx context.Context, req api.OneShotRequest) (api.OneShotResult, error) {
-	return call[api.OneShotResult](ctx, c, http.MethodPost, "/run", req)
+	target := "/run"
+	if req.Snapshot != "" {
+		target += "?near=" + url.QueryEscape(req.Snapshot) // A fleet's proxy does not look into the body.
+	}
+	return call[api.OneShotResult](ctx, c, http.MethodPost, target, req)
 }

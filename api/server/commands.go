@@ -51,7 +51,7 @@ func runOnce(c *call) error {
 	req := api.OneShotRequest{
 		RunRequest: body.script(),
 		Image:      box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, DiskMB: box.DiskMB,
-		Profile: box.Profile, AllowHosts: box.AllowHosts, Labels: box.Labels,
+		Profile: box.Profile, AllowHosts: box.AllowHosts, Labels: box.Labels, Snapshot: box.Snapshot,
 	}
 	var uploads []daemon.Upload
 	for _, item := range body.nullable("files").list(api.MaxOneShotFiles) {

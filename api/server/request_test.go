@@ -50,6 +50,7 @@ func TestWhatTheDaemonIsAsked(t *testing.T) {
 				[]daemon.Upload{{Path: "a", Content: []byte{0xff}, Mode: new(uint32(0o700))}},
 			},
 		},
+		{once, `{"code":"","snapshot":"` + testID + testID + `"}`, oneShot{req: api.OneShotRequest{Snapshot: testID + testID}}},
 		{create, `{"allow_hosts":null}`, api.CreateRequest{}},
 		{create, `{"allow_hosts":[]}`, api.CreateRequest{AllowHosts: []string{}}},
 		{once, `{"code":"","allow_hosts":["a.example"]}`, oneShot{req: api.OneShotRequest{AllowHosts: []string{"a.example"}}}},

@@ -22,7 +22,6 @@ func createSession(c *call) error {
 	}
 	req := body.sandbox()
 	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
-	req.Snapshot = body.nullable("snapshot").snapshotID()
 	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
 	if req.IdempotencyKey = c.r.Header.Get("Idempotency-Key"); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
 		c.fault("string_too_short", "Key should have at least 32 characters, since it gives access to the session", "header", "Idempotency-Key")
@@ -82,6 +81,7 @@ func (o object) sandbox() api.CreateRequest {
 		DiskMB:     o.nullable("disk_mb").wholeRaisedTo(1),
 		Labels:     o.nullable("labels").labels(),
 		AllowHosts: o.allowHosts(),
+		Snapshot:   o.nullable("snapshot").snapshotID(),
 	}
 }
 

@@ -221,4 +221,4 @@ def segment(name: str) -> str:
 
 def query(**values: object) -> str:
     """Give the query of a URL, without what is None."""
-    return "?" + urlencode({name: value for name, value in values.items() if value is not None})
+    return ("?" + urlencode({name: value for name, value in values.items() if value is not None})).removesuffix("?")

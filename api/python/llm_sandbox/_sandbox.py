@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import quote
 
-from ._client import MAX_BYTES, Client, OnText, encode, segment
+from ._client import MAX_BYTES, Client, OnText, encode, query, segment
 from ._errors import SandboxError
 from ._files import Files
 from ._process import Process, in_base64
@@ -239,11 +239,12 @@ def run_once(
     """Run Python in a strict sandbox of its own, which is then destroyed.
 
     `files` are written first, and those of `outputs` that exist afterwards are the result's `files`.
-    `fields` are further ones of POST /run, such as `memory_mb`.
+    `fields` are further ones of POST /run, such as `memory_mb` or `snapshot`.
     """
     uploads = [{"path": path, "content": in_base64(data), "encoding": "base64"} for path, data in (files or {}).items()]
     request = {"code": code, "files": uploads, "outputs": outputs, **setting(timeout, None, env, stdin), **fields}
-    reply = (client or Client()).call("POST", "/run", request, busy_for=max(timeout, 0))
+    target = "/run" + query(near=fields.get("snapshot"))  # A fleet's proxy does not look into the body.
+    reply = (client or Client()).call("POST", target, request, busy_for=max(timeout, 0))
     return result(reply, {file["path"]: content_of(file) for file in reply["files"]})
 
 
