@@ -123,7 +123,7 @@ func (s *storm) live(ctx context.Context, number int) {
 		s.passed[k.name]++
 	case ctx.Err() == nil:
 		s.failed++
-		s.t.Errorf("%s lifetime %d (%s): %v\n%s", time.Now().Format(time.TimeOnly+".000"), number, k.name, err, s.logOf(err))
+		s.t.Errorf("%s%s lifetime %d (%s): %v", s.logOf(err), time.Now().Format(time.TimeOnly+".000"), number, k.name, err)
 	}
 }
 

@@ -178,7 +178,7 @@ func (r *run) logOf(err error) string {
 	var lines []string
 	for line := range strings.Lines(r.daemon.Log()) {
 		if id != "" && strings.Contains(line, id) {
-			lines = append(lines, line)
+			lines = append(lines, fmt.Sprintf("%.300s\n", strings.TrimSpace(line)))
 		}
 	}
 	return strings.Join(lines[max(0, len(lines)-8):], "")
