@@ -14,10 +14,6 @@ go = $(or $(shell GO='$(GO)' packaging/find-go.sh),$(error Go is needed))
 export GOTOOLCHAIN := auto
 export GOFLAGS += -buildvcs=false
 
-# Passes the output of go test on, and ends it with each failure and its first line.
-name-failures = awk '{ print } cause { failed = failed substr($$0, 1, 300) "\n" } { cause = /^ *--- FAIL|^panic: / } \
-	(cause || /^FAIL\t|^harness: /) && !index(failed, $$0 "\n") { failed = failed $$0 "\n" } END { if (failed) printf "\nWhat failed:\n%s", failed }'
-
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
 
@@ -37,17 +33,17 @@ lint: ## Run golangci-lint, shellcheck, ruff and mypy
 
 unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 	@packaging/test-tools.sh unit
-	CGO_ENABLED=1 $(go) test -race $(if $(RUN),-run '$(value RUN)') $$($(go) list -e ./... | grep -Ev '/e2e(/|$$)') | $(name-failures)
+	CGO_ENABLED=1 $(go) test -race $(if $(RUN),-run '$(value RUN)') $$($(go) list -e ./... | grep -Ev '/e2e(/|$$)') | awk -f e2e/failures.awk
 
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/... | $(name-failures)
+	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/... | awk -f e2e/failures.awk
 
 test-race: setup build ## Run the end-to-end tests against a daemon with the race detector; RUN=pattern picks some (root)
 	@packaging/test-tools.sh unit
 	@packaging/test-tools.sh e2e
 	CGO_ENABLED=1 $(go) build -race -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/llm-sandbox
-	CI=true $(go) test -count=1 -timeout 40m $(if $(RUN),-run '$(value RUN)') ./e2e | $(name-failures)
+	CI=true $(go) test -count=1 -timeout 40m $(if $(RUN),-run '$(value RUN)') ./e2e | awk -f e2e/failures.awk
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')
