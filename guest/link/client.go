@@ -24,7 +24,7 @@ type Client struct {
 // NewClient greets the guest at the other end of conn, which it takes over. A
 // guest that keeps a cancelled call stuck for longer than patience loses the link.
 func NewClient(ctx context.Context, conn net.Conn, patience time.Duration) (*Client, error) {
-	mux, err := yamux.Client(newGuard(conn), muxConfig())
+	mux, err := yamux.Client(guard(conn), muxConfig())
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -47,27 +47,26 @@ func (c *Client) Close() { _ = c.mux.Close() }
 // Closed is closed when the link has ended.
 func (c *Client) Closed() <-chan struct{} { return c.mux.CloseChan() }
 
+type progressKey struct{}
+
+// WithProgress has the calls under ctx call moved while the guest gets on with work that moves no
+// data, such as unpacking an archive that has all arrived.
+func WithProgress(ctx context.Context, moved func()) context.Context {
+	return context.WithValue(ctx, progressKey{}, moved)
+}
+
 // call sends req and lets talk do the rest, for as long as ctx lasts.
 func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error) error {
-	// yamux takes no context, and waits up to a minute for a guest that has
-	// stopped reading. Only closing the link frees a call from that.
-	finished := make(chan struct{})
-	defer close(finished)
-	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-finished:
-		case <-time.After(c.patience):
-			c.Close()
-		}
-	})()
-
-	conn, err := c.mux.OpenStream()
+	opened := c.watch(ctx)
+	stream, err := c.mux.OpenStream()
+	opened()
 	if err != nil {
 		return causeOr(ctx, err)
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
-	s := &Stream{conn: conn}
+	s := &Stream{conn: callConn{stream, ctx, c}}
+	s.moved, req.Progress = ctx.Value(progressKey{}).(func())
+	defer s.conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = s.Raw().Close() })()
 	if err = s.Send(req); err == nil {
 		err = talk(s)
 	}
@@ -75,6 +74,44 @@ func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error
 		c.Close()
 	}
 	return causeOr(ctx, err)
+}
+
+// watch closes the link if ctx ends, and done is not called within patience. yamux takes no
+// context, and waits up to a minute for a guest that has stopped reading: nothing else frees a call.
+func (c *Client) watch(ctx context.Context) (done func()) {
+	finished := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-finished:
+		case <-time.After(c.patience):
+			c.Close()
+		}
+	})
+	return func() { stop(); close(finished) }
+}
+
+// callConn watches only the time that a call spends in yamux. One that is stuck in its caller's
+// code must not cost the others their link.
+type callConn struct {
+	net.Conn
+	ctx    context.Context
+	client *Client
+}
+
+func (c callConn) Read(p []byte) (int, error)  { return c.move(c.Conn.Read, p) }
+func (c callConn) Write(p []byte) (int, error) { return c.move(c.Conn.Write, p) }
+
+func (c callConn) move(op func([]byte) (int, error), p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	defer c.client.watch(c.ctx)()
+	return op(p)
+}
+
+func (c callConn) Close() error {
+	defer c.client.watch(c.ctx)()
+	return c.Conn.Close()
 }
 
 // causeOr replaces an error that the end of ctx brought about with its cause.
@@ -88,6 +125,16 @@ func causeOr(ctx context.Context, err error) error {
 // ask makes a call whose whole answer is one message.
 func (c *Client) ask(ctx context.Context, req Request, answer any) error {
 	return c.call(ctx, req, func(s *Stream) error { return s.Receive(answer) })
+}
+
+// open makes a call that goes on once the guest has accepted it with an empty message.
+func (c *Client) open(ctx context.Context, req Request, talk func(*Stream) error) error {
+	return c.call(ctx, req, func(s *Stream) error {
+		if err := s.Receive(&struct{}{}); err != nil {
+			return err
+		}
+		return talk(s)
+	})
 }
 
 // Lease has the guest end the sandbox at that time if no daemon is there to.

@@ -38,6 +38,7 @@ var answers = []struct {
 	{"huge chunk", callExec, frameHeader(kindStdout, maxChunk+1), ErrProtocol},
 	{"deep message", callExec, message(strings.Repeat("[", 1<<20)), ErrProtocol},
 	{"written", callWrite, message(`{}`), nil},
+	{"progress that was not asked for", callWrite, frame(kindProgress, "") + message(`{}`), ErrProtocol},
 	{"not JSON", callWrite, message(`ok`), ErrProtocol},
 	{"error that is the daemon's to give", callWrite, frame(kindError, `{"code":"session_ended"}`), ErrProtocol},
 	{"unknown error", callWrite, frame(kindError, `{"code":"new"}`), ErrProtocol},

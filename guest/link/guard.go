@@ -32,43 +32,51 @@ const (
 	muxData         = 0
 	muxWindowUpdate = 1
 	muxSYN          = 1
+	muxFIN          = 4
+	muxRST          = 8
 )
-
-// guard stands between the guest and yamux, which trusts its peer too far: it
-// starts a goroutine for each ping, and buffers streams that nobody accepts.
-// An honest guest sends neither, so guard ends the link at the first one.
-type guard struct {
-	net.Conn
-	in     *bufio.Reader
-	left   int64 // bytes of the current frame that have yet to pass
-	frames *rate.Limiter
-}
 
 // maxFrameRate bounds the daemon's work on frames, which cost a guest far less
 // to send. In full frames it is more than a gigabyte a second.
 const maxFrameRate = 20_000
 
-func newGuard(conn net.Conn) *guard {
-	return &guard{Conn: conn, in: bufio.NewReader(conn), frames: rate.NewLimiter(maxFrameRate, maxFrameRate)}
+// guard stands between the guest and yamux, which trusts its peer too far: it
+// starts a goroutine for each ping, and buffers streams that nobody accepts.
+// An honest guest sends neither, so guard ends the link at the first one.
+func guard(conn net.Conn) net.Conn {
+	frames := rate.NewLimiter(maxFrameRate, maxFrameRate)
+	return &tappedConn{Conn: conn, in: bufio.NewReader(conn), see: func(frameType byte, flags uint16, _ uint32) error {
+		if frameType > muxWindowUpdate || flags&muxSYN != 0 {
+			return fmt.Errorf("%w: the guest may only answer", ErrProtocol)
+		}
+		time.Sleep(frames.Reserve().Delay())
+		return nil
+	}}
 }
 
-func (g *guard) Read(p []byte) (int, error) {
-	if g.left == 0 {
-		header, err := g.in.Peek(muxHeaderSize)
+// tappedConn shows the header of each frame to see, before yamux reads it.
+type tappedConn struct {
+	net.Conn
+	in   *bufio.Reader
+	see  func(frameType byte, flags uint16, stream uint32) error
+	left int64 // bytes of the current frame that have yet to pass
+}
+
+func (c *tappedConn) Read(p []byte) (int, error) {
+	if c.left == 0 {
+		header, err := c.in.Peek(muxHeaderSize)
+		if err == nil {
+			err = c.see(header[1], binary.BigEndian.Uint16(header[2:]), binary.BigEndian.Uint32(header[4:]))
+		}
 		if err != nil {
 			return 0, err
 		}
-		frameType, flags := header[1], binary.BigEndian.Uint16(header[2:])
-		if frameType > muxWindowUpdate || flags&muxSYN != 0 {
-			return 0, fmt.Errorf("%w: the guest may only answer", ErrProtocol)
-		}
-		time.Sleep(g.frames.Reserve().Delay())
-		g.left = muxHeaderSize
-		if frameType == muxData {
-			g.left += int64(binary.BigEndian.Uint32(header[8:]))
+		c.left = muxHeaderSize
+		if header[1] == muxData {
+			c.left += int64(binary.BigEndian.Uint32(header[8:]))
 		}
 	}
-	n, err := g.in.Read(p[:min(int64(len(p)), g.left)])
-	g.left -= int64(n)
+	n, err := c.in.Read(p[:min(int64(len(p)), c.left)])
+	c.left -= int64(n)
 	return n, err
 }

@@ -26,7 +26,6 @@ const (
 
 	// More parts of a yamux header. The first stream carries the greeting.
 	muxPing, muxGoAway = 2, 3
-	muxFIN, muxRST     = 4, 8
 	helloID, callID    = 1, 3
 )
 

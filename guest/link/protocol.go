@@ -126,6 +126,8 @@ type Request struct {
 	Job     Job              `json:"job,omitzero"`
 	Size    api.TerminalSize `json:"size,omitzero"`
 	Port    uint16           `json:"port,omitempty"`
+	// Progress says that the daemon takes frames of progress.
+	Progress bool `json:"progress,omitempty"`
 }
 
 // Hello is the guest's first answer.

@@ -2,6 +2,7 @@ package link
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -24,6 +26,7 @@ const (
 	kindEnd // no more data
 	kindStdout
 	kindStderr
+	kindProgress // only if the Request allows it
 )
 
 const (
@@ -54,6 +57,14 @@ type failure struct {
 type Stream struct {
 	conn net.Conn
 	in   []byte // backs the frame that was read last
+
+	moved func() // in the daemon: see WithProgress
+
+	// In the guest: see Context and Progress.
+	ctx       context.Context
+	cancel    context.CancelFunc
+	reporting bool
+	reported  time.Time
 
 	mu  sync.Mutex
 	out []byte
@@ -97,6 +108,16 @@ func (s *Stream) write(k kind, payload []byte) error {
 // read gives the next frame, whose payload is valid until the next read. An
 // error frame comes back as an *api.Error.
 func (s *Stream) read() (kind, []byte, error) {
+	for {
+		k, payload, err := s.readFrame()
+		if k != kindProgress || s.moved == nil {
+			return k, payload, err
+		}
+		s.moved()
+	}
+}
+
+func (s *Stream) readFrame() (kind, []byte, error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(s.conn, header[:]); err != nil {
 		return 0, nil, cutShort(err)

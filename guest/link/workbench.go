@@ -171,12 +171,7 @@ func (s *Stream) ReadTerminal(typed func([]byte), resized func(api.TerminalSize)
 
 // OpenTerminal starts a shell, which lasts until use returns.
 func (c *Client) OpenTerminal(ctx context.Context, cmd Command, size api.TerminalSize, use func(Terminal) error) error {
-	return c.call(ctx, Request{Op: OpTerminal, Command: cmd, Size: size}, func(s *Stream) error {
-		if err := s.Receive(&struct{}{}); err != nil {
-			return err
-		}
-		return use(Terminal{s})
-	})
+	return c.open(ctx, Request{Op: OpTerminal, Command: cmd, Size: size}, func(s *Stream) error { return use(Terminal{s}) })
 }
 
 // Raw gives the stream's bytes, for a call that has no more use for frames.
@@ -192,12 +187,7 @@ func (c rawConn) Close() error {
 
 // Dial connects to a port on the sandbox's loopback, until use returns.
 func (c *Client) Dial(ctx context.Context, port uint16, use func(net.Conn) error) error {
-	return c.call(ctx, Request{Op: OpDial, Port: port}, func(s *Stream) error {
-		if err := s.Receive(&struct{}{}); err != nil {
-			return err
-		}
-		return use(s.Raw())
-	})
+	return c.open(ctx, Request{Op: OpDial, Port: port}, func(s *Stream) error { return use(s.Raw()) })
 }
 
 // RemoveFile removes a file, or with file.Recursive a folder.
@@ -214,10 +204,5 @@ func (c *Client) Unpack(ctx context.Context, file File, archive io.Reader) error
 
 // Pack hands use a folder as a tar archive.
 func (c *Client) Pack(ctx context.Context, file File, use func(io.Reader) error) error {
-	return c.call(ctx, Request{Op: OpPack, File: file}, func(s *Stream) error {
-		if err := s.Receive(&struct{}{}); err != nil {
-			return err
-		}
-		return use(s.Data())
-	})
+	return c.open(ctx, Request{Op: OpPack, File: file}, func(s *Stream) error { return use(s.Data()) })
 }
