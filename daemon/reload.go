@@ -12,7 +12,11 @@ import (
 func (d *Daemon) Reload() (api.Reloaded, error) {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
-	next, changes, err := d.reread()
+	var changes api.Reloaded
+	next, err := d.host.Load()
+	if err == nil {
+		next, changes, err = config.Reload(d.Settings(), next)
+	}
 	if err == nil {
 		err = d.host.Apply(next)
 	}
@@ -24,14 +28,6 @@ func (d *Daemon) Reload() (api.Reloaded, error) {
 	d.pool.Forget()
 	d.log.Info("reloaded", "applied", changes.Applied, "need_restart", changes.NeedRestart)
 	return changes, nil
-}
-
-func (d *Daemon) reread() (*Settings, api.Reloaded, error) {
-	fresh, err := d.host.Load()
-	if err != nil {
-		return nil, api.Reloaded{}, err
-	}
-	return config.Reload(d.Settings(), fresh)
 }
 
 // Config gives the settings in force. An empty one has a default that depends on others.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"log/slog"
@@ -9,6 +8,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/journal"
@@ -18,20 +18,18 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
-// newLogger gives the daemon's log, and the level that a reload may change.
-func newLogger(s *config.Settings) (*slog.Logger, *slog.LevelVar) {
-	level := new(slog.LevelVar)
-	level.Set(s.LogLevel)
+// newLogger gives the daemon's log. A reload may change level.
+func newLogger(s *config.Settings, level slog.Leveler) *slog.Logger {
 	options := &slog.HandlerOptions{Level: level}
 	auto := s.LogFormat == "auto"
 	underSystemd, _ := journal.StderrIsJournalStream()
 	switch {
 	case (s.LogFormat == "journal" || (auto && underSystemd)) && journal.Enabled():
-		return slog.New(journalHandler{Handler: slog.NewTextHandler(os.Stderr, options)}), level
+		return slog.New(journalHandler{Handler: slog.NewTextHandler(os.Stderr, options)})
 	case s.LogFormat == "text" || (auto && term.IsTerminal(int(os.Stderr.Fd()))):
-		return slog.New(slog.NewTextHandler(os.Stderr, options)), level
+		return slog.New(slog.NewTextHandler(os.Stderr, options))
 	}
-	return slog.New(slog.NewJSONHandler(escapedJSON{os.Stderr}, options)), level
+	return slog.New(slog.NewJSONHandler(escapedJSON{os.Stderr}, options))
 }
 
 // escapedJSON takes whole records, which people read on terminals too.
@@ -56,29 +54,30 @@ func (h journalHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
 func (h journalHandler) Handle(ctx context.Context, record slog.Record) error {
 	record = record.Clone()
 	record.AddAttrs(h.attrs...)
-	fields := map[string]string{"SYSLOG_IDENTIFIER": "llm-sandbox", "EVENT": escape.Text(record.Message)}
-	record.Attrs(func(attr slog.Attr) bool {
-		fields[strings.ToUpper(attr.Key)] = escape.Text(attr.Value.String())
-		return true
-	})
-	// The text handler quotes, so no caller's text can pose as a line or an escape.
-	line := bytes.NewBufferString(fields["EVENT"] + " ")
-	attrsOnly := func(_ []string, attr slog.Attr) slog.Attr {
-		if attr.Key == slog.TimeKey || attr.Key == slog.LevelKey || attr.Key == slog.MessageKey {
-			return slog.Attr{}
-		}
-		return attr
-	}
-	if err := slog.NewTextHandler(line, &slog.HandlerOptions{ReplaceAttr: attrsOnly}).Handle(ctx, record); err != nil {
-		return err
-	}
+	line, fields := journalEntry(record)
 	priority := map[slog.Level]journal.Priority{
 		slog.LevelDebug: journal.PriDebug, slog.LevelInfo: journal.PriInfo, slog.LevelWarn: journal.PriWarning, slog.LevelError: journal.PriErr,
 	}[record.Level]
-	if journal.Send(strings.TrimSpace(line.String()), priority, fields) != nil {
+	if journal.Send(line, priority, fields) != nil {
 		return h.Handler.Handle(ctx, record)
 	}
 	return nil
+}
+
+// journalEntry escapes and quotes, so that no caller's text can pose as a line, a field or an escape.
+func journalEntry(record slog.Record) (line string, fields map[string]string) {
+	line = escape.Text(record.Message)
+	fields = map[string]string{"SYSLOG_IDENTIFIER": "llm-sandbox", "EVENT": line}
+	for attr := range record.Attrs {
+		value := attr.Value.Resolve().String()
+		safe := escape.Text(value)
+		fields[strings.ToUpper(attr.Key)] = safe
+		if value == "" || value != safe || strings.ContainsAny(value, ` ="`) {
+			value = strconv.Quote(value)
+		}
+		line += " " + attr.Key + "=" + value
+	}
+	return line, fields
 }
 
 // logVitals says what the daemon itself holds.

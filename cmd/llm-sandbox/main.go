@@ -32,7 +32,7 @@ func cleanAlone(ctx context.Context, settings *config.Settings, all bool) (api.C
 		return api.Cleaned{}, err
 	}
 	defer rt.Close()
-	log, _ := newLogger(settings)
+	log := newLogger(settings, settings.LogLevel)
 	d, err := daemon.New(ctx, settings, daemon.Host{Runtime: rt, Network: netns.New(config.Network(settings), log), Log: log})
 	if err != nil {
 		return api.Cleaned{}, err

@@ -29,7 +29,7 @@ type service struct {
 	madeUpToken string
 
 	log       *slog.Logger
-	level     *slog.LevelVar
+	level     slog.LevelVar
 	runtime   *runtime.Runtime
 	listeners *listeners
 	// reloaded has the default image imported, in case an upgrade has replaced it.
@@ -105,7 +105,7 @@ func atEach[Event any](ctx context.Context, events <-chan Event, f func()) {
 // load reads the settings, at the start and for each reload.
 func (s *service) load() (*config.Settings, error) {
 	// Callers of the Python service start it beside their .env.
-	settings, warnings, err := config.Load(os.Environ(), slices.Compact(append([]string{".env"}, config.Files()...))...)
+	settings, _, err := config.Load(os.Environ(), slices.Compact(append([]string{".env"}, config.Files()...))...)
 	if err == nil {
 		err = settings.ReadTokenFile()
 	}
@@ -113,12 +113,13 @@ func (s *service) load() (*config.Settings, error) {
 		return nil, err
 	}
 	if s.log == nil {
-		s.log, s.level = newLogger(settings)
+		s.level.Set(settings.LogLevel)
+		s.log = newLogger(settings, &s.level)
 		if s.dev && settings.Token == "" {
 			s.madeUpToken = rand.Text()
 		}
 	}
-	for _, warning := range append(warnings, config.TokenWarnings(settings.Token, settings.PreviousToken)...) {
+	for _, warning := range config.Warnings(settings) {
 		s.log.Warn(warning)
 	}
 	if settings.Token == "" {

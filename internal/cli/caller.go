@@ -40,6 +40,16 @@ func callerCommand(cmd *cobra.Command, action callerAction) *cobra.Command {
 	return cmd
 }
 
+// sessionCommand is [callerCommand] for one call on the session that the argument names.
+func sessionCommand(cmd *cobra.Command, call func(*client.Session, context.Context) error) *cobra.Command {
+	cmd.Args = cobra.MatchAll(cobra.ExactArgs(1), sessionIDs)
+	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
+		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
+		defer cancel()
+		return call(service.Session(args[0]), ctx)
+	})
+}
+
 func isNetworkError(err error) bool {
 	_, is := errors.AsType[*net.OpError](err)
 	return is

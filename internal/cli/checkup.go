@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,7 @@ func doctorCommand() *cobra.Command {
 			"It changes nothing, and works while the daemon is down. A warning does not make it fail.",
 	}, func(ctx context.Context, to checks.Reporter) error {
 		var setup checks.Setup
-		if setup.Settings, setup.Warnings, setup.Err = loadSettings(); setup.Err == nil {
+		if setup.Settings, setup.Warnings, setup.Err = config.Load(os.Environ(), config.Files()...); setup.Err == nil {
 			setup.Network = config.Network(setup.Settings)
 		}
 		checks.Doctor(ctx, setup, to)
@@ -36,11 +37,10 @@ func smokeCommand() *cobra.Command {
 		Short: "Create a session, run Python in it, and delete it",
 	}, func(ctx context.Context, to checks.Reporter) error {
 		service, err := findService(ctx)
-		if err != nil {
-			return err
+		if err == nil {
+			checks.Smoke(ctx, service.Public, to)
 		}
-		checks.Smoke(ctx, service.Public, to)
-		return nil
+		return err
 	})
 }
 

@@ -27,13 +27,9 @@ import (
 // adminTimeout bounds a call that has no long work to do.
 const adminTimeout = 30 * time.Second
 
-func loadSettings() (settings *config.Settings, warnings []string, err error) {
-	return config.Load(os.Environ(), config.Files()...)
-}
-
-// loadPlaces is for the commands that must work when a typo has stopped the daemon.
-func loadPlaces() (*config.Settings, error) {
-	return config.LoadPlaces(os.Environ(), config.Files()...)
+func loadSettings() (*config.Settings, error) {
+	settings, _, err := config.Load(os.Environ(), config.Files()...)
+	return settings, err
 }
 
 // adminAction does a command's work, and gives its reply, which it has also put in a table.
@@ -46,7 +42,7 @@ func adminCommand(cmd *cobra.Command, timeout time.Duration, action adminAction)
 	socket := cmd.Flags().String("socket", "", "`path` of the admin socket (default: from the settings)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *socket == "" {
-			settings, _, err := loadSettings()
+			settings, err := loadSettings()
 			if err != nil {
 				return errors.Join(err, errors.New("mend the settings, or name the admin socket with --socket"))
 			}
@@ -73,6 +69,35 @@ func adminCommand(cmd *cobra.Command, timeout time.Duration, action adminAction)
 	return cmd
 }
 
+// reportCommand is [adminCommand] for one quick call that takes no argument.
+func reportCommand[Reply any](cmd *cobra.Command, call func(*client.Admin, context.Context) (Reply, error), show func(*table, Reply)) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	return adminCommand(cmd, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		return shown(out, show)(call(admin, ctx))
+	})
+}
+
+// shown turns what a call gives into what an [adminAction] gives.
+func shown[Reply any](out *table, show func(*table, Reply)) func(Reply, error) (any, error) {
+	return func(reply Reply, err error) (any, error) {
+		if err != nil {
+			return nil, err
+		}
+		show(out, reply)
+		return reply, nil
+	}
+}
+
+// peek makes a call that a command can do without. If the daemon is not reached, the reply is empty.
+func peek[Reply any](ctx context.Context, call func(*client.Admin, context.Context) (Reply, error)) (reply Reply) {
+	if settings, err := loadSettings(); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		reply, _ = call(client.NewAdmin(settings.AdminSocket), ctx)
+	}
+	return reply
+}
+
 func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
 // explain says the fix for a call that did not get through to the admin API.
@@ -91,7 +116,7 @@ func explain(err error, socket string) error {
 
 // findService connects to the daemon of this host as a caller would.
 func findService(ctx context.Context) (checks.Service, error) {
-	settings, _, err := loadSettings()
+	settings, err := loadSettings()
 	if err != nil {
 		return checks.Service{}, err
 	}
@@ -111,14 +136,13 @@ func findService(ctx context.Context) (checks.Service, error) {
 		return checks.Service{}, err
 	}
 	// Deleting what does not exist tries the token, and changes nothing.
-	if err := public.Session(strings.Repeat("0", api.SessionIDLength)).Delete(ctx); api.CodeOf(err) == api.CodeUnauthorized {
-		return checks.Service{}, errors.New("the daemon has another token than the settings: run `llm-sandbox reload`, or set LLM_SANDBOX_TOKEN to the daemon's")
-	} else if err != nil {
-		return checks.Service{}, err
+	err = public.Session(strings.Repeat("0", api.SessionIDLength)).Delete(ctx)
+	if api.CodeOf(err) == api.CodeUnauthorized {
+		err = errors.New("the daemon has another token than the settings: run `llm-sandbox reload`, or set LLM_SANDBOX_TOKEN to the daemon's")
 	}
 	return checks.Service{
 		Public: public, Admin: admin, Network: config.Network(settings), Secrets: []string{settings.Token, settings.PreviousToken},
-	}, nil
+	}, err
 }
 
 func publicClient(settings *config.Settings, listeners []string) (*client.Client, error) {

@@ -36,7 +36,7 @@ func cpCommand() *cobra.Command {
 		case target != nil:
 			return copyIn(ctx, target, from, to)
 		default:
-			return copyOut(ctx, source, from, to, &receiver{room: int64(*maxMB) << 20, notices: cmd.ErrOrStderr()})
+			return copyOut(ctx, source, from, to, &receiver{room: int64(*maxMB) << 20})
 		}
 	})
 }
@@ -79,13 +79,11 @@ func copyFolderIn(ctx context.Context, session *client.Session, from, to string)
 	defer packed.Close()
 	go func() {
 		archive := tar.NewWriter(packing)
-		err := archive.AddFS(os.DirFS(from))
-		if err == nil {
-			err = archive.Close()
+		if err := archive.AddFS(os.DirFS(from)); err != nil {
+			packing.CloseWithError(fmt.Errorf("pack %s: %w", from, err))
 		} else {
-			err = fmt.Errorf("pack %s: %w", from, err)
+			packing.CloseWithError(archive.Close())
 		}
-		packing.CloseWithError(err)
 	}()
 	return session.UploadArchive(ctx, to, packed)
 }
@@ -107,11 +105,7 @@ func copyOut(ctx context.Context, session *client.Session, from, to string, r *r
 	} else if err == nil {
 		mode = info.Mode()
 	}
-	if err := r.open(filepath.Dir(to)); err != nil {
-		return err
-	}
-	defer r.root.Close()
-	return r.file(filepath.Base(to), mode, content)
+	return r.within(filepath.Dir(to), func() error { return r.file(filepath.Base(to), mode, content) })
 }
 
 func copyFolderOut(ctx context.Context, session *client.Session, from, to string, r *receiver) error {
@@ -120,9 +114,5 @@ func copyFolderOut(ctx context.Context, session *client.Session, from, to string
 		return err
 	}
 	defer archive.Close()
-	if err := r.open(to); err != nil {
-		return err
-	}
-	defer r.root.Close()
-	return r.unpack(archive)
+	return r.within(to, func() error { return r.unpack(archive) })
 }

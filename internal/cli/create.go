@@ -2,8 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +30,31 @@ const (
 type sandboxFlags struct {
 	set *pflag.FlagSet
 	req api.CreateRequest
+}
+
+// pairs is a map as a repeated flag NAME=VALUE. Unlike pflag's own, it leaves commas and quotes in a value alone.
+type pairs struct{ values *map[string]string }
+
+func (p pairs) Type() string { return "NAME=VALUE" }
+
+func (p pairs) Set(text string) error {
+	name, value, ok := strings.Cut(text, "=")
+	if !ok {
+		return errors.New("write it as NAME=VALUE")
+	}
+	if *p.values == nil {
+		*p.values = map[string]string{}
+	}
+	(*p.values)[name] = value
+	return nil
+}
+
+func (p pairs) String() string {
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(*p.values)) {
+		list = append(list, name+"="+(*p.values)[name])
+	}
+	return strings.Join(list, ",")
 }
 
 func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
@@ -79,15 +108,7 @@ func createCommand() *cobra.Command {
 }
 
 func deleteCommand() *cobra.Command {
-	return callerCommand(&cobra.Command{
-		Use:   "delete SESSION",
-		Short: "Delete a session as its caller",
-		Args:  cobra.MatchAll(cobra.ExactArgs(1), sessionIDs),
-	}, func(ctx context.Context, service *client.Client, args []string) error {
-		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
-		defer cancel()
-		return service.Session(args[0]).Delete(ctx)
-	})
+	return sessionCommand(&cobra.Command{Use: "delete SESSION", Short: "Delete a session as its caller"}, (*client.Session).Delete)
 }
 
 func create(ctx context.Context, service *client.Client, req api.CreateRequest) (*client.Session, error) {

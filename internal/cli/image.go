@@ -26,15 +26,8 @@ func imageCommand() *cobra.Command {
 }
 
 func imageListCommand() *cobra.Command {
-	return adminCommand(&cobra.Command{
-		Use:     "ls",
-		Aliases: []string{"list"},
-		Short:   "List the images on this host",
-		Args:    cobra.NoArgs,
-	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
-		list, err := admin.Images(ctx)
-		return tabulateImages(out, list, err)
-	})
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images on this host"}
+	return reportCommand(cmd, (*client.Admin).Images, showImages)
 }
 
 func imagePullCommand() *cobra.Command {
@@ -45,41 +38,31 @@ func imagePullCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 	}, imageTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
 		defer showProgress(func() string { return "Pulling " + args[0] })()
-		list, err := admin.PullImage(ctx, args[0])
-		return tabulateImages(out, list, err)
+		return shown(out, showImages)(admin.PullImage(ctx, args[0]))
 	})
 }
 
 func imageImportCommand() *cobra.Command {
-	var name string
-	cmd := adminCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "import FILE",
 		Short: "Store the images of an OCI or Docker archive",
 		Long:  "Store the images of an OCI or Docker archive, which may be compressed. The FILE - is standard input.",
 		Args:  cobra.ExactArgs(1),
-	}, imageTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
-		file, err := openArchive(args[0])
+	}
+	name := cmd.Flags().String("name", "", "store the first image under this `name`, not its own")
+	return adminCommand(cmd, imageTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
+		if args[0] == "-" && term.IsTerminal(int(os.Stdin.Fd())) {
+			return nil, errors.New("standard input is a terminal: pipe an archive in, or name a file")
+		}
+		file, err := openInput(args[0])
 		if err != nil {
 			return nil, err
 		}
 		defer file.Close()
 		archive := &upload{from: file}
 		defer showProgress(archive.describe)()
-		list, err := admin.ImportImage(ctx, name, archive)
-		return tabulateImages(out, list, err)
+		return shown(out, showImages)(admin.ImportImage(ctx, *name, archive))
 	})
-	cmd.Flags().StringVar(&name, "name", "", "store the first image under this `name`, not its own")
-	return cmd
-}
-
-func openArchive(path string) (*os.File, error) {
-	if path != "-" {
-		return os.Open(path)
-	}
-	if term.IsTerminal(int(os.Stdin.Fd())) {
-		return nil, errors.New("standard input is a terminal: pipe an archive in, or name a file")
-	}
-	return os.Stdin, nil
 }
 
 // upload counts what is read through it.
@@ -103,17 +86,10 @@ func (u *upload) describe() string {
 	return "Importing: " + megabytes(u.bytes.Load()) + " read"
 }
 
-func tabulateImages(out *table, list api.ImageList, err error) (any, error) {
-	if err != nil {
-		return nil, err
-	}
+func showImages(out *table, list api.ImageList) {
 	out.row("IMAGE", "DIGEST", "SIZE", "AGE", "ALLOWED")
 	for _, image := range list.Images {
-		allowed := "no"
-		if image.Allowed {
-			allowed = "yes"
-		}
+		allowed := map[bool]string{true: "yes", false: "no"}[image.Allowed]
 		out.row(image.Name, fmt.Sprintf("%.19s", image.Digest), megabytes(image.SizeBytes), span(time.Since(image.UpdatedAt)), allowed)
 	}
-	return list, nil
 }

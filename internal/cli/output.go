@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -17,33 +19,30 @@ import (
 
 func printJSON(w io.Writer, value any) error {
 	text, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = fmt.Fprintf(w, "%s\n", escape.JSON(text))
 	}
-	_, err = fmt.Fprintf(w, "%s\n", escape.JSON(text))
 	return err
 }
 
-// table is output for people. Its cells are made printable.
-type table struct{ rows [][]string }
+// table is output for people. Its cells are escaped.
+type table struct{ text bytes.Buffer }
 
 func (t *table) row(cells ...any) {
 	row := make([]string, len(cells))
 	for i, cell := range cells {
 		row[i] = escape.Text(fmt.Sprint(cell))
 	}
-	t.rows = append(t.rows, row)
+	t.text.WriteString(strings.Join(row, "\t") + "\n")
 }
 
 func (t *table) print(w io.Writer) error {
 	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, row := range t.rows {
-		fmt.Fprintln(columns, strings.Join(row, "\t"))
-	}
-	return columns.Flush()
+	_, err := t.text.WriteTo(columns)
+	return cmp.Or(err, columns.Flush())
 }
 
-func megabytes(bytes int64) string { return fmt.Sprintf("%.0f MB", float64(bytes)/(1<<20)) }
+func megabytes(size int64) string { return fmt.Sprintf("%.0f MB", float64(size)/(1<<20)) }
 
 // span keeps the two largest units of a duration.
 func span(d time.Duration) string {

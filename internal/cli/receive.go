@@ -19,15 +19,18 @@ const maxEntries = 200_000
 type receiver struct {
 	root *os.Root
 	// room is how many more bytes may be written.
-	room    int64
-	notices io.Writer
+	room int64
 }
 
-func (r *receiver) open(dir string) (err error) {
-	if err = os.MkdirAll(dir, 0o755); err == nil {
-		r.root, err = os.OpenRoot(dir)
+// within calls write with dir as the root.
+func (r *receiver) within(dir string, write func() error) (err error) {
+	if err = os.MkdirAll(dir, 0o755); err != nil {
+		return err
 	}
-	return err
+	if r.root, err = os.OpenRoot(dir); err != nil {
+		return err
+	}
+	return errors.Join(write(), r.root.Close())
 }
 
 func (r *receiver) unpack(archive io.Reader) error {
@@ -62,7 +65,7 @@ func (r *receiver) entry(entry *tar.Header, content io.Reader) error {
 	case entry.Typeflag == tar.TypeSymlink && r.staysInside(name, path.Clean(entry.Linkname)):
 		return r.replace(name, func(fresh string) error { return r.root.Symlink(path.Clean(entry.Linkname), fresh) })
 	}
-	fmt.Fprintf(r.notices, "llm-sandbox: skipped %.200q: not a file, a folder, or a link within the folder\n", name)
+	fmt.Fprintf(os.Stderr, "llm-sandbox: skipped %.200q: not a file, a folder, or a link within the folder\n", name)
 	return nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -63,13 +62,10 @@ func execCommand() *cobra.Command {
 		Use:   "exec SESSION -- PROGRAM [ARG...]",
 		Short: "Run a program in a session",
 		Long:  "Run a program in a session, with no shell, and exit with its code. Piped input is read to its end first.",
-		Args:  cobra.MinimumNArgs(2),
+		Args:  cobra.MatchAll(cobra.MinimumNArgs(2), func(cmd *cobra.Command, args []string) error { return sessionIDs(cmd, args[:1]) }),
 	}
 	call := addCallFlags(cmd)
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
-		if err := sessionIDs(cmd, args[:1]); err != nil {
-			return err
-		}
 		options, err := call.options(ctx)
 		if err != nil {
 			return err
@@ -119,21 +115,25 @@ func (f *callFlags) bound(ctx context.Context) (context.Context, context.CancelF
 	return context.WithTimeout(ctx, time.Duration(f.seconds)*time.Second+slowCallTimeout)
 }
 
-// readInput reads a file, or standard input for -. It gives up when ctx ends, which a read of a pipe does not.
+// openInput opens a file, or standard input for -.
+func openInput(name string) (*os.File, error) {
+	if name == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(name)
+}
+
+// readInput gives up when ctx ends, which a read of a pipe does not.
 func readInput(ctx context.Context, name string) ([]byte, error) {
 	var data []byte
 	done := make(chan error, 1)
 	go func() {
-		var err error
-		file := os.Stdin
-		if name != "-" {
-			if file, err = os.Open(name); err != nil {
-				done <- err
-				return
-			}
+		file, err := openInput(name)
+		if err == nil {
 			defer file.Close()
+			data, err = io.ReadAll(io.LimitReader(file, maxInputBytes+1))
 		}
-		if data, err = io.ReadAll(io.LimitReader(file, maxInputBytes+1)); len(data) > maxInputBytes {
+		if len(data) > maxInputBytes {
 			err = fmt.Errorf("%s has over %d MB: copy it in with `llm-sandbox cp`", file.Name(), maxInputBytes>>20)
 		}
 		done <- err
@@ -168,16 +168,6 @@ func guarded(file *os.File) io.Writer {
 type plainText struct{ io.Writer }
 
 func (w plainText) Write(p []byte) (int, error) {
-	var safe strings.Builder
-	for _, r := range strings.ReplaceAll(string(p), "\r\n", "\n") {
-		if r == '\n' || r == '\t' {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(escape.Text(string(r)))
-		}
-	}
-	if _, err := io.WriteString(w.Writer, safe.String()); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	_, err := io.WriteString(w.Writer, escape.Lines(string(p)))
+	return len(p), err
 }

@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -8,95 +11,117 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 func serveCommand(host Host) *cobra.Command {
-	var dev bool
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the daemon in the foreground",
 		Long:  "Run the daemon in the foreground. Settings come from the environment, then from .env, then from the package's file.",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return host.Serve(cmd.Context(), dev) },
 	}
-	cmd.Flags().BoolVar(&dev, "dev", false, "start the private containerd, make up a token if none is set, and print a curl line")
+	dev := cmd.Flags().Bool("dev", false, "start the private containerd, make up a token if none is set, and print a curl line")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return host.Serve(cmd.Context(), *dev) }
+	return cmd
+}
+
+// hostCommand completes cmd as one that needs only the daemon's folders, and so works when a typo has stopped the daemon.
+func hostCommand(cmd *cobra.Command, action func(context.Context, *config.Settings) error) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		settings, err := config.LoadPlaces(os.Environ(), config.Files()...)
+		if err != nil {
+			return err
+		}
+		return action(cmd.Context(), settings)
+	}
 	return cmd
 }
 
 func containerdCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "containerd",
-		Short: "Run the private containerd in the foreground",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			settings, err := loadPlaces()
-			if err != nil {
-				return err
-			}
-			cmd, err := runtime.ContainerdCommand(config.Runtime(settings))
-			if err != nil {
-				return err
-			}
-			return fmt.Errorf("run %s: %w", cmd.Path, syscall.Exec(cmd.Path, cmd.Args, cmd.Env))
-		},
-	}
+	cmd := &cobra.Command{Use: "containerd", Short: "Run the private containerd in the foreground"}
+	return hostCommand(cmd, func(_ context.Context, settings *config.Settings) error {
+		program, err := runtime.ContainerdCommand(config.Runtime(settings))
+		if err != nil {
+			return err
+		}
+		return fmt.Errorf("run %s: %w", program.Path, syscall.Exec(program.Path, program.Args, program.Env))
+	})
 }
 
 func networkCommand() *cobra.Command {
-	return parentCommand(&cobra.Command{Use: "network", Short: "Manage what sessions' networking keeps on the host"}, &cobra.Command{
-		Use:   "pin",
-		Short: "Make the empty gateway namespace, for a daemon whose own mounts would not last",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			settings, err := loadPlaces()
-			if err != nil {
-				return err
-			}
+	pin := &cobra.Command{Use: "pin", Short: "Make the empty gateway namespace, for a daemon whose own mounts would not last"}
+	remove := &cobra.Command{Use: "remove", Short: "Remove the gateway, its link and its rules; the daemon must be stopped"}
+	return parentCommand(&cobra.Command{Use: "network", Short: "Manage what sessions' networking keeps on the host"},
+		hostCommand(pin, func(_ context.Context, settings *config.Settings) error {
 			if err := os.MkdirAll(settings.RunDir, 0o755); err != nil {
 				return err
 			}
 			return netns.Pin(config.Network(settings))
-		},
-	}, &cobra.Command{
-		Use:   "remove",
-		Short: "Remove the gateway, its link and its rules; the daemon must be stopped",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, err := loadPlaces()
-			if err != nil {
-				return err
-			}
+		}),
+		hostCommand(remove, func(ctx context.Context, settings *config.Settings) error {
 			lock, err := config.LockState(settings.StateDir)
 			if err != nil {
 				return err
 			}
 			defer lock.Close()
-			return netns.Remove(cmd.Context(), config.Network(settings))
-		},
-	})
+			return netns.Remove(ctx, config.Network(settings))
+		}))
 }
 
 // expireGrace leaves a daemon that is running the first go.
 const expireGrace = 2 * time.Second
 
 func expireCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "expire",
-		Short: "Kill the sandboxes whose time has ended; a timer runs this in case the daemon is down",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, err := loadPlaces()
-			if err != nil {
-				return err
-			}
-			killed, err := runtime.Expire(config.Runtime(settings), time.Now().Add(-expireGrace))
-			for _, id := range killed {
-				fmt.Fprintln(cmd.OutOrStdout(), "killed the expired session", id)
-			}
-			return err
-		},
+	cmd := &cobra.Command{Use: "expire", Short: "Kill the sandboxes whose time has ended; a timer runs this in case the daemon is down"}
+	return hostCommand(cmd, func(_ context.Context, settings *config.Settings) error {
+		killed, err := runtime.Expire(config.Runtime(settings), time.Now().Add(-expireGrace))
+		for _, id := range killed {
+			fmt.Fprintln(cmd.OutOrStdout(), "killed the expired session", id)
+		}
+		return err
+	})
+}
+
+func cleanCommand(host Host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "clean",
+		Short: "Remove what a crash left behind",
+		Long:  "Remove what a crash left behind. Live sessions stay. It needs containerd, but works while the daemon is down.",
 	}
+	all, asJSON := cmd.Flags().Bool("all", false, "also end every session and remove the network; the daemon must be stopped"), jsonFlag(cmd)
+	return hostCommand(cmd, func(ctx context.Context, settings *config.Settings) error {
+		cleaned, err := clean(ctx, host, settings, *all)
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(cleaned)
+		}
+		for _, id := range cleaned.Removed {
+			fmt.Fprintln(cmd.OutOrStdout(), "removed", id)
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), "Nothing is left over.")
+		return nil
+	})
+}
+
+func clean(ctx context.Context, host Host, settings *config.Settings, all bool) (api.Cleaned, error) {
+	lock, err := config.LockState(settings.StateDir)
+	if !all && (errors.Is(err, config.ErrLocked) || os.Geteuid() != 0) {
+		cleaned, err := client.NewAdmin(settings.AdminSocket).Clean(ctx)
+		return cleaned, explain(err, settings.AdminSocket)
+	} else if err != nil {
+		return api.Cleaned{}, err
+	}
+	defer lock.Close()
+	cleaned, err := host.Clean(ctx, settings, all)
+	if all {
+		err = errors.Join(err, netns.Remove(ctx, config.Network(settings)))
+	}
+	return cleaned, err
 }

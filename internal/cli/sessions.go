@@ -14,21 +14,14 @@ import (
 )
 
 func psCommand() *cobra.Command {
-	var quiet bool
-	cmd := adminCommand(&cobra.Command{
-		Use:   "ps",
-		Short: "List the sessions, with what they use",
-		Args:  cobra.NoArgs,
-	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
-		list, err := admin.Sessions(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if quiet {
+	cmd := &cobra.Command{Use: "ps", Short: "List the sessions, with what they use"}
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only the ids")
+	return reportCommand(cmd, (*client.Admin).Sessions, func(out *table, list api.SessionList) {
+		if *quiet {
 			for _, s := range list.Sessions {
 				out.row(s.SessionID)
 			}
-			return list, nil
+			return
 		}
 		out.row("SESSION", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE", "LABELS")
 		for _, s := range list.Sessions {
@@ -36,10 +29,7 @@ func psCommand() *cobra.Command {
 				share(s.Usage.MemoryBytes, s.MemoryMB), fmt.Sprintf("%.1fs", s.Usage.CPUSeconds), share(s.Usage.DiskBytes, s.DiskMB),
 				reach(s), s.Profile, s.Image, pairs{&s.Labels})
 		}
-		return list, nil
 	})
-	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the ids")
-	return cmd
 }
 
 func share(usedBytes int64, limitMB int) string {
@@ -64,35 +54,34 @@ func inspectCommand() *cobra.Command {
 		Args:              cobra.MatchAll(cobra.ExactArgs(1), sessionIDs),
 		ValidArgsFunction: completeSessions,
 	}, adminTimeout, func(ctx context.Context, admin *client.Admin, args []string, out *table) (any, error) {
-		s, err := admin.Inspect(ctx, args[0])
-		if err != nil {
-			return nil, err
-		}
-		out.row("Session:", s.SessionID)
-		out.row("State:", s.State)
-		out.row("Image:", s.Image+" ("+s.ImageDigest+")")
-		out.row("Profile:", s.Profile)
-		if len(s.Labels) > 0 {
-			out.row("Labels:", pairs{&s.Labels})
-		}
-		out.row("Created:", fmt.Sprintf("%s (%s ago)", s.CreatedAt.Format(time.RFC3339), span(time.Since(s.CreatedAt))))
-		out.row("Expires:", fmt.Sprintf("%s (in %s)", s.ExpiresAt.Format(time.RFC3339), span(time.Until(s.ExpiresAt))))
-		out.row("Memory:", share(s.Usage.MemoryBytes, s.MemoryMB))
-		out.row("CPU:", fmt.Sprintf("%.1fs used, %g at a time", s.Usage.CPUSeconds, s.CPUs))
-		out.row("Disk:", share(s.Usage.DiskBytes, s.DiskMB))
-		out.row("Processes:", fmt.Sprintf("at most %d", s.MaxPids))
-		out.row("Cgroup:", s.Cgroup)
-		out.row("Host limits:", fmt.Sprintf("%s, %g CPU, %d threads", megabytes(s.HostLimits.MemoryBytes), s.HostLimits.CPUs, s.HostLimits.Threads))
-		out.row("Network:", reach(s.Session))
-		if len(s.AllowHosts) > 0 {
-			out.row("Allowed:", strings.Join(s.AllowHosts, ", "))
-		}
-		if s.Network {
-			out.row("Address:", s.Address)
-			out.row("Denied:", fmt.Sprintf("%d connections, %d lookups", s.DeniedConnections, s.DeniedLookups))
-		}
-		return s, nil
+		return shown(out, showSession)(admin.Inspect(ctx, args[0]))
 	})
+}
+
+func showSession(out *table, s api.SessionDetail) {
+	out.row("Session:", s.SessionID)
+	out.row("State:", s.State)
+	out.row("Image:", s.Image+" ("+s.ImageDigest+")")
+	out.row("Profile:", s.Profile)
+	if len(s.Labels) > 0 {
+		out.row("Labels:", pairs{&s.Labels})
+	}
+	out.row("Created:", fmt.Sprintf("%s (%s ago)", s.CreatedAt.Format(time.RFC3339), span(time.Since(s.CreatedAt))))
+	out.row("Expires:", fmt.Sprintf("%s (in %s)", s.ExpiresAt.Format(time.RFC3339), span(time.Until(s.ExpiresAt))))
+	out.row("Memory:", share(s.Usage.MemoryBytes, s.MemoryMB))
+	out.row("CPU:", fmt.Sprintf("%.1fs used, %g at a time", s.Usage.CPUSeconds, s.CPUs))
+	out.row("Disk:", share(s.Usage.DiskBytes, s.DiskMB))
+	out.row("Processes:", fmt.Sprintf("at most %d", s.MaxPids))
+	out.row("Cgroup:", s.Cgroup)
+	out.row("Host limits:", fmt.Sprintf("%s, %g CPU, %d threads", megabytes(s.HostLimits.MemoryBytes), s.HostLimits.CPUs, s.HostLimits.Threads))
+	out.row("Network:", reach(s.Session))
+	if len(s.AllowHosts) > 0 {
+		out.row("Allowed:", strings.Join(s.AllowHosts, ", "))
+	}
+	if s.Network {
+		out.row("Address:", s.Address)
+		out.row("Denied:", fmt.Sprintf("%d connections, %d lookups", s.DeniedConnections, s.DeniedLookups))
+	}
 }
 
 func rmCommand() *cobra.Command {
@@ -121,23 +110,25 @@ func rmCommand() *cobra.Command {
 	})
 }
 
-func sessionIDs(_ *cobra.Command, args []string) error {
-	for _, arg := range args {
-		if !api.ValidSessionID(arg) {
-			return fmt.Errorf("%.40q is not a session id: `llm-sandbox ps` lists them", arg)
+var (
+	sessionIDs  = validIDs(api.ValidSessionID, "session", "ps")
+	snapshotIDs = validIDs(api.ValidSnapshotID, "snapshot", "snapshot ls")
+)
+
+func validIDs(valid func(string) bool, kind, lister string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		for _, arg := range args {
+			if !valid(arg) {
+				return fmt.Errorf("%.60q is not a %s id: `llm-sandbox %s` lists them", arg, kind, lister)
+			}
 		}
+		return nil
 	}
-	return nil
 }
 
 func completeSessions(cmd *cobra.Command, _ []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
-	if settings, _, err := loadSettings(); err == nil {
-		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-		defer cancel()
-		list, _ := client.NewAdmin(settings.AdminSocket).Sessions(ctx) // Without a daemon there is nothing to offer.
-		for _, s := range list.Sessions {
-			ids = append(ids, s.SessionID)
-		}
+	for _, s := range peek(cmd.Context(), (*client.Admin).Sessions).Sessions {
+		ids = append(ids, s.SessionID)
 	}
 	return ids, cobra.ShellCompDirectiveNoFileComp
 }

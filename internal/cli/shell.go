@@ -28,11 +28,7 @@ func shellCommand() *cobra.Command {
 		if !term.IsTerminal(int(os.Stdin.Fd())) {
 			return errors.New("shell needs a terminal: for piped input use `llm-sandbox exec SESSION -- sh`")
 		}
-		var id string
-		if len(args) > 0 {
-			id = args[0]
-		}
-		session, release, err := sandbox.open(ctx, service, id)
+		session, release, err := sandbox.open(ctx, service, cmd.Flags().Arg(0))
 		if err != nil {
 			return err
 		}
@@ -43,10 +39,9 @@ func shellCommand() *cobra.Command {
 
 // attach joins this terminal to a shell, until that exits.
 func attach(ctx context.Context, session *client.Session) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, syscall.SIGWINCH)
+	defer close(resized)
 	defer signal.Stop(resized)
 	shell, err := session.OpenTerminal(ctx, windowSize())
 	if err != nil {
@@ -62,13 +57,8 @@ func attach(ctx context.Context, session *client.Session) error {
 	// If either of these fails, so does the read below, which says why.
 	go func() { _, _ = io.Copy(shell, os.Stdin) }()
 	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-resized:
-				_ = shell.Resize(windowSize())
-			}
+		for range resized {
+			_ = shell.Resize(windowSize())
 		}
 	}()
 	if _, err := io.Copy(os.Stdout, shell); err != nil {

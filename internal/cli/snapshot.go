@@ -18,15 +18,9 @@ func snapshotCommand() *cobra.Command {
 }
 
 func snapshotCreateCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "create SESSION",
-		Short: "Store a session's files, processes and variables, and print the snapshot's id",
-		Args:  cobra.MatchAll(cobra.ExactArgs(1), sessionIDs),
-	}
-	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
-		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
-		defer cancel()
-		snapshot, err := service.Session(args[0]).Snapshot(ctx)
+	cmd := &cobra.Command{Use: "create SESSION", Short: "Store a session's files, processes and variables, and print the snapshot's id"}
+	return sessionCommand(cmd, func(session *client.Session, ctx context.Context) error {
+		snapshot, err := session.Snapshot(ctx)
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), escape.Text(snapshot.SnapshotID))
 		}
@@ -35,16 +29,8 @@ func snapshotCreateCommand() *cobra.Command {
 }
 
 func snapshotListCommand() *cobra.Command {
-	return adminCommand(&cobra.Command{
-		Use:     "ls",
-		Aliases: []string{"list"},
-		Short:   "List the snapshots on this host, through the admin socket",
-		Args:    cobra.NoArgs,
-	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
-		list, err := admin.Snapshots(ctx)
-		if err != nil {
-			return nil, err
-		}
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the snapshots on this host, through the admin socket"}
+	return reportCommand(cmd, (*client.Admin).Snapshots, func(out *table, list api.SnapshotList) {
 		out.row("SNAPSHOT", "SIZE", "AGE", "LEFT", "SESSION", "IMAGE")
 		for _, s := range list.Snapshots {
 			if s.Problem != "" {
@@ -53,7 +39,6 @@ func snapshotListCommand() *cobra.Command {
 				out.row(s.SnapshotID, megabytes(s.SizeBytes), span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)), s.SessionID, s.Image)
 			}
 		}
-		return list, nil
 	})
 }
 
@@ -63,7 +48,7 @@ func snapshotRemoveCommand() *cobra.Command {
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, ids []string) error {
 		remove := service.DeleteSnapshot
 		if *asOperator {
-			settings, _, err := loadSettings()
+			settings, err := loadSettings()
 			if err != nil {
 				return err
 			}
@@ -83,25 +68,13 @@ func snapshotRemoveCommand() *cobra.Command {
 	})
 }
 
-func snapshotIDs(_ *cobra.Command, args []string) error {
-	for _, arg := range args {
-		if !api.ValidSnapshotID(arg) {
-			return fmt.Errorf("%.60q is not a snapshot id: `llm-sandbox snapshot ls` lists them", arg)
-		}
-	}
-	return nil
-}
-
 func hibernateCommand() *cobra.Command {
-	return callerCommand(&cobra.Command{
+	return sessionCommand(&cobra.Command{
 		Use:   "hibernate SESSION",
 		Short: "Move a session to disk until its next call",
 		Long:  "Move a session to disk, which frees its memory. Its next call wakes it. Its timeout runs on.",
-		Args:  cobra.MatchAll(cobra.ExactArgs(1), sessionIDs),
-	}, func(ctx context.Context, service *client.Client, args []string) error {
-		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
-		defer cancel()
-		_, err := service.Session(args[0]).Hibernate(ctx)
+	}, func(session *client.Session, ctx context.Context) error {
+		_, err := session.Hibernate(ctx)
 		return err
 	})
 }

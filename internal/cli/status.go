@@ -52,15 +52,16 @@ func statusCommand() *cobra.Command {
 }
 
 func drainCommand() *cobra.Command {
-	var wait bool
-	cmd := adminCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "drain",
 		Short: "Refuse new sessions, and let those that exist go on",
 		Long:  "Refuse new sessions, and let those that exist go on. This outlasts a restart of the daemon, and ends with undrain or a reboot.",
 		Args:  cobra.NoArgs,
-	}, 0, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+	}
+	wait := cmd.Flags().Bool("wait", false, "wait until the last session has ended")
+	return adminCommand(cmd, 0, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
 		status, err := ask(ctx, admin.Drain)
-		if err == nil && wait {
+		if err == nil && *wait {
 			status, err = awaitEmpty(ctx, admin, status)
 		}
 		if err != nil {
@@ -69,8 +70,6 @@ func drainCommand() *cobra.Command {
 		out.row(fmt.Sprintf("Draining. Sessions left: %d. Undo it with `llm-sandbox undrain`.", status.Sessions))
 		return status, nil
 	})
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the last session has ended")
-	return cmd
 }
 
 // ask bounds one call of a command that has no bound of its own.
@@ -102,31 +101,16 @@ func awaitEmpty(ctx context.Context, admin *client.Admin, status api.HostStatus)
 }
 
 func undrainCommand() *cobra.Command {
-	return adminCommand(&cobra.Command{
-		Use:   "undrain",
-		Short: "Take new sessions again",
-		Args:  cobra.NoArgs,
-	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
-		status, err := admin.Undrain(ctx)
-		if err != nil {
-			return nil, err
-		}
-		out.row("Taking new sessions.")
-		return status, nil
-	})
+	cmd := &cobra.Command{Use: "undrain", Short: "Take new sessions again"}
+	return reportCommand(cmd, (*client.Admin).Undrain, func(out *table, _ api.HostStatus) { out.row("Taking new sessions.") })
 }
 
 func reloadCommand() *cobra.Command {
-	return adminCommand(&cobra.Command{
+	return reportCommand(&cobra.Command{
 		Use:   "reload",
 		Short: "Apply changed settings, tokens and the TLS certificate",
 		Long:  "Apply changed settings, tokens and the TLS certificate. If any is bad, nothing changes.",
-		Args:  cobra.NoArgs,
-	}, adminTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
-		reloaded, err := admin.Reload(ctx)
-		if err != nil {
-			return nil, err
-		}
+	}, (*client.Admin).Reload, func(out *table, reloaded api.Reloaded) {
 		out.row("Applied:", cmp.Or(strings.Join(reloaded.Applied, ", "), "no setting has a new value"))
 		if len(reloaded.NeedRestart) > 0 {
 			out.row("Need a restart:", strings.Join(reloaded.NeedRestart, ", "))
@@ -134,7 +118,6 @@ func reloadCommand() *cobra.Command {
 		for _, warning := range reloaded.Warnings {
 			out.row("Warning:", warning)
 		}
-		return reloaded, nil
 	})
 }
 
@@ -151,12 +134,7 @@ func versionCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		v := versions{Version: cmd.Root().Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-		if settings, _, err := loadSettings(); err == nil {
-			ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
-			defer cancel()
-			status, _ := client.NewAdmin(settings.AdminSocket).Status(ctx) // The status command says why not.
-			v.Daemon = status.Version
-		}
+		v.Daemon = peek(cmd.Context(), (*client.Admin).Status).Version
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), v)
 		}

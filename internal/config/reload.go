@@ -9,8 +9,7 @@ import (
 
 // Reload gives s with the reloadable settings of fresh.
 func Reload(s, fresh *Settings) (*Settings, api.Reloaded, error) {
-	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}}
-	changes.Warnings = append(TokenWarnings(fresh.Token, fresh.PreviousToken), fresh.warnings...)
+	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}, Warnings: Warnings(fresh)}
 	if s.Token != "" && fresh.Token == "" {
 		return nil, changes, errors.New("the token would be empty, which turns auth off: restart the daemon if that is meant")
 	}

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -80,7 +80,7 @@ type Settings struct {
 
 	// values has the text of each setting, from which a reload makes the next Settings.
 	values map[string]string
-	// warnings are those of the load.
+	// warnings speak of the names that were ignored.
 	warnings []string
 }
 
@@ -89,7 +89,7 @@ type setting struct {
 	name     string
 	fallback string // parsed like any value; empty leaves the field to [Settings.derive]
 	help     string
-	parse    parser
+	parse    func(value string) error
 	secret   bool // the value appears in no message
 	reloads  bool // a reload applies it
 }
@@ -104,26 +104,26 @@ func (s *Settings) table() []setting {
 		maxSeconds = 1 << 30
 	)
 	return []setting{
-		{name: tokenSetting, help: "bearer token; empty turns auth off", parse: token(&s.Token), secret: true, reloads: true},
-		{name: previousTokenSetting, help: "a second token, during a rotation", parse: token(&s.PreviousToken), secret: true, reloads: true},
-		{name: tokenFileSetting, help: "file that holds the tokens", parse: absolutePath(&s.TokenFile), reloads: true},
-		{name: "SANDBOX_TLS_CERT", help: "certificate chain for TCP listeners", parse: absolutePath(&s.TLSCert), reloads: true},
-		{name: "SANDBOX_TLS_KEY", help: "key of that certificate", parse: absolutePath(&s.TLSKey), reloads: true},
-		{name: "SANDBOX_ADMIN_SOCKET", help: "socket of the admin API", parse: socketPath(&s.AdminSocket)},
-		{name: "SANDBOX_NODE_ID", help: "digits that begin this host's ids", parse: nodeID(&s.NodeID)},
-		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: listeners(&s.Listen)},
-		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: boolean(&s.ExposeDocs), reloads: true},
+		{name: tokenSetting, help: "bearer token; empty turns auth off", parse: into(&s.Token, token), secret: true, reloads: true},
+		{name: previousTokenSetting, help: "a second token, during a rotation", parse: into(&s.PreviousToken, token), secret: true, reloads: true},
+		{name: tokenFileSetting, help: "file that holds the tokens", parse: into(&s.TokenFile, filepath.Abs), reloads: true},
+		{name: "SANDBOX_TLS_CERT", help: "certificate chain for TCP listeners", parse: into(&s.TLSCert, filepath.Abs), reloads: true},
+		{name: "SANDBOX_TLS_KEY", help: "key of that certificate", parse: into(&s.TLSKey, filepath.Abs), reloads: true},
+		{name: "SANDBOX_ADMIN_SOCKET", help: "socket of the admin API", parse: into(&s.AdminSocket, socketPath)},
+		{name: "SANDBOX_NODE_ID", help: "digits that begin this host's ids", parse: into(&s.NodeID, nodeID)},
+		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: into(&s.Listen, listeners)},
+		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: into(&s.ExposeDocs, boolean), reloads: true},
 
-		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: text(&s.Image), reloads: true},
-		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: list(&s.AllowedImages), reloads: true},
-		{name: "SANDBOX_REGISTRY_AUTH_FILE", help: "Docker config.json with registry credentials", parse: absolutePath(&s.RegistryAuthFile)},
-		{name: "SANDBOX_SHELL", fallback: "sh", help: "shell that runs commands", parse: text(&s.Shell), reloads: true},
+		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: into(&s.Image, text), reloads: true},
+		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: into(&s.AllowedImages, listOf(text)), reloads: true},
+		{name: "SANDBOX_REGISTRY_AUTH_FILE", help: "Docker config.json with registry credentials", parse: into(&s.RegistryAuthFile, filepath.Abs)},
+		{name: "SANDBOX_SHELL", fallback: "sh", help: "shell that runs commands", parse: into(&s.Shell, text), reloads: true},
 
 		{name: "SANDBOX_MAX_OUTPUT_BYTES", fallback: "1000000", help: "cap on each output stream", parse: whole(&s.MaxOutputBytes, 1, maxBytes), reloads: true},
 		{name: "SANDBOX_MAX_READ_BYTES", help: "cap on a JSON file read", parse: whole(&s.MaxReadBytes, 1, maxBytes), reloads: true},
 		{name: "SANDBOX_MAX_REQUEST_BYTES", fallback: "33554432", help: "cap on a JSON body", parse: whole(&s.MaxRequestBytes, 1, maxBytes)},
 		{name: "SANDBOX_MAX_MEMORY_MB", fallback: "4096", help: "ceiling on a session's memory", parse: whole(&s.MaxMemoryMB, 64, maxMB), reloads: true},
-		{name: "SANDBOX_MAX_CPUS", fallback: "2", help: "ceiling on a session's CPUs", parse: decimal(&s.MaxCPUs, 0.1, 4096), reloads: true},
+		{name: "SANDBOX_MAX_CPUS", fallback: "2", help: "ceiling on a session's CPUs", parse: into(&s.MaxCPUs, cpus), reloads: true},
 		{name: "SANDBOX_DISK_MB", fallback: "256", help: "writable disk of a session", parse: whole(&s.DiskMB, 1, maxMB), reloads: true},
 		{name: "SANDBOX_MAX_DISK_MB", fallback: "4096", help: "ceiling on a session's disk", parse: whole(&s.MaxDiskMB, 1, maxMB), reloads: true},
 		{name: "SANDBOX_MAX_PIDS", fallback: "256", help: "processes and threads in a session", parse: whole(&s.MaxPids, 1, maxCount), reloads: true},
@@ -137,23 +137,23 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_HIBERNATE_SECONDS", fallback: "0", help: "idle time before a session hibernates; 0 is never", parse: whole(&s.HibernateSeconds, 0, maxSeconds)},
 
 		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
-		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: modules(&s.Preload), reloads: true},
+		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: into(&s.Preload, modules), reloads: true},
 
-		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: boolean(&s.Network)},
-		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: privateSubnet(&s.NetworkSubnet)},
-		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: deniedRanges(&s.DenyCIDRs)},
-		{name: "SANDBOX_DNS_SERVERS", help: "resolvers to ask in place of the host's", parse: resolvers(&s.DNSServers)},
+		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: into(&s.Network, boolean)},
+		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: into(&s.NetworkSubnet, privateSubnet)},
+		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: into(&s.DenyCIDRs, deniedRanges)},
+		{name: "SANDBOX_DNS_SERVERS", help: "resolvers to ask in place of the host's", parse: into(&s.DNSServers, resolvers)},
 		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
 
-		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: absolutePath(&s.StateDir)},
+		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: into(&s.StateDir, filepath.Abs)},
 		{name: "SANDBOX_RECONCILE_SECONDS", fallback: "30", help: "time between looks for leftovers", parse: whole(&s.ReconcileSeconds, 1, maxSeconds), reloads: true},
-		{name: "SANDBOX_RUN_DIR", help: "folder for sockets", parse: absolutePath(&s.RunDir)},
-		{name: "SANDBOX_LIB_DIR", help: "folder of the guest, the runtime and the image", parse: absolutePath(&s.LibDir)},
-		{name: "SANDBOX_CONTAINERD_ADDRESS", help: "socket of an existing containerd", parse: socketPath(&s.ContainerdAddress)},
+		{name: "SANDBOX_RUN_DIR", help: "folder for sockets", parse: into(&s.RunDir, filepath.Abs)},
+		{name: "SANDBOX_LIB_DIR", help: "folder of the guest, the runtime and the image", parse: into(&s.LibDir, filepath.Abs)},
+		{name: "SANDBOX_CONTAINERD_ADDRESS", help: "socket of an existing containerd", parse: into(&s.ContainerdAddress, socketPath)},
 
-		{name: "SANDBOX_LOG_LEVEL", fallback: "info", help: "least severe level that is logged", parse: logLevel(&s.LogLevel), reloads: true},
-		{name: "SANDBOX_LOG_FORMAT", fallback: "auto", help: "format of the log", parse: oneOf(&s.LogFormat, "auto", "json", "text", "journal")},
-		{name: "SANDBOX_LOG_PAYLOADS", fallback: "1", help: "log the start of commands and code", parse: boolean(&s.LogPayloads), reloads: true},
+		{name: "SANDBOX_LOG_LEVEL", fallback: "info", help: "least severe level that is logged", parse: into(&s.LogLevel, logLevel), reloads: true},
+		{name: "SANDBOX_LOG_FORMAT", fallback: "auto", help: "format of the log", parse: into(&s.LogFormat, logFormat)},
+		{name: "SANDBOX_LOG_PAYLOADS", fallback: "1", help: "log the start of commands and code", parse: into(&s.LogPayloads, boolean), reloads: true},
 
 		// The Python service had a choice here. Ignoring another choice would hide a change of isolation.
 		{name: "SANDBOX_PROVIDER", help: retired, parse: only("gvisor")},
@@ -172,7 +172,15 @@ func Load(environ []string, envFiles ...string) (s *Settings, warnings []string,
 		return nil, nil, err
 	}
 	s.warnings = warnings
-	return s, warnings, nil
+	return s, Warnings(s), nil
+}
+
+// Warnings speaks of what looks like a mistake. An odd token stays as it is, since callers may send just that.
+func Warnings(s *Settings) []string {
+	if err := cmp.Or(checkPasted(s.Token), checkPasted(s.PreviousToken)); err != nil {
+		return append(slices.Clip(s.warnings), fmt.Sprintf("check the token: %v: callers who leave that out get 401", err))
+	}
+	return s.warnings
 }
 
 // LoadPlaces is [Load] for a command that needs only to find the daemon's things. It
@@ -223,21 +231,13 @@ func (row setting) load(value string) error {
 
 // derive fills in the defaults that depend on other settings or on the host.
 func (s *Settings) derive() error {
-	if s.MaxReadBytes == 0 {
-		s.MaxReadBytes = s.MaxOutputBytes
+	if s.RunDir == "" && s.StateDir == defaultStateDir {
+		s.RunDir = defaultRunDir
 	}
-	if s.RunDir == "" {
-		s.RunDir = filepath.Join(s.StateDir, "run")
-		if s.StateDir == defaultStateDir {
-			s.RunDir = defaultRunDir
-		}
-	}
-	if s.ContainerdAddress == "" {
-		s.ContainerdAddress = runtime.PrivateAddress(s.RunDir)
-	}
-	if s.AdminSocket == "" {
-		s.AdminSocket = filepath.Join(s.RunDir, "admin.sock")
-	}
+	s.RunDir = cmp.Or(s.RunDir, filepath.Join(s.StateDir, "run"))
+	s.ContainerdAddress = cmp.Or(s.ContainerdAddress, runtime.PrivateAddress(s.RunDir))
+	s.AdminSocket = cmp.Or(s.AdminSocket, filepath.Join(s.RunDir, "admin.sock"))
+	s.MaxReadBytes = cmp.Or(s.MaxReadBytes, s.MaxOutputBytes)
 	if (s.TLSCert == "") != (s.TLSKey == "") {
 		return errors.New("SANDBOX_TLS_CERT and SANDBOX_TLS_KEY go together: set both, or neither")
 	}
@@ -257,27 +257,3 @@ var ExecutableDir = sync.OnceValues(func() (string, error) {
 	}
 	return filepath.Dir(self), nil
 })
-
-// CheckListeners refuses to serve beyond this host without a token. It is apart from
-// [Load] so that a caller can make up a token in between.
-func (s *Settings) CheckListeners() error {
-	if s.Token != "" {
-		return nil
-	}
-	for _, address := range s.Listen {
-		if !isLocal(address) {
-			return fmt.Errorf("SANDBOX_LISTEN has %q, where other hosts could run code without a token: "+
-				"set %s, or listen on 127.0.0.1 or a Unix socket", address, tokenSetting)
-		}
-	}
-	return nil
-}
-
-func isLocal(address string) bool {
-	if strings.HasPrefix(address, "unix:") {
-		return true
-	}
-	host, _, _ := net.SplitHostPort(address)
-	ip, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && ip.IsLoopback()
-}

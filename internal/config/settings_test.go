@@ -284,8 +284,7 @@ func TestPastedValuesAreNamed(t *testing.T) {
 		if _, _, err := Load([]string{"SANDBOX_SHELL=" + value}); err == nil || !strings.Contains(err.Error(), "SANDBOX_SHELL") {
 			t.Errorf("the shell %q: %v; want an error that names the setting", value, err)
 		}
-		s, _, err := Load([]string{"LLM_SANDBOX_TOKEN=" + value})
-		warnings := TokenWarnings(value)
+		s, warnings, err := Load([]string{"LLM_SANDBOX_TOKEN=" + value})
 		if err != nil || s.Token != value || len(warnings) != 1 || strings.Contains(warnings[0], "bash") {
 			t.Errorf("the token %q: warnings %q, error %v; want it kept, with a warning that does not show it", value, warnings, err)
 		}

@@ -2,6 +2,8 @@ package config
 
 import (
 	"fmt"
+	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"unicode"
@@ -32,4 +34,22 @@ func (s *Settings) ReadTokenFile() error {
 		s.PreviousToken, s.values[previousTokenSetting] = tokens[1], tokens[1]
 	}
 	return nil
+}
+
+// CheckListeners refuses to serve beyond this host without a token. It is apart from
+// [Load] so that a caller can make up a token in between.
+func (s *Settings) CheckListeners() error {
+	for _, address := range s.Listen {
+		if s.Token == "" && !isLocal(address) {
+			return fmt.Errorf("SANDBOX_LISTEN has %q, where other hosts could run code without a token: "+
+				"set %s, or listen on 127.0.0.1 or a Unix socket", address, tokenSetting)
+		}
+	}
+	return nil
+}
+
+func isLocal(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	ip, err := netip.ParseAddr(host)
+	return strings.HasPrefix(address, "unix:") || host == "localhost" || err == nil && ip.IsLoopback()
 }

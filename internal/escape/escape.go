@@ -9,17 +9,21 @@ import (
 	"unicode/utf8"
 )
 
+// These take back the escapes of [strconv.Quote] that are not wanted.
+var (
+	inText  = strings.NewReplacer(`\\`, `\`, `\"`, `"`)
+	inLines = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\r\n`, "\n", `\n`, "\n", `\t`, "\t")
+)
+
 // Text spells out whatever a terminal would obey instead of show.
-func Text(text string) string {
-	var safe strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
+func Text(text string) string { return inText.Replace(quote(text)) }
+
+// Lines is [Text] that keeps line ends and tabs.
+func Lines(text string) string { return inLines.Replace(quote(text)) }
+
+func quote(text string) string {
+	quoted := strconv.Quote(text)
+	return quoted[1 : len(quoted)-1]
 }
 
 // JSON escapes the control characters that an encoder lets through. The value stays the same.

@@ -41,7 +41,7 @@ func (d *doctor) token() Finding {
 	if err := d.CheckListeners(); err != nil {
 		return failed("%v", err)
 	}
-	odd := config.TokenWarnings(d.Token, d.PreviousToken)
+	odd := config.Warnings(&config.Settings{Token: d.Token, PreviousToken: d.PreviousToken})
 	switch info, err := os.Stat(d.TokenFile); {
 	case d.Token == "":
 		return warning("there is none, so every user of this host can run code").fix("%s, and set LLM_SANDBOX_TOKEN", makeOne)

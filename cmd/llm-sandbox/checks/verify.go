@@ -49,6 +49,9 @@ func (s *subject) cgroup() cgroup { return cgroup(s.detail.Cgroup) }
 func Verify(ctx context.Context, service Service, to Reporter) error {
 	v := &verifier{Service: service}
 	run := func(name string, check func(context.Context) Finding) Outcome {
+		if ctx.Err() != nil {
+			return Skipped
+		}
 		ctx, cancel := context.WithTimeout(ctx, Patience)
 		defer cancel()
 		return report(to, name, func() Finding { return check(ctx) })
@@ -56,27 +59,18 @@ func Verify(ctx context.Context, service Service, to Reporter) error {
 	if run("create", v.create) != Passed {
 		return v.deleteAll(ctx)
 	}
-	for _, step := range []struct {
-		name  string
-		check func(context.Context) Finding
-	}{
-		{"limits", v.limits},
-		{"own sandbox", v.ownSandbox},
-		{"gVisor", v.gVisor},
-		{"files", v.files},
-		{"no network", v.noNetwork},
-		{"no secrets", v.noSecrets},
-		{"strict root", v.hostile(v.writeToRoot)},
-		{"endless sleep", v.hostile(v.endlessSleep)},
-		{"fork bomb", v.hostile(v.forkBomb)},
-		{"memory", v.hostile(v.memoryHog)},
-		{"delete", v.deletion},
-		{"fence", v.fence},
-	} {
-		if ctx.Err() == nil {
-			run(step.name, step.check)
-		}
-	}
+	run("limits", v.limits)
+	run("own sandbox", v.ownSandbox)
+	run("gVisor", v.gVisor)
+	run("files", v.files)
+	run("no network", v.noNetwork)
+	run("no secrets", v.noSecrets)
+	run("strict root", v.hostile(v.writeToRoot))
+	run("endless sleep", v.hostile(v.endlessSleep))
+	run("fork bomb", v.hostile(v.forkBomb))
+	run("memory", v.hostile(v.memoryHog))
+	run("delete", v.deletion)
+	run("fence", v.fence)
 	return v.deleteAll(ctx)
 }
 
