@@ -205,7 +205,8 @@ func TestSIGTERMLeavesNewCallsToTheNextDaemon(t *testing.T) {
 	}
 	status := func(replies *bufio.Reader) int {
 		t.Helper()
-		reply := given(http.ReadResponse(replies, nil))(t)
+		reply, err := http.ReadResponse(replies, nil)
+		check(t, err)
 		defer reply.Body.Close()
 		given(io.ReadAll(reply.Body))(t)
 		return reply.StatusCode

@@ -24,7 +24,7 @@ func shellCommand() *cobra.Command {
 		Args: cobra.MatchAll(cobra.MaximumNArgs(1), sessionIDs),
 	}
 	sandbox := addSandboxFlags(cmd)
-	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
+	return callerCommand(cmd, func(ctx context.Context, service *client.Client, _ []string) error {
 		if !term.IsTerminal(int(os.Stdin.Fd())) {
 			return errors.New("shell needs a terminal: for piped input use `llm-sandbox exec SESSION -- sh`")
 		}
