@@ -53,7 +53,7 @@ func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 
 	// Under systemd, new calls now wait in the socket for the next daemon. Shutdown would
 	// do these two as well, but would drop a request that it has accepted and not yet read.
-	s.listeners.closePublic()
+	closeAll(s.listeners.public...)
 	public.SetKeepAlivesEnabled(false)
 	acceptingPublic.Wait()
 	s.log.Info("stopping: calls in flight may finish, and sessions go on")

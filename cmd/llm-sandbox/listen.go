@@ -27,7 +27,7 @@ func listen(settings *config.Settings) (_ *listeners, err error) {
 	ls := new(listeners)
 	defer func() {
 		if err != nil {
-			ls.close()
+			closeAll(ls.public...) // The admin socket is bound last.
 		}
 	}()
 	if err := ls.loadCertificate(settings); err != nil {
@@ -122,17 +122,10 @@ func (ls *listeners) urls() []string {
 	return urls
 }
 
-// closePublic has no error to give: a listener refuses only if it is closed already.
-func (ls *listeners) closePublic() {
-	for _, l := range ls.public {
+// closeAll has no error to give: a listener refuses only if it is closed already.
+func closeAll(listeners ...net.Listener) {
+	for _, l := range listeners {
 		_ = l.Close()
-	}
-}
-
-func (ls *listeners) close() {
-	ls.closePublic()
-	if ls.admin != nil {
-		_ = ls.admin.Close()
 	}
 }
 

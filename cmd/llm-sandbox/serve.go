@@ -38,8 +38,9 @@ type service struct {
 
 func serve(ctx context.Context, dev bool) error {
 	s := &service{dev: dev, reloaded: make(chan struct{}, 1)}
-	// Early, since a SIGHUP that nobody waits for ends the program.
-	hangUps, vitalsAsked := catch(syscall.SIGHUP), catch(syscall.SIGUSR1)
+	hangUps, vitalsAsked := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP) // Early, since a SIGHUP that nobody waits for ends the program.
+	signal.Notify(vitalsAsked, syscall.SIGUSR1)
 	settings, err := s.load()
 	if err != nil {
 		return err
@@ -62,7 +63,7 @@ func serve(ctx context.Context, dev bool) error {
 	if s.listeners, err = listen(settings); err != nil {
 		return err
 	}
-	defer s.listeners.close()
+	defer closeAll(append(s.listeners.public, s.listeners.admin)...)
 	d, err := daemon.New(ctx, settings, daemon.Host{
 		Runtime: s.runtime, Network: netns.New(config.Network(settings), s.log), Log: s.log,
 		Version: version, Listeners: s.listeners.urls(),
@@ -82,12 +83,6 @@ func serve(ctx context.Context, dev bool) error {
 	work.Go(func() { atEach(background, vitalsAsked, s.logVitals) })
 	work.Go(func() { atEach(background, s.reloaded, func() { s.importImage(background) }) })
 	return s.answer(ctx, d)
-}
-
-func catch(sig os.Signal) <-chan os.Signal {
-	caught := make(chan os.Signal, 1)
-	signal.Notify(caught, sig)
-	return caught
 }
 
 // atEach calls f for each event, until ctx ends.

@@ -32,10 +32,8 @@ func doctorCommand() *cobra.Command {
 }
 
 func smokeCommand() *cobra.Command {
-	return checkCommand(&cobra.Command{
-		Use:   "smoke",
-		Short: "Create a session, run Python in it, and delete it",
-	}, func(ctx context.Context, to checks.Reporter) error {
+	cmd := &cobra.Command{Use: "smoke", Short: "Create a session, run Python in it, and delete it"}
+	return checkCommand(cmd, func(ctx context.Context, to checks.Reporter) error {
 		service, err := findService(ctx)
 		if err == nil {
 			checks.Smoke(ctx, service.Public, to)

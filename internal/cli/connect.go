@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -102,8 +101,7 @@ func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false,
 
 // explain says the fix for a call that did not get through to the admin API.
 func explain(err error, socket string) error {
-	_, onSocket := errors.AsType[*net.OpError](err)
-	switch {
+	switch onSocket := isNetworkError(err); {
 	case onSocket && errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("no permission to use %s: run this with sudo, or join the group llm-sandbox", socket)
 	case onSocket && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):
