@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
 func TestFilesComeBackTheSame(t *testing.T) {
@@ -122,6 +123,21 @@ func TestWritesKeepModesAndLinks(t *testing.T) {
 	s.Exec("./script; stat -c %a script").Prints("new\n750\n")
 	s.Write("link", "echo newer")
 	s.Exec("./script; readlink link; ls -A").Prints("newer\nscript\nlink\nscript\n")
+}
+
+func TestWritesRespectReadOnlyFiles(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	for _, s := range []*harness.Session{d.Session(), d.Create(strict)} {
+		s.Exec("echo old > f; chmod 444 f; ln -s f link; echo shell > f").Complains("Permission denied")
+		s.Do("PUT /files", `{"path":"f","content":"json"}`).Refused(403, api.CodePermissionDenied, ": f")
+		s.Do("PUT /files/raw?path=link", "raw").Refused(403, api.CodePermissionDenied, ": link")
+		s.Exec("cat f; ls -A").Prints("old\nf\nlink\n")
+		s.Do("PUT /files/raw?path=f&mode=444", "with a mode").OK()
+		equal(t, "the file", s.Read("f"), "with a mode")
+		check(t, s.API.UploadArchive(t.Context(), ".", tarOf(t, tarFile("f", "archived"))))
+		equal(t, "the file", s.Read("f"), "archived")
+	}
 }
 
 func TestWritesAreAtomic(t *testing.T) {

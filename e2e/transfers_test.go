@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func TestRawFilesKeepDaemonMemoryFlat(t *testing.T) {
 	t.Parallel()
 	d := start(t)
 	s := d.Session()
-	live, before := unbuffered(t, d, s), peakMemoryMB(t, d)
+	live, before := unbuffered(t, d, s), d.PeakMB()
 	sent, received := sha256.New(), sha256.New()
 	check(t, live.Upload(patiently(t), "new/big", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100<<20), sent), client.WithMode(0o750)))
 	s.Exec("stat -c '%s %a' new/big").Prints("104857600 750\n")
@@ -60,9 +61,7 @@ func TestRawFilesKeepDaemonMemoryFlat(t *testing.T) {
 	defer body.Close()
 	given(io.Copy(received, body))(t)
 	equal(t, "checksum", fmt.Sprintf("%x", received.Sum(nil)), fmt.Sprintf("%x", sent.Sum(nil)))
-	if grown := peakMemoryMB(t, d) - before; grown > 30 {
-		t.Errorf("the daemon grew by %d MB for a file of 100 MB", grown)
-	}
+	d.ExpectPeakBelow(before + 31)
 
 	// A file that is cut short under a download must not pass for whole.
 	body = given(live.Download(patiently(t), "new/big"))(t)
@@ -152,6 +151,39 @@ func TestArchivesBothWays(t *testing.T) {
 	refusedAs(t, "an archive of a file", errorOf(s.API.DownloadArchive(ctx, "p/a")), api.CodeNotADirectory)
 	refusedAs(t, "an archive of nothing", errorOf(s.API.DownloadArchive(ctx, "none")), api.CodePathNotFound)
 	refusedAs(t, "junk", s.API.UploadArchive(ctx, "p", strings.NewReader("junk")), api.CodeInvalidArchive)
+}
+
+func TestArchiveNamesWhatItCannotRead(t *testing.T) {
+	t.Parallel()
+	s := start(t).Session()
+	s.Exec("mkdir -p p/sub q/shut; seq 100000 > p/first; touch p/sub/secret; chmod 0 p/sub/secret q/shut").OK()
+	s.Do("GET /archive?path=p", "").Refused(403, api.CodePermissionDenied, "/workspace/p/sub/secret")
+	contains(t, "the client's error", fmt.Sprint(errorOf(s.API.DownloadArchive(t.Context(), "q"))), "/workspace/q/shut")
+}
+
+func TestUnpackingStopsWithItsCall(t *testing.T) {
+	t.Parallel()
+	s := start(t).Session()
+	var entries []tarEntry
+	for i := range 20_000 { // Deep, so that each is slow to make; compressed, they all reach the guest at once.
+		entries = append(entries, tarFile(fmt.Sprint(strings.Repeat("d/", 45), i, "/"), ""))
+	}
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	given(tarOf(t, append(entries, tarFile("last", ""))...).WriteTo(w))(t)
+	check(t, w.Close())
+
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	ended := make(chan error, 1)
+	go func() { ended <- s.API.UploadArchive(ctx, ".", &zipped) }()
+	s.Until("test -d d")
+	hangUp()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want the hang-up", err)
+	}
+	s.Until("! ls -l /proc/1/fd | grep -q /workspace") // The guest holds the folder open while it unpacks.
+	s.Exec("ls").Prints("d\n")
 }
 
 func TestArchiveStaysInItsFolder(t *testing.T) {

@@ -3,6 +3,7 @@ package guest
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"crypto/rand"
 	"errors"
@@ -14,6 +15,9 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -41,7 +45,7 @@ func unpack(file link.File, s *link.Stream) error {
 			return badArchive("", err)
 		}
 	}
-	if err := unpackEntries(root, tar.NewReader(plain)); err != nil {
+	if err := unpackEntries(root, tar.NewReader(plain), s); err != nil {
 		return err
 	}
 	// This checks gzip's sum, and that the upload was whole.
@@ -51,15 +55,31 @@ func unpack(file link.File, s *link.Stream) error {
 	return s.Send(struct{}{})
 }
 
-func unpackEntries(root *os.Root, entries *tar.Reader) error {
+// progressReader makes each read a step of the call: a few bytes of an archive may be minutes of work.
+type progressReader struct {
+	io.Reader
+	call *link.Stream
+}
+
+func (r progressReader) Read(p []byte) (int, error) {
+	if err := r.call.Progress(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
+}
+
+func unpackEntries(root *os.Root, entries *tar.Reader, s *link.Stream) error {
 	var folders []*tar.Header
 	for count := 0; ; count++ {
 		entry, err := entries.Next()
-		switch {
+		switch err = cmp.Or(s.Progress(), err); {
 		case errors.Is(err, io.EOF):
 			// Last, and the deepest first, since a mode may forbid writing.
 			for _, folder := range slices.Backward(folders) {
 				_ = root.Chmod(folder.Name, fs.FileMode(folder.Mode).Perm()) // It may be another user's.
+				if err := s.Progress(); err != nil {
+					return err
+				}
 			}
 			return nil
 		case err != nil:
@@ -70,7 +90,7 @@ func unpackEntries(root *os.Root, entries *tar.Reader) error {
 			return badArchive(entry.Name, errors.New("its name leads out of the folder"))
 		}
 		entry.Name = path.Clean(entry.Name)
-		if err := unpackEntry(root, entry, entries); err != nil {
+		if err := unpackEntry(root, entry, progressReader{entries, s}); err != nil {
 			if _, fromKernel := errors.AsType[syscall.Errno](err); fromKernel {
 				return fileError(link.Path(fmt.Sprintf("%.1000s", entry.Name)), err)
 			}
@@ -139,20 +159,17 @@ func pack(file link.File, s *link.Stream) error {
 	if _, err := os.Stat(dir + "/."); err != nil {
 		return err
 	}
+	if err := checkReadable(dir); err != nil {
+		return err
+	}
 	if err := s.Send(struct{}{}); err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(s.DataWriter(), 64<<10)
 	archive := tar.NewWriter(out)
-	err := filepath.WalkDir(dir+"/", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && name != dir+"/" {
-			relative, _ := filepath.Rel(dir, name) // It lies below.
-			err = packEntry(archive, name, relative, entry)
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // It has gone since it was listed.
-		}
-		return err
+	err := walk(dir, func(name string, entry fs.DirEntry) error {
+		relative, _ := filepath.Rel(dir, name) // It lies below.
+		return packEntry(archive, name, relative, entry)
 	})
 	if err != nil {
 		return err
@@ -161,6 +178,35 @@ func pack(file link.File, s *link.Stream) error {
 		return err
 	}
 	return s.EndData()
+}
+
+// checkReadable looks for what would stop an archive: once one has begun, HTTP can only break off,
+// and not say why. It gives up on a huge folder, whose caller waits for the first byte.
+func checkReadable(dir string) error {
+	end := time.Now().Add(10 * time.Second)
+	return walk(dir, func(name string, entry fs.DirEntry) error {
+		switch {
+		case time.Now().After(end):
+			return fs.SkipAll
+		case entry.Type().IsRegular():
+			return checkAccess(name, unix.R_OK)
+		}
+		_, err := entry.Info()
+		return err
+	})
+}
+
+// walk visits all that lies below dir. Its error names the entry.
+func walk(dir string, visit func(name string, entry fs.DirEntry) error) error {
+	return filepath.WalkDir(dir+"/", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && name != dir+"/" {
+			err = visit(name, entry)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // It has gone since it was listed.
+		}
+		return fileError(link.Path(name), err)
+	})
 }
 
 func packEntry(archive *tar.Writer, name, relative string, entry fs.DirEntry) error {

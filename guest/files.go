@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
@@ -72,6 +74,11 @@ func checkRegular(info fs.FileInfo) error {
 		return errNotRegular
 	}
 	return nil
+}
+
+// checkAccess asks as the effective user, whom asUser sets.
+func checkAccess(name string, mode uint32) error {
+	return unix.Faccessat2(unix.AT_FDCWD, name, mode, unix.AT_EACCESS)
 }
 
 // openRegular opens a file for reading. It looks first, since merely opening a
@@ -139,6 +146,10 @@ func replaceFile(name string, mode *uint32, content io.Reader) error {
 	permissions := uint32(0o644)
 	if old != nil {
 		if err := checkRegular(old); err != nil {
+			return err
+		}
+		// A rename asks only the folder. To give a mode is to chmod the file first.
+		if err := checkAccess(target, unix.W_OK); err != nil && mode == nil {
 			return err
 		}
 		permissions = uint32(old.Mode().Perm())

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/netip"
@@ -27,6 +28,8 @@ func relay(port uint16, s *link.Stream) error {
 	if err := s.Send(struct{}{}); err != nil {
 		return err
 	}
+	// A server that does not read must not keep the copy below waiting for ever.
+	context.AfterFunc(s.Context(), func() { _ = conn.SetWriteDeadline(time.Now().Add(time.Second)) })
 	go func() {
 		_, _ = io.Copy(conn, s.Raw())
 		_ = conn.Close()
