@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -58,6 +60,33 @@ func TestPythonClientInstallsAndDoesARealJob(t *testing.T) {
 func TestPythonClientCalls(t *testing.T) {
 	t.Parallel()
 	pythonTests(t, "test_calls.py", callerEnv(start(t))...)
+}
+
+func TestPythonClientWaitsAcrossACrashAndARestart(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.Session()
+	p := background(t, s.API, "for n in 1 2 3; do echo $n; until test -e go$n; do sleep 0.05; done; done; exit 7")
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	waiter := exec.CommandContext(ctx, systemPython, "-Buc", `import sys, llm_sandbox
+sandbox = llm_sandbox.Sandbox.attach(sys.argv[1], client=llm_sandbox.Client(retry_for=90))
+print("code", sandbox.process(sys.argv[2]).wait(on_stdout=sys.stdout.write))`, s.ID, p.ID)
+	waiter.Env, waiter.Stderr = callerEnv(d), t.Output()
+	lines := bufio.NewScanner(given(waiter.StdoutPipe())(t))
+	check(t, waiter.Start())
+	defer func() { cancel(); _ = waiter.Wait() }()
+	for i, interrupt := range []func(){d.Kill, d.Stop, nil} {
+		lines.Scan()
+		equal(t, "the line", lines.Text(), strconv.Itoa(i+1))
+		if interrupt != nil {
+			interrupt()
+			d.Start()
+		}
+		d.Attach(s.ID).Write("go"+strconv.Itoa(i+1), "")
+	}
+	lines.Scan()
+	equal(t, "the last line", lines.Text(), "code 7")
 }
 
 func TestPythonClientOnTLSAndUnixSocketWaitsForRoom(t *testing.T) {

@@ -166,15 +166,13 @@ class Reply:
 
     def follow(self, on_stdout: OnText | None, on_stderr: OnText | None, deadline: float | None = None) -> Any:
         """Pass on the output in a stream of events, and give its last event."""
-        while True:
-            event = parse(self._line(deadline))
-            if "error" in event:
-                raise APIError(self.status, json.dumps(event["error"]).encode())
-            if "result" in event or "process" in event:
-                return event
-            callback = on_stdout if event.get("stream") == "stdout" else on_stderr
-            if callback and event.get("data"):
-                callback(event["data"])
+        return relay(self.events(deadline), on_stdout, on_stderr)
+
+    def events(self, deadline: float | None = None) -> Iterator[Any]:
+        """Give the events of a stream. Reading beyond the last one raises."""
+        while "error" not in (event := parse(self._line(deadline))):
+            yield event
+        raise APIError(self.status, json.dumps(event["error"]).encode())
 
     def _line(self, deadline: float | None) -> bytes:
         with transport("read the stream"):
@@ -188,6 +186,16 @@ class Reply:
         if not line.endswith(b"\n"):
             raise TransportError("read the stream: it was cut before its last event")
         return line
+
+
+def relay(events: Iterator[Any], on_stdout: OnText | None, on_stderr: OnText | None) -> Any:
+    """Pass on the output in events, and give the last event."""
+    for event in events:
+        if "result" in event or "process" in event:
+            return event
+        callback = on_stdout if event.get("stream") == "stdout" else on_stderr
+        if callback and event.get("data"):
+            callback(event["data"])
 
 
 @contextlib.contextmanager

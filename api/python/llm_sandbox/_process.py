@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import time
+from collections.abc import Generator
+from typing import Any
 
-from ._client import Client, OnText, query, segment
-from ._errors import TransportError
+from ._client import Client, OnText, query, relay, segment
+from ._errors import APIError, TransportError
 from ._replies import Output, build
+
+REJOIN_SECONDS = 0.25
 
 
 def in_base64(data: str | bytes) -> str:
@@ -39,15 +44,31 @@ class Process:
         on_stderr: OnText | None = None,
         offset: int = 0,
     ) -> int:
-        """Pass on its output until it ends, and give its exit code. After a TimeoutError it still runs."""
-        deadline = time.monotonic() + timeout
-        with self._client.open("GET", f"{self._route}/output{query(offset=offset, follow='true')}") as reply:
+        """Pass on its output until it ends, and give its exit code. After a TimeoutError it still runs.
+
+        If the daemon goes away, this rejoins where it was, for up to the client's `retry_for`.
+        """
+        with contextlib.closing(self._events(offset, timeout)) as events:
+            return int(relay(events, on_stdout, on_stderr)["process"]["exit_code"])
+
+    def _events(self, offset: int, timeout: float) -> Generator[Any, None, None]:
+        deadline, give_up = time.monotonic() + timeout, None
+        while True:
             try:
-                return int(reply.follow(on_stdout, on_stderr, deadline)["process"]["exit_code"])
-            except TransportError:
-                if time.monotonic() < deadline:
+                with self._client.open("GET", f"{self._route}/output{query(offset=offset, follow='true')}") as reply:
+                    give_up = None
+                    for event in reply.events(deadline):
+                        offset = event.get("next_offset", offset)
+                        yield event
+            except (TransportError, APIError) as error:
+                if isinstance(error, APIError) and error.code not in ("draining", "not_ready", "backend_error"):
                     raise
-                raise TimeoutError(f"process {self.id} still runs after {timeout} s") from None
+                now = time.monotonic()
+                if now >= deadline:
+                    raise TimeoutError(f"process {self.id} still runs after {timeout} s") from None
+                if now >= (give_up := give_up or now + self._client.retry_for):
+                    raise
+                time.sleep(min(REJOIN_SECONDS, deadline - now))
 
     def write(self, data: str | bytes = b"", *, eof: bool = False) -> None:
         """Write to its input, and with `eof` close that."""

@@ -26,6 +26,10 @@ class Calls(unittest.TestCase):
             call(*args, **options)
         return caught.exception
 
+    def test_a_folder_download_names_what_it_cannot_read(self):
+        self.s.files.write("/tmp/shut/secret", "", mode=0)
+        self.assertIn("/tmp/shut/secret", self.refusal(self.s.files.download_folder, "/tmp/shut", self.here).detail)
+
     def test_session(self):
         info = Sandbox.attach(self.s.id).info()
         self.assertEqual((info.state, info.memory_mb, info.labels), ("running", 256, {"team": "a"}))

@@ -82,6 +82,19 @@ class Faults(unittest.TestCase):
             self.assertRaisesRegex(APIError, "overloaded", s.info)
         self.assertLessEqual(len(seen), 4)
 
+    def test_a_wait_rejoins_only_within_bounds(self):
+        gone = b'HTTP/1.1 404 Gone\r\n\r\n{"code": "session_ended", "detail": "over"}'
+        with playing(OK, gone) as (s, seen):
+            self.assertRaisesRegex(APIError, "session_ended", s.process("p").wait)
+            self.assertEqual(len(seen), 2)
+        with playing(OK, b"", retry_for=0.3) as (s, _):
+            self.assertRaises(TransportError, s.process("p").wait)
+        with playing(OK, retry_for=0) as (s, seen):
+            self.assertRaises(TransportError, s.process("p").wait)
+            self.assertEqual(len(seen), 1)
+        with playing(OK) as (s, _):
+            self.assertRaises(TimeoutError, s.process("p").wait, 0.3)
+
     def test_a_sandbox_server_cannot_ask_for_a_retry(self):
         with playing(BUSY.replace(b"Retry", b"Content-Security-Policy: sandbox\r\nRetry")) as (s, seen):
             self.assertEqual((s.request(80).status, len(seen)), (503, 1))
