@@ -150,7 +150,9 @@ paths:
     put:
       operationId: writeFile
       summary: Write a file
-      description: Makes missing folders, and replaces the file in one step. A write that fails leaves the old content.
+      description: |
+        Makes missing folders, and replaces the file in one step. A write that fails leaves the old content. A
+        read-only file is a 403, unless the write gives a `mode`.
       parameters:
         - $ref: "#/components/parameters/SessionID"
       requestBody:
@@ -314,6 +316,9 @@ paths:
     get:
       operationId: downloadArchive
       summary: Download a folder as a tar
+      description: |
+        An entry that cannot be read is a 403 that names it. The folder is searched for one for up to 10 seconds
+        before the archive begins; any later failure breaks the connection.
       parameters:
         - $ref: "#/components/parameters/SessionID"
         - name: path
@@ -468,7 +473,8 @@ paths:
       summary: Open a shell on a terminal, over a WebSocket
       description: |
         Binary messages are keys one way and the screen the other. The text message `{"cols":N,"rows":N}` resizes.
-        The last message is the text `{"exit_code":N}`. Hanging up ends the shell.
+        The last message is the text `{"exit_code":N}`. Hanging up ends the shell. While keys wait for the shell to
+        read them, the screen gets empty messages.
       parameters:
         - $ref: "#/components/parameters/SessionID"
         - name: cols
@@ -491,7 +497,8 @@ paths:
       description: |
         The server never sees `Authorization` or `Cookie`. Its reply loses the headers that act on a whole origin,
         and a `Location` that leads elsewhere, and gains `Content-Security-Policy: sandbox`. Trailers lose the same
-        headers. A 1xx reply other than 101 is skipped, and a status outside 100 to 599 is a 502.
+        headers. A 1xx reply other than 101 is skipped, and a status outside 100 to 599 is a 502. So is a server that
+        takes none of the body for 30 seconds.
       parameters:
         - $ref: "#/components/parameters/SessionID"
         - name: port

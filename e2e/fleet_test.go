@@ -183,6 +183,9 @@ func TestFleetForksWhereTheSnapshotIs(t *testing.T) {
 		check(t, s.Delete(ctx))
 		check(t, f.Ready(ctx)) // It moves the rotation on.
 	}
+	for range 2 { // By rotation, one would reach another node.
+		given(f.RunOnce(ctx, api.OneShotRequest{RunRequest: api.RunRequest{Code: "1"}, Snapshot: snapshot.SnapshotID}))(t)
+	}
 	_, err = adminOf(f.nodes[1]).Drain(ctx)
 	check(t, err)
 	for range 2 * len(f.nodes) {

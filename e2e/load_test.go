@@ -15,21 +15,6 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
-// expectPeakBelow checks the most memory that the daemon has had since its start.
-func expectPeakBelow(t *testing.T, d *harness.Daemon, megabytes int) {
-	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
-	check(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kilobytes int
-	_, err = fmt.Sscan(rest, &kilobytes)
-	check(t, err)
-	t.Logf("the daemon's peak: %d MB", kilobytes>>10)
-	if kilobytes>>10 >= megabytes {
-		t.Errorf("want a peak below %d MB", megabytes)
-	}
-}
-
 // sendAndStall sends text on a new connection, and then neither writes nor reads.
 func sendAndStall(t *testing.T, d *harness.Daemon, text string) net.Conn {
 	t.Helper()
@@ -44,6 +29,21 @@ func sendAndStall(t *testing.T, d *harness.Daemon, text string) net.Conn {
 
 func requestHead(d *harness.Daemon, route string, length int) string {
 	return fmt.Sprintf("%s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n", route, d.Token, length)
+}
+
+// awaitStatus gives the status that the daemon logs for the first request to a route.
+func awaitStatus(t *testing.T, d *harness.Daemon, route string) (status string) {
+	t.Helper()
+	eventually(t, "the end of "+route, func() bool {
+		for _, record := range d.Records("request") {
+			if record["route"] == route {
+				status = fmt.Sprint(record["status"])
+				return true
+			}
+		}
+		return false
+	})
+	return status
 }
 
 func expectANewcomerIsServed(d *harness.Daemon) {
@@ -75,7 +75,7 @@ func TestManyLargeBodiesAtOnce(t *testing.T) {
 	expectANewcomerIsServed(d)
 	uploads.Wait()
 	s.Exec("wc -c <big").Prints(fmt.Sprintln(len(content)))
-	expectPeakBelow(t, d, 300)
+	d.ExpectPeakBelow(300)
 }
 
 func TestABodyOfMillionsOfKeys(t *testing.T) {
@@ -85,7 +85,7 @@ func TestABodyOfMillionsOfKeys(t *testing.T) {
 		fmt.Fprintf(&body, `"%x":0,`, i)
 	}
 	d.Do("POST /sessions", "{"+body.String()+`"":0}`).Refused(422, api.CodeInvalidRequest, "fields and items")
-	expectPeakBelow(t, d, 150)
+	d.ExpectPeakBelow(150)
 }
 
 func TestRepliesThatNobodyReads(t *testing.T) {
@@ -103,7 +103,7 @@ func TestRepliesThatNobodyReads(t *testing.T) {
 	}
 	expectANewcomerIsServed(d)
 	equal(t, "bytes read", len(s.Read("big")), size)
-	expectPeakBelow(t, d, 300)
+	d.ExpectPeakBelow(300)
 }
 
 func TestStalledConnectionsLockNobodyOut(t *testing.T) {
@@ -123,5 +123,30 @@ func TestStalledConnectionsLockNobodyOut(t *testing.T) {
 	if len(open) > 1200 {
 		t.Errorf("the daemon has %d descriptors open", len(open))
 	}
-	expectPeakBelow(t, d, 150)
+	d.ExpectPeakBelow(150)
+}
+
+func TestAHangUpIsSeenBehindABodyThatTheRouteIgnores(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.Session()
+	finish := s.Begin("until test -e go; do sleep 0.1; done") // The snapshot waits for it.
+	check(t, sendAndStall(t, d, requestHead(d, "POST /sessions/"+s.ID+"/snapshots", 2)+"{}").Close())
+	equal(t, "the status", awaitStatus(t, d, "/sessions/{id}/snapshots"), "499")
+	s.Write("go", "")
+	given(finish())(t).OK()
+	equal(t, "snapshots", len(given(adminOf(d).Snapshots(t.Context()))(t).Snapshots), 0)
+}
+
+func TestAStalledDownloadThatHalfClosesHarmsOnlyItself(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.Session()
+	s.Exec("truncate -s 100M big").OK()
+	conn := sendAndStall(t, d, requestHead(d, "GET /sessions/"+s.ID+"/files/raw?path=big", 0))
+	given(conn.Read(make([]byte, 1)))(t)
+	s.Exec("sleep 1").OK()                    // Nothing shows when the buffers have filled. If they have not, the test only proves less.
+	finish := s.Begin("sleep 4; echo spared") // Longer than the link waits for a cancelled call.
+	check(t, conn.(*net.TCPConn).CloseWrite())
+	given(finish())(t).Prints("spared\n")
 }

@@ -90,6 +90,19 @@ func TestTerminalHangUpEndsItsJobs(t *testing.T) {
 	s.Exec("pgrep -cfx 'sleep 900'").Prints("1\n")
 }
 
+func TestTerminalHangUpIsSeenBehindUnreadInput(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.Session()
+	c := openConsole(t, unbuffered(t, d, s))
+	c.types("stty -echo; sleep 903\n", "")
+	s.Until("pgrep -fx 'sleep 903'")
+	given(c.Write(bytes.Repeat([]byte("unread\n"), 200_000)))(t) // To drop all this, piece by piece, takes the guest minutes.
+	check(t, c.Close())
+	awaitStatus(t, d, "/sessions/{id}/terminal")
+	s.Until("! pgrep -fx 'sleep 903'")
+}
+
 func TestWorkbenchInTheStrictProfile(t *testing.T) {
 	t.Parallel()
 	d := start(t)

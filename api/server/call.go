@@ -2,13 +2,13 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"runtime/debug"
-	"slices"
 	"strconv"
 	"time"
 
@@ -19,6 +19,7 @@ import (
 // call is one request on its way through the server.
 type call struct {
 	w        http.ResponseWriter
+	out      *replyWriter // w, for bodies
 	r        *http.Request
 	route    route
 	service  Service // nil on the admin socket
@@ -28,6 +29,7 @@ type call struct {
 	held   []func()         // gives back what the request has taken of load
 	queue  *queue           // the first that it has a seat in
 	faults []api.FieldError // what is wrong with the request so far
+	stream *streamReader    // the body, of a route that passes it on as it comes
 
 	brokeOff bool // the reply has begun, and cannot be finished
 
@@ -41,7 +43,11 @@ func (c *call) ctx() context.Context { return c.r.Context() }
 // serve answers the request and logs one line about it. code is that of a refusal.
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
+	c.out = &replyWriter{ResponseWriter: c.w, budget: c.load.replies}
 	err := c.handle()
+	if err != nil && c.ctx().Err() != nil && c.stream != nil {
+		err = cmp.Or(c.stream.failure(), err) // To net/http, a body that stalls is a caller that has left.
+	}
 	c.brokeOff = err != nil && c.status != 0
 	if err != nil && c.status == 0 {
 		c.refuse(err)
@@ -125,28 +131,8 @@ func (c *call) sendJSON(status int, value any) error {
 
 func (c *call) send(status int, contentType string, body []byte) error {
 	c.release() // A slow reader holds nothing but its reply.
-
+	c.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	c.begin(status, contentType)
 	// The clock starts here, since a command may run for long before its reply.
-	// This fails only for a writer with no connection behind it.
-	reply := http.NewResponseController(c.w)
-	_ = reply.SetWriteDeadline(time.Now().Add(transferTimeout))
-	if len(body) > smallBody {
-		c.load.replies.join(reply, int64(len(body)))
-		defer c.load.replies.leave(reply)
-	}
-
-	header := c.w.Header()
-	header.Set("Content-Type", contentType)
-	header.Set("Content-Length", strconv.Itoa(len(body)))
-	header.Set("Cache-Control", "no-store")
-	header.Set("X-Content-Type-Options", "nosniff")
-	c.status = status
-	c.w.WriteHeader(status)
-	for step := range slices.Chunk(body, stepBytes) {
-		if _, err := c.w.Write(step); err != nil {
-			return fmt.Errorf("send the reply: %w", err)
-		}
-		c.load.replies.stir(reply)
-	}
-	return nil
+	return c.out.send(body, transferTimeout)
 }

@@ -10,7 +10,7 @@ import (
 // newcomer would instead let the stalled lock out the lively.
 type crowd[K comparable] struct {
 	room  int64
-	evict func(K) // runs under mu, so never after leave has returned
+	evict func(K) // runs under mu, so never after shrink has returned
 
 	mu      sync.Mutex
 	held    int64
@@ -27,17 +27,17 @@ func newCrowd[K comparable](room int64, evict func(K)) *crowd[K] {
 	return &crowd[K]{room: room, evict: evict, members: map[K]*list.Element{}}
 }
 
-// join always succeeds: one that is larger than the room has it alone.
+// join adds size to what key holds, and always succeeds: one that is larger than the room has it alone.
 func (c *crowd[K]) join(key K, size int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	size += c.remove(key)
 	for c.held+size > c.room && c.order.Len() > 0 {
 		stillest := c.order.Front().Value.(member[K]).key
 		c.remove(stillest)
 		c.evict(stillest)
 	}
-	c.held += size
-	c.members[key] = c.order.PushBack(member[K]{key, size})
+	c.push(key, size)
 }
 
 // stir notes that key has moved, if it is still a member.
@@ -49,15 +49,25 @@ func (c *crowd[K]) stir(key K) {
 	}
 }
 
-func (c *crowd[K]) leave(key K) {
+// shrink takes back what join has added. A member that holds nothing leaves.
+func (c *crowd[K]) shrink(key K, size int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.remove(key)
+	if size = c.remove(key) - size; size > 0 {
+		c.push(key, size)
+	}
 }
 
-func (c *crowd[K]) remove(key K) {
+func (c *crowd[K]) push(key K, size int64) {
+	c.held += size
+	c.members[key] = c.order.PushBack(member[K]{key, size})
+}
+
+func (c *crowd[K]) remove(key K) (size int64) {
 	if e, ok := c.members[key]; ok {
-		c.held -= c.order.Remove(e).(member[K]).size
+		size = c.order.Remove(e).(member[K]).size
+		c.held -= size
 		delete(c.members, key)
 	}
+	return size
 }

@@ -32,7 +32,7 @@ type load struct {
 	bodyBudget int64
 	// replies holds those that are being sent. A reply cannot wait or be
 	// refused, since it exists and its command has run.
-	replies *crowd[*http.ResponseController]
+	replies *crowd[*replyWriter]
 	seats   int
 
 	mu     sync.Mutex
@@ -54,11 +54,9 @@ func newLoad(s *daemon.Settings) *load {
 	return &load{
 		bodies:     semaphore.NewWeighted(bodyBudget),
 		bodyBudget: bodyBudget,
-		replies: newCrowd(replyBudget, func(reply *http.ResponseController) {
-			_ = reply.SetWriteDeadline(time.Unix(1, 0))
-		}),
-		seats:  max(minSeats, 2*s.MaxConcurrency),
-		queues: map[string]*queue{},
+		replies:    newCrowd(replyBudget, (*replyWriter).cutOff),
+		seats:      max(minSeats, 2*s.MaxConcurrency),
+		queues:     map[string]*queue{},
 	}
 }
 
@@ -82,7 +80,7 @@ func (c *call) admit() error {
 		return api.Errorf(api.CodeOverloaded, "too many requests are waiting: send fewer at once, and try again")
 	}
 	if conn, ok := c.ctx().Value(connKey{}).(spareConn); ok {
-		conn.spare.leave(conn.Conn)
+		conn.spare.shrink(conn.Conn, 1)
 		c.hold(func() { conn.spare.join(conn.Conn, 1) })
 	}
 	return nil
@@ -144,7 +142,7 @@ func capConns(srv *http.Server, limit int64) {
 		case http.StateActive, http.StateIdle:
 			spare.stir(conn)
 		case http.StateClosed, http.StateHijacked:
-			spare.leave(conn)
+			spare.shrink(conn, 1)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -34,6 +35,21 @@ func (sleeper) Exec(ctx context.Context, _ string, _ api.ExecRequest, _ daemon.E
 
 func (sleeper) ReadFile(context.Context, string, string, int64) (api.File, error) {
 	return api.File{Content: strings.Repeat("x", largest-100)}, nil
+}
+
+// Run gives output that JSON makes six times as large. It streams that too if the code says "stream".
+func (sleeper) Run(_ context.Context, _ string, req api.RunRequest, emit daemon.Emit) (api.Result, error) {
+	output := strings.Repeat("\x00", largest/4)
+	if emit(api.Event{Stream: api.Stdout, Data: "x"}); req.Code == "stream" {
+		emit(api.Event{Stream: api.Stderr, Data: output})
+	}
+	return api.Result{Stdout: output}, nil
+}
+
+// UploadFile answers as the daemon does: the end of the context hides the reader's error.
+func (sleeper) UploadFile(ctx context.Context, _, _ string, content io.Reader, _ *uint32) error {
+	_, err := io.ReadAll(content)
+	return cmp.Or(ctx.Err(), err)
 }
 
 // pipes serves over connections in memory, so that time can be simulated.
@@ -178,6 +194,41 @@ func TestTheStillestReplyIsCutOff(t *testing.T) {
 			t.Errorf("the reply that was being read: %v", err)
 		}
 	})
+}
+
+func TestStreamedResultsAreInsideTheReplyBudget(t *testing.T) {
+	for _, tt := range []struct {
+		stalledAt, code string
+		read            int64
+	}{{"the last line", "", 1000}, {"a large piece", "stream", 1000}, {"a small piece", "", 1}} {
+		underLoad(t, func(t *testing.T, p *pipes) {
+			body := `{"code":"` + tt.code + `"}`
+			var conns []net.Conn
+			for range 13 {
+				conn := p.open(strings.Replace(head(run, len(body)), "Host:", "Accept: "+api.NDJSON+"\r\nHost:", 1) + body)
+				_, _ = io.CopyN(io.Discard, conn, tt.read)
+				synctest.Wait()
+				conns = append(conns, conn)
+			}
+			if _, err := io.CopyN(io.Discard, conns[12], largest); err != nil {
+				t.Errorf("%s: the newest reply: %v", tt.stalledAt, err)
+			}
+			if _, err := io.CopyN(io.Discard, conns[0], largest); err == nil {
+				t.Errorf("%s: the oldest reply was kept", tt.stalledAt)
+			}
+		})
+	}
+}
+
+func TestAStalledUploadIsToldSo(t *testing.T) {
+	for _, line := range []string{put + "/raw?path=a", "POST " + portPrefix + "/"} {
+		underLoad(t, func(_ *testing.T, p *pipes) { p.expect(p.open(head(line, 100)+"half"), 422, streamTimeout) })
+	}
+}
+
+// Behind a body that does not move, nothing can see whether its caller is still there.
+func TestAServerThatDoesNotReadIsGivenUp(t *testing.T) {
+	underLoad(t, func(_ *testing.T, p *pipes) { p.expect(p.send("POST "+portPrefix+"/", 10<<20), 502, streamTimeout) })
 }
 
 func TestWaitingRequestsAreBounded(t *testing.T) {

@@ -62,7 +62,7 @@ func proxyPort(c *call) error {
 				r.Out.Header.Set("X-Forwarded-Prefix", prefix)
 			},
 			Transport: finalReplies{&http.Transport{
-				DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+				DialContext:       func(context.Context, string, string) (net.Conn, error) { return pacedConn{conn}, nil },
 				DisableKeepAlives: true, DisableCompression: true,
 				MaxResponseHeaderBytes: maxHeaderBytes, ResponseHeaderTimeout: time.Duration(c.settings.MaxExecSeconds) * time.Second,
 			}},
@@ -79,11 +79,20 @@ func proxyPort(c *call) error {
 			},
 			ErrorLog: log.New(io.Discard, "", 0),
 		}
-		proxy.ServeHTTP(streamWriter{c.w}, c.r)
+		proxy.ServeHTTP(c.out, c.r)
 		dropBlocked(c.w.Header()) // Trailers wait there until the handler returns.
 		return nil
 	})
 	return cmp.Or(err, failure)
+}
+
+// pacedConn gives up on a server that stops reading. A caller's hang-up would wait behind the
+// rest of its body, and never be seen.
+type pacedConn struct{ net.Conn }
+
+func (c pacedConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(streamTimeout)) // If it is closed, Write says so.
+	return c.Conn.Write(p)
 }
 
 // finalReplies skips 1xx replies, which ReverseProxy would pass on with all their headers.

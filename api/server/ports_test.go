@@ -12,12 +12,13 @@ import (
 	"testing"
 )
 
-// Dial reaches a server that answers with what its X-Reply header holds, and that reads no body.
+// Dial reaches a server that answers with what its X-Reply header holds, and that reads no large body.
 func (sleeper) Dial(ctx context.Context, _ string, _ uint16, use func(net.Conn) error) error {
 	near, far := net.Pipe()
 	defer near.Close()
 	go func() {
-		if r, err := http.ReadRequest(bufio.NewReader(far)); err == nil && r.Header.Get("X-Reply") != "" {
+		if r, err := http.ReadRequest(bufio.NewReader(far)); err == nil && r.ContentLength <= largest {
+			_, _ = io.Copy(io.Discard, r.Body)
 			_, _ = io.WriteString(far, strings.ReplaceAll(r.Header.Get("X-Reply"), "|", "\r\n"))
 		}
 	}()

@@ -25,24 +25,7 @@ func (c *call) begin(status int, contentType string) io.Writer {
 	header.Set("X-Content-Type-Options", "nosniff")
 	c.status = status
 	c.w.WriteHeader(status)
-	return streamWriter{c.w}
-}
-
-// streamWriter sends each write at once, and gives up on a caller that stops reading.
-type streamWriter struct{ http.ResponseWriter }
-
-func (w streamWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w streamWriter) Write(p []byte) (int, error) {
-	conn := http.NewResponseController(w.ResponseWriter)
-	// These fail only for a writer with no connection behind it.
-	_ = conn.SetWriteDeadline(time.Now().Add(streamTimeout))
-	defer conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // Likewise.
-	n, err := w.ResponseWriter.Write(p)
-	if err == nil {
-		err = conn.Flush()
-	}
-	return n, err
+	return c.out
 }
 
 // upload hands use the request's body as it comes.
@@ -61,21 +44,25 @@ func (c *call) upload(use func(io.Reader) error) error {
 }
 
 func (c *call) streamBody() *streamReader {
-	body := &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w)}
+	c.stream = &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w)}
 	if c.r.Body == http.NoBody {
-		body.end = io.EOF
+		c.stream.end = io.EOF
 	}
-	return body
+	return c.stream
 }
 
 type streamReader struct {
 	io.ReadCloser
 	conn *http.ResponseController
+
+	mu sync.Mutex
 	// end keeps a deadline off the read with which net/http then watches for a hang-up.
 	end error
 }
 
 func (r *streamReader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.end != nil {
 		return 0, r.end
 	}
@@ -86,6 +73,16 @@ func (r *streamReader) Read(p []byte) (int, error) {
 	}
 	r.end = err
 	return n, err
+}
+
+// failure says why the body did not come whole, if it has failed. It waits for a read in progress.
+func (r *streamReader) failure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if errors.Is(r.end, io.EOF) {
+		return nil
+	}
+	return r.end
 }
 
 // events writes NDJSON. The reply begins with the first, so that a refusal before it keeps its status.
@@ -114,6 +111,7 @@ func (e *events) send(event api.Event) error {
 
 // end sends the last line: last, or else err.
 func (e *events) end(last api.Event, err error) error {
+	e.call.release() // A slow reader holds nothing but its reply.
 	refusal, ok := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil:
@@ -133,10 +131,12 @@ func (c *call) replyResult(run func(daemon.Emit) (api.Result, error)) error {
 	queue, out := &eventQueue{more: make(chan struct{}, 1)}, &events{call: c}
 	var result api.Result
 	var err error
+	release := func() {}
 	go func() {
 		defer close(queue.more)
 		defer catch(&err) // Nothing else would, on this goroutine.
 		result, err = run(queue.add)
+		release = c.out.hold(len(result.Stdout) + len(result.Stderr)) // It may wait behind its own output.
 	}()
 	var sendErr error
 	for open := true; open; {
@@ -147,7 +147,7 @@ func (c *call) replyResult(run func(daemon.Emit) (api.Result, error)) error {
 			}
 		}
 	}
-	if sendErr != nil {
+	if release(); sendErr != nil {
 		return sendErr
 	}
 	return out.end(api.Event{Result: &result}, err)

@@ -15,8 +15,12 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
-// maxTyped bounds one message to a terminal.
-const maxTyped = 1 << 20
+const (
+	// maxTyped bounds one message to a terminal.
+	maxTyped = 1 << 20
+	// probeInterval is how often a caller whose input waits is checked for a hang-up.
+	probeInterval = 250 * time.Millisecond
+)
 
 func openTerminal(c *call) error {
 	id := c.sessionID()
@@ -46,40 +50,22 @@ func openTerminal(c *call) error {
 		}
 		defer socket.CloseNow() //nolint:errcheck // It may be closed already.
 		socket.SetReadLimit(maxTyped)
+		screen := screen{ctx, socket}
 		go func() {
 			defer hangUp()
-			typeInto(ctx, terminal, socket)
+			screen.typeInto(terminal)
 		}()
-		code, err := terminal.Relay(screen{ctx, socket})
+		code, err := terminal.Relay(screen)
 		if err != nil {
 			_ = socket.Close(websocket.StatusGoingAway, "the terminal broke off")
 			return nil //nolint:nilerr // The caller has been told, or has gone.
 		}
 		exit, _ := json.Marshal(api.TerminalExit{ExitCode: code}) // It holds a number.
-		if _, err := (screen{ctx, socket}).send(websocket.MessageText, exit); err == nil {
+		if _, err := screen.send(websocket.MessageText, exit); err == nil {
 			_ = socket.Close(websocket.StatusNormalClosure, "")
 		}
 		return nil
 	})
-}
-
-func typeInto(ctx context.Context, terminal daemon.Terminal, socket *websocket.Conn) {
-	for {
-		kind, message, err := socket.Read(ctx)
-		var size api.TerminalSize
-		switch {
-		case err != nil:
-			return
-		case kind == websocket.MessageBinary:
-			// If the shell has just ended, its last output is still to be shown.
-			_, _ = terminal.Write(message)
-		case json.Unmarshal(message, &size) == nil && size.Cols > 0 && size.Rows > 0:
-			_ = terminal.Resize(size)
-		default:
-			_ = socket.Close(websocket.StatusUnsupportedData, `a text message is {"cols":N,"rows":N}: send keys as binary`)
-			return
-		}
-	}
 }
 
 type screen struct {
@@ -93,4 +79,41 @@ func (s screen) send(kind websocket.MessageType, p []byte) (int, error) {
 	ctx, cancel := context.WithDeadline(s.ctx, time.Now().Add(streamTimeout))
 	defer cancel()
 	return len(p), s.socket.Write(ctx, kind, p)
+}
+
+// typeInto passes on what the caller sends, until it hangs up.
+func (s screen) typeInto(terminal daemon.Terminal) {
+	for alive := true; alive; {
+		kind, message, err := s.socket.Read(s.ctx)
+		var size api.TerminalSize
+		switch {
+		case err != nil:
+			return
+		case kind == websocket.MessageBinary:
+			// If the shell has just ended, its last output is still to be shown.
+			alive = s.probeDuring(func() { _, _ = terminal.Write(message) })
+		case json.Unmarshal(message, &size) == nil && size.Cols > 0 && size.Rows > 0:
+			alive = s.probeDuring(func() { _ = terminal.Resize(size) })
+		default:
+			_ = s.socket.Close(websocket.StatusUnsupportedData, `a text message is {"cols":N,"rows":N}: send keys as binary`)
+			return
+		}
+	}
+}
+
+// probeDuring waits for send, unless the caller hangs up. Behind unread input only a write can
+// tell that. It is an empty message, since a client could not answer a ping behind its own input.
+func (s screen) probeDuring(send func()) (alive bool) {
+	sent := make(chan struct{})
+	go func() { send(); close(sent) }()
+	for {
+		select {
+		case <-sent:
+			return true
+		case <-time.After(probeInterval):
+			if _, err := s.Write(nil); err != nil {
+				return false
+			}
+		}
+	}
 }
