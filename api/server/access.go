@@ -24,6 +24,9 @@ const (
 	anyone
 )
 
+// public reports whether a route may be used without credentials. Such a route is quick, and takes no budget.
+func (a access) public() bool { return a == probe || a == documentation || a == anyone }
+
 func (a access) check(c *call) error {
 	switch {
 	case a == operator:

@@ -59,23 +59,23 @@ type admin struct{ service AdminService }
 // routes is the whole admin API. A test holds it equal to admin.openapi.yaml.
 func (a admin) routes() []route {
 	return []route{
-		{http.MethodGet, "/status", operator, a.status},
-		{http.MethodGet, "/config", operator, a.config},
-		{http.MethodGet, "/metrics", operator, a.metrics},
-		{http.MethodGet, "/sessions", operator, a.sessions},
+		{http.MethodGet, "/status", operator, plain(a.status)},
+		{http.MethodGet, "/config", operator, plain(a.config)},
+		{http.MethodGet, "/metrics", operator, plain(a.metrics)},
+		{http.MethodGet, "/sessions", operator, plain(a.sessions)},
 		{http.MethodGet, "/sessions/{id}", operator, a.inspect},
 		{http.MethodDelete, "/sessions/{id}", operator, a.remove},
-		{http.MethodGet, "/snapshots", operator, a.snapshots},
+		{http.MethodGet, "/snapshots", operator, plain(a.snapshots)},
 		{http.MethodDelete, "/snapshots/{snapshot_id}", operator, a.deleteSnapshot},
-		{http.MethodGet, "/images", operator, a.images},
+		{http.MethodGet, "/images", operator, plain(a.images)},
 		{http.MethodPost, "/images/pull", operator, a.pullImage},
 		{http.MethodPost, "/images/import", operator, a.importImage},
 		{http.MethodPost, "/drain", operator, a.drain(true)},
 		{http.MethodPost, "/undrain", operator, a.drain(false)},
-		{http.MethodPost, "/reload", operator, a.reload},
-		{http.MethodPost, "/clean", operator, a.clean},
-		{http.MethodGet, "/debug/pprof/", operator, profile},
-		{http.MethodGet, "/debug/pprof/{profile}", operator, profile},
+		{http.MethodPost, "/reload", operator, plain(a.reload)},
+		{http.MethodPost, "/clean", operator, plain(a.clean)},
+		{http.MethodGet, "/debug/pprof/", operator, plain(profile)},
+		{http.MethodGet, "/debug/pprof/{profile}", operator, plain(profile)},
 	}
 }
 
@@ -86,63 +86,38 @@ func (a admin) images(c *call) error   { return c.reply(a.service.Images(c.ctx()
 func (a admin) reload(c *call) error   { return c.reply(a.service.Reload()) }
 func (a admin) clean(c *call) error    { return c.reply(a.service.Clean(c.ctx())) }
 
-func (a admin) drain(on bool) func(*call) error {
-	return func(c *call) error {
+func (a admin) drain(on bool) handler {
+	return plain(func(c *call) error {
 		a.service.Drain(on)
 		return a.status(c)
-	}
+	})
 }
 
-func (a admin) inspect(c *call) error {
-	id := c.sessionID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(a.service.Inspect(c.ctx(), id))
-}
+func (a admin) inspect(c *call) action { return onSession(c, a.service.Inspect) }
 
-func (a admin) remove(c *call) error {
+func (a admin) remove(c *call) action {
 	id := c.sessionID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(a.service.Remove(c.ctx(), id))
+	return func() error { return c.replyOK(a.service.Remove(c.ctx(), id)) }
 }
 
 func (a admin) snapshots(c *call) error { return c.reply(a.service.Snapshots(c.ctx())) }
 
-func (a admin) deleteSnapshot(c *call) error {
+func (a admin) deleteSnapshot(c *call) action {
 	id := c.param("snapshot_id").snapshotID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(a.service.DeleteSnapshot(c.ctx(), id))
+	return func() error { return c.replyOK(a.service.DeleteSnapshot(c.ctx(), id)) }
 }
 
-func (a admin) pullImage(c *call) error {
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
-	name := body.required("image").cString(maxImageBytes)
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(a.service.PullImage(c.ctx(), name))
+func (a admin) pullImage(c *call) action {
+	name := c.body().required("image").cString(maxImageBytes)
+	return func() error { return c.reply(a.service.PullImage(c.ctx(), name)) }
 }
 
-func (a admin) importImage(c *call) error {
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
-	name := query.optional("name").cString(maxImageBytes)
-	if err := c.invalid(); err != nil {
-		return err
-	}
+func (a admin) importImage(c *call) action {
+	name := c.query().optional("name").cString(maxImageBytes)
+	c.bodyTaken = true
 	// This fails only for a writer with no connection behind it.
 	_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(importTimeout))
-	return c.reply(a.service.ImportImage(c.ctx(), name, c.r.Body))
+	return func() error { return c.reply(a.service.ImportImage(c.ctx(), name, c.r.Body)) }
 }
 
 func (a admin) metrics(c *call) error {

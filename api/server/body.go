@@ -47,9 +47,6 @@ func (c *call) readBody() ([]byte, error) {
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge(limit)
 	}
-	if err != nil && api.CodeOf(err) == "" {
-		return nil, c.reject("json_invalid", "Body broke off, or took too long to arrive", "body")
-	}
 	return data.Bytes(), err
 }
 

@@ -26,10 +26,12 @@ type call struct {
 	settings *daemon.Settings
 	load     *load
 
-	held   []func()         // gives back what the request has taken of load
-	queue  *queue           // the first that it has a seat in
-	faults []api.FieldError // what is wrong with the request so far
-	stream *streamReader    // the body, of a route that passes it on as it comes
+	held      []func()         // gives back what the request has taken of load
+	queue     *queue           // the first that it has a seat in
+	faults    []api.FieldError // what is wrong with the request so far
+	rejected  error            // takes the place of faults
+	bodyTaken bool
+	stream    *streamReader // the body, of a route that passes it on as it comes
 
 	brokeOff bool // the reply has begun, and cannot be finished
 
@@ -83,7 +85,14 @@ func (c *call) handle() (err error) {
 	if err := c.admit(); err != nil {
 		return err
 	}
-	return c.route.handle(c)
+	act := c.route.handle(c)
+	if !c.bodyTaken && !c.route.access.public() {
+		c.takeBody() // net/http looks for a hang-up only once the body has been read.
+	}
+	if err := c.invalid(); err != nil {
+		return err
+	}
+	return act()
 }
 
 // catch, when deferred, turns a panic into an error.

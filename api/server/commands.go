@@ -8,45 +8,23 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
-func execCommand(c *call) error {
-	id := c.sessionID()
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
-	req := body.command()
-	if err := c.invalid(); err != nil {
-		return err
-	}
+func execCommand(c *call) action {
+	id, req := c.sessionID(), c.body().command()
 	return c.replyResult(func(emit daemon.Emit) (api.Result, error) { return c.service.Exec(c.ctx(), id, req, emit) })
 }
 
-func runScript(c *call) error {
-	id := c.sessionID()
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
-	req := body.script()
-	if err := c.invalid(); err != nil {
-		return err
-	}
+func runScript(c *call) action {
+	id, req := c.sessionID(), c.body().script()
 	return c.replyResult(func(emit daemon.Emit) (api.Result, error) { return c.service.Run(c.ctx(), id, req, emit) })
 }
 
-func deleteContext(c *call) error {
+func deleteContext(c *call) action {
 	id, name := c.sessionID(), c.param("name").contextName()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(c.service.DeleteContext(c.ctx(), id, name))
+	return func() error { return c.replyOK(c.service.DeleteContext(c.ctx(), id, name)) }
 }
 
-func runOnce(c *call) error {
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
+func runOnce(c *call) action {
+	body := c.body()
 	box := body.sandbox()
 	req := api.OneShotRequest{
 		RunRequest: body.script(),
@@ -62,10 +40,7 @@ func runOnce(c *call) error {
 	for _, item := range body.nullable("outputs").list(api.MaxOneShotOutputs) {
 		req.Outputs = append(req.Outputs, item.path())
 	}
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(c.service.RunOnce(c.ctx(), req, uploads))
+	return func() error { return c.reply(c.service.RunOnce(c.ctx(), req, uploads)) }
 }
 
 // The kernel takes 128 KiB in one argument, and 2 MiB in all with the environment.

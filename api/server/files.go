@@ -9,56 +9,35 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
-func writeFile(c *call) error {
-	id := c.sessionID()
-	body, err := c.body()
-	if err != nil {
-		return err
+func writeFile(c *call) action {
+	id, file := c.sessionID(), c.body().upload()
+	return func() error {
+		return c.replyOK(c.service.WriteFile(c.ctx(), id, file.Path, bytes.NewReader(file.Content), file.Mode))
 	}
-	file := body.upload()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(c.service.WriteFile(c.ctx(), id, file.Path, bytes.NewReader(file.Content), file.Mode))
 }
 
-func readFile(c *call) error {
-	id := c.sessionID()
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
+func readFile(c *call) action {
+	id, query := c.sessionID(), c.query()
 	path := query.required("path").path()
 	maxBytes := query.optional("max_bytes").positive()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(c.service.ReadFile(c.ctx(), id, path, int64(maxBytes)))
+	return func() error { return c.reply(c.service.ReadFile(c.ctx(), id, path, int64(maxBytes))) }
 }
 
-func removeFile(c *call) error {
-	id := c.sessionID()
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
+func removeFile(c *call) action {
+	id, query := c.sessionID(), c.query()
 	path, recursive := query.required("path").path(), query.optional("recursive").boolean()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(c.service.RemoveFile(c.ctx(), id, path, recursive))
+	return func() error { return c.replyOK(c.service.RemoveFile(c.ctx(), id, path, recursive)) }
 }
 
-func listFiles(c *call) error {
-	id, path, err := c.folder()
-	if err != nil {
-		return err
+func listFiles(c *call) action {
+	id, path := c.folder()
+	return func() error {
+		listing, err := c.service.ListFiles(c.ctx(), id, path)
+		if listing.Entries == nil {
+			listing.Entries = []api.Entry{} // [] on the wire, not null
+		}
+		return c.reply(listing, err)
 	}
-	listing, err := c.service.ListFiles(c.ctx(), id, path)
-	if listing.Entries == nil {
-		listing.Entries = []api.Entry{} // [] on the wire, not null
-	}
-	return c.reply(listing, err)
 }
 
 func (o object) upload() daemon.Upload {

@@ -231,6 +231,21 @@ func TestAServerThatDoesNotReadIsGivenUp(t *testing.T) {
 	underLoad(t, func(_ *testing.T, p *pipes) { p.expect(p.send("POST "+portPrefix+"/", 10<<20), 502, streamTimeout) })
 }
 
+// Snapshot takes an hour, as a command does.
+func (s sleeper) Snapshot(ctx context.Context, id string) (api.Snapshot, error) {
+	_, err := s.Exec(ctx, id, api.ExecRequest{}, nil)
+	return api.Snapshot{}, err
+}
+
+func TestAHangUpIsSeenBehindABodyThatTheRouteIgnores(t *testing.T) {
+	underLoad(t, func(_ *testing.T, p *pipes) {
+		for range minSeats {
+			_ = p.send("POST "+session+"/snapshots", 100).Close()
+		}
+		p.expect(p.send(put, 100), 200, 0)
+	})
+}
+
 func TestWaitingRequestsAreBounded(t *testing.T) {
 	underLoad(t, func(_ *testing.T, p *pipes) {
 		for _, id := range []string{testID, "1111111111111111"} {

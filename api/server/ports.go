@@ -31,16 +31,19 @@ var blockedHeaders = []string{
 }
 
 // proxyPort passes a request to a server in the sandbox, which is as hostile as any code there.
-func proxyPort(c *call) error {
+func proxyPort(c *call) action {
 	id, field := c.sessionID(), c.param("port")
 	port, err := strconv.ParseUint(field.text, 10, 16)
 	if err != nil || port == 0 {
 		field.fault("int_parsing", "Port should be from 1 to 65535")
 	}
-	if err := c.invalid(); err != nil {
-		return err
+	if c.r.Body != http.NoBody {
+		c.r.Body = c.streamBody()
 	}
-	prefix := "/sessions/" + id + "/ports/" + field.text
+	return func() error { return c.proxy(id, port, "/sessions/"+id+"/ports/"+field.text) }
+}
+
+func (c *call) proxy(id string, port uint64, prefix string) error {
 	// What follows the port, as it was written.
 	parts := strings.SplitN(c.r.URL.EscapedPath(), "/", 6)
 	inner, err := url.Parse("http://127.0.0.1:" + strconv.FormatUint(port, 10) + "/" + parts[len(parts)-1])
@@ -48,9 +51,6 @@ func proxyPort(c *call) error {
 		return noRoute(c)
 	}
 	inner.RawQuery = c.r.URL.RawQuery
-	if c.r.Body != http.NoBody {
-		c.r.Body = c.streamBody()
-	}
 
 	var failure error
 	err = c.service.Dial(c.ctx(), id, uint16(port), func(conn net.Conn) error {

@@ -14,38 +14,22 @@ import (
 
 var processID = regexp.MustCompile(`^[0-9a-f]{16}$`)
 
-func (c *call) process() (id, process string) {
-	return c.sessionID(), c.param("process_id").matching(processID, "Process id should be 16 lower-case hex digits")
+func (c *call) processID() string {
+	return c.param("process_id").matching(processID, "Process id should be 16 lower-case hex digits")
 }
 
-func startProcess(c *call) error {
-	id := c.sessionID()
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
-	req := body.command()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(c.service.StartProcess(c.ctx(), id, req))
+func startProcess(c *call) action {
+	id, req := c.sessionID(), c.body().command()
+	return func() error { return c.reply(c.service.StartProcess(c.ctx(), id, req)) }
 }
 
-func listProcesses(c *call) error { return onSession(c, c.service.Processes) }
+func listProcesses(c *call) action { return onSession(c, c.service.Processes) }
 
 // pokeProcess makes the handler of a route that does to a process what read finds in the body.
-func pokeProcess(read func(object) daemon.Poke) func(*call) error {
-	return func(c *call) error {
-		id, process := c.process()
-		body, err := c.body()
-		if err != nil {
-			return err
-		}
-		poke := read(body)
-		if err := c.invalid(); err != nil {
-			return err
-		}
-		return c.reply(c.service.PokeProcess(c.ctx(), id, process, poke))
+func pokeProcess(read func(object) daemon.Poke) handler {
+	return func(c *call) action {
+		id, process, poke := c.sessionID(), c.processID(), read(c.body())
+		return func() error { return c.reply(c.service.PokeProcess(c.ctx(), id, process, poke)) }
 	}
 }
 
@@ -67,25 +51,21 @@ func (o object) signal() daemon.Poke {
 	return daemon.Poke{Signal: number}
 }
 
-func processOutput(c *call) error {
-	id, process := c.process()
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
+func processOutput(c *call) action {
+	id, process, query := c.sessionID(), c.processID(), c.query()
 	// Not whole(), which stops at 2 GiB.
 	field := query.optional("offset")
 	offset, err := strconv.ParseInt(cmp.Or(field.text, "0"), 10, 64)
 	if err != nil || offset < 0 {
 		field.fault("int_parsing", "Input should be a whole number, 0 or more")
 	}
-	follow := query.optional("follow").boolean()
-	if err := c.invalid(); err != nil {
-		return err
+	if !query.optional("follow").boolean() {
+		return func() error { return c.reply(c.service.ProcessOutput(c.ctx(), id, process, offset)) }
 	}
-	if !follow {
-		return c.reply(c.service.ProcessOutput(c.ctx(), id, process, offset))
-	}
+	return func() error { return c.follow(id, process, offset) }
+}
+
+func (c *call) follow(id, process string, offset int64) error {
 	out := &events{call: c}
 	ended, err := c.service.FollowProcess(c.ctx(), id, process, offset, func(event api.Event) error {
 		if event.Stream == "" && event.NextOffset <= offset {

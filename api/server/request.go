@@ -22,16 +22,16 @@ func (c *call) fault(kind, msg string, loc ...string) {
 
 // invalid gives all the faults noted so far as one error, or nil.
 func (c *call) invalid() error {
-	if len(c.faults) == 0 {
-		return nil
+	if c.rejected != nil || len(c.faults) == 0 {
+		return c.rejected
 	}
 	return api.Invalid(c.faults...)
 }
 
-// reject notes a fault that leaves nothing more to check.
-func (c *call) reject(kind, msg string, loc ...string) error {
+// reject notes a fault after which others mean nothing.
+func (c *call) reject(kind, msg string, loc ...string) {
 	c.fault(kind, msg, loc...)
-	return c.invalid()
+	c.rejected = c.invalid()
 }
 
 // sessionID gives the id in the request's path.
@@ -51,44 +51,51 @@ func (c *call) param(name string) field {
 }
 
 // query gives the parameters of the URL. Of a repeated one, the last counts.
-func (c *call) query() (object, error) {
+func (c *call) query() object {
 	// net/url refuses a bare semicolon, which is fine in a file's name.
 	params, err := url.ParseQuery(strings.ReplaceAll(c.r.URL.RawQuery, ";", "%3B"))
 	if err != nil {
-		return object{}, c.reject("value_error", "Query should be percent-encoded", "query")
+		c.reject("value_error", "Query should be percent-encoded", "query")
 	}
 	query := object{call: c, loc: []string{"query"}, values: map[string]value{}}
 	for name, texts := range params {
 		query.values[name] = value{kindString, texts[len(texts)-1]}
 	}
-	return query, nil
+	return query
 }
 
 // body reads a JSON object, whatever the Content-Type says. No body at all is
 // an object with no fields.
-func (c *call) body() (object, error) {
-	data, err := c.readBody()
-	if err != nil {
-		return object{}, err
-	}
+func (c *call) body() object {
 	body := object{call: c, loc: []string{"body"}}
-	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
-	if len(data) == 0 {
-		return body, nil
+	switch data := bytes.TrimSpace(bytes.TrimPrefix(c.takeBody(), []byte("\uFEFF"))); {
+	case len(data) == 0:
+	case !utf8.Valid(data): // encoding/json would replace such bytes, and so damage a file in silence.
+		c.reject("json_invalid", "Body should be UTF-8: send other bytes as base64", "body")
+	case tooManyValues(data):
+		c.reject("too_long", fmt.Sprintf("Body should have at most %d fields and items", maxValues), "body")
+	default:
+		err := json.Unmarshal(data, &body.values)
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			c.reject("json_invalid", fmt.Sprintf("JSON decode error at byte %d", syntax.Offset), "body")
+		} else if err != nil {
+			c.reject("model_attributes_type", "Input should be a JSON object", "body")
+		}
 	}
-	// encoding/json would replace such bytes, and so damage a file in silence.
-	if !utf8.Valid(data) {
-		return object{}, c.reject("json_invalid", "Body should be UTF-8: send other bytes as base64", "body")
+	return body
+}
+
+// takeBody gives the whole body, or rejects the request.
+func (c *call) takeBody() []byte {
+	c.bodyTaken = true
+	data, err := c.readBody()
+	switch {
+	case err == nil:
+		return data
+	case api.CodeOf(err) == "":
+		c.reject("json_invalid", "Body broke off, or took too long to arrive", "body")
+	default:
+		c.rejected = err
 	}
-	if tooManyValues(data) {
-		return object{}, c.reject("too_long", fmt.Sprintf("Body should have at most %d fields and items", maxValues), "body")
-	}
-	err = json.Unmarshal(data, &body.values)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return object{}, c.reject("json_invalid", fmt.Sprintf("JSON decode error at byte %d", syntax.Offset), "body")
-	}
-	if err != nil {
-		return object{}, c.reject("model_attributes_type", "Input should be a JSON object", "body")
-	}
-	return body, nil
+	return nil
 }

@@ -60,7 +60,19 @@ type route struct {
 	method  string
 	pattern string // as in openapi.yaml
 	access  access
-	handle  func(*call) error
+	handle  handler
+}
+
+// A handler reads a request, and notes its faults in the call. The action
+// that it gives back answers the request, and runs only if there were none.
+type (
+	handler func(*call) action
+	action  func() error
+)
+
+// plain makes the handler of a route that reads nothing from its request.
+func plain(answer func(*call) error) handler {
+	return func(c *call) action { return func() error { return answer(c) } }
 }
 
 // routes is the whole public API. A test holds it equal to openapi.yaml.
@@ -98,10 +110,10 @@ var routes = []route{
 	{http.MethodPost, "/sessions/{id}/hibernate", private, hibernate},
 	{http.MethodDelete, "/snapshots/{snapshot_id}", private, deleteSnapshot},
 	{http.MethodPost, "/run", private, runOnce},
-	{http.MethodGet, "/healthz", probe, health},
-	{http.MethodGet, "/readyz", probe, ready},
-	{http.MethodGet, "/docs", documentation, docsPage},
-	{http.MethodGet, "/openapi.json", documentation, docsJSON},
+	{http.MethodGet, "/healthz", probe, plain(health)},
+	{http.MethodGet, "/readyz", probe, plain(ready)},
+	{http.MethodGet, "/docs", documentation, plain(docsPage)},
+	{http.MethodGet, "/openapi.json", documentation, plain(docsJSON)},
 }
 
 // New gives the handler of the public API.
@@ -119,16 +131,16 @@ func New(service Service, log *slog.Logger) http.Handler {
 	})
 }
 
-func newRouter(routes []route, handler func(route) http.HandlerFunc) http.Handler {
+func newRouter(routes []route, serve func(route) http.HandlerFunc) http.Handler {
 	router := &httprouter.Router{
 		RedirectTrailingSlash:  true,
 		HandleMethodNotAllowed: true,
-		NotFound:               handler(route{access: anyone, handle: noRoute}),
-		MethodNotAllowed:       handler(route{access: anyone, handle: wrongMethod}),
+		NotFound:               serve(route{access: anyone, handle: plain(noRoute)}),
+		MethodNotAllowed:       serve(route{access: anyone, handle: plain(wrongMethod)}),
 	}
 	toRouter := strings.NewReplacer("{path}", "*path", "{", ":", "}", "")
 	for _, rt := range routes {
-		router.Handler(rt.method, toRouter.Replace(rt.pattern), handler(rt))
+		router.Handler(rt.method, toRouter.Replace(rt.pattern), serve(rt))
 	}
 	return router
 }
@@ -141,3 +153,8 @@ func wrongMethod(c *call) error {
 	header.Set("Allow", strings.NewReplacer("OPTIONS, ", "", ", OPTIONS", "").Replace(header.Get("Allow")))
 	return api.Errorf(api.CodeMethodNotAllowed, "Method Not Allowed")
 }
+
+var healthy = api.Health{OK: true, Provider: api.Provider}
+
+func health(c *call) error { return c.reply(healthy, nil) }
+func ready(c *call) error  { return c.reply(healthy, c.service.Ready(c.ctx())) }

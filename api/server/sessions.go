@@ -15,58 +15,41 @@ const (
 	maxHostBytes = 300
 )
 
-func createSession(c *call) error {
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
+func createSession(c *call) action {
+	body := c.body()
 	req := body.sandbox()
 	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
 	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
 	if req.IdempotencyKey = c.r.Header.Get("Idempotency-Key"); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
 		c.fault("string_too_short", "Key should have at least 32 characters, since it gives access to the session", "header", "Idempotency-Key")
 	}
-	if err := c.invalid(); err != nil {
-		return err
+	return func() error {
+		created, err := c.service.Create(c.ctx(), req)
+		c.session = created.SessionID
+		return c.reply(created, err)
 	}
-	created, err := c.service.Create(c.ctx(), req)
-	c.session = created.SessionID
-	return c.reply(created, err)
 }
 
 // onSession serves a route that takes nothing but a session.
-func onSession[Reply any](c *call, do func(context.Context, string) (Reply, error)) error {
+func onSession[Reply any](c *call, do func(context.Context, string) (Reply, error)) action {
 	id := c.sessionID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(do(c.ctx(), id))
+	return func() error { return c.reply(do(c.ctx(), id)) }
 }
 
-func getSession(c *call) error { return onSession(c, c.service.Get) }
+func getSession(c *call) action { return onSession(c, c.service.Get) }
 
-func updateSession(c *call) error {
-	id := c.sessionID()
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
+func updateSession(c *call) action {
+	id, body := c.sessionID(), c.body()
 	req := api.UpdateRequest{
 		TimeoutSeconds: body.optional("timeout_seconds").positive(),
 		AllowHosts:     body.allowHosts(),
 	}
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.reply(c.service.Update(c.ctx(), id, req))
+	return func() error { return c.reply(c.service.Update(c.ctx(), id, req)) }
 }
 
-func deleteSession(c *call) error {
+func deleteSession(c *call) action {
 	id := c.sessionID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(c.service.Delete(c.ctx(), id))
+	return func() error { return c.replyOK(c.service.Delete(c.ctx(), id)) }
 }
 
 // sandbox reads the fields that a session and a one-shot run have in common.

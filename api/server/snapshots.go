@@ -10,14 +10,11 @@ func (f field) snapshotID() string {
 	return id
 }
 
-func makeSnapshot(c *call) error { return onSession(c, c.service.Snapshot) }
+func makeSnapshot(c *call) action { return onSession(c, c.service.Snapshot) }
 
-func hibernate(c *call) error { return onSession(c, c.service.Hibernate) }
+func hibernate(c *call) action { return onSession(c, c.service.Hibernate) }
 
-func deleteSnapshot(c *call) error {
+func deleteSnapshot(c *call) action {
 	id := c.param("snapshot_id").snapshotID()
-	if err := c.invalid(); err != nil {
-		return err
-	}
-	return c.replyOK(c.service.DeleteSnapshot(c.ctx(), id))
+	return func() error { return c.replyOK(c.service.DeleteSnapshot(c.ctx(), id)) }
 }

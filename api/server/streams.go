@@ -29,21 +29,19 @@ func (c *call) begin(status int, contentType string) io.Writer {
 }
 
 // upload hands use the request's body as it comes.
-func (c *call) upload(use func(io.Reader) error) error {
+func (c *call) upload(use func(io.Reader) error) action {
 	body := c.streamBody()
-	err := use(body)
-	if err != nil {
-		// Many clients read no reply until they have sent everything.
-		for end := time.Now().Add(stepTimeout); time.Now().Before(end); {
-			if _, err := io.CopyN(io.Discard, body, stepBytes); err != nil {
-				break
-			}
+	return func() error {
+		err := use(body)
+		if err != nil {
+			body.discard()
 		}
+		return c.replyOK(err)
 	}
-	return c.replyOK(err)
 }
 
 func (c *call) streamBody() *streamReader {
+	c.bodyTaken = true
 	c.stream = &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w)}
 	if c.r.Body == http.NoBody {
 		c.stream.end = io.EOF
@@ -73,6 +71,15 @@ func (r *streamReader) Read(p []byte) (int, error) {
 	}
 	r.end = err
 	return n, err
+}
+
+// discard reads on for a while, since many clients read no reply until they have sent everything.
+func (r *streamReader) discard() {
+	for end := time.Now().Add(stepTimeout); time.Now().Before(end); {
+		if _, err := io.CopyN(io.Discard, r, stepBytes); err != nil {
+			return
+		}
+	}
 }
 
 // failure says why the body did not come whole, if it has failed. It waits for a read in progress.
@@ -123,10 +130,14 @@ func (e *events) end(last api.Event, err error) error {
 }
 
 // replyResult runs a command, and streams its output if the caller accepts that.
-func (c *call) replyResult(run func(daemon.Emit) (api.Result, error)) error {
+func (c *call) replyResult(run func(daemon.Emit) (api.Result, error)) action {
 	if !strings.Contains(c.r.Header.Get("Accept"), api.NDJSON) {
-		return c.reply(run(nil))
+		return func() error { return c.reply(run(nil)) }
 	}
+	return func() error { return c.streamResult(run) }
+}
+
+func (c *call) streamResult(run func(daemon.Emit) (api.Result, error)) error {
 	// A slow caller must not hold up the command. The output cap bounds what waits here.
 	queue, out := &eventQueue{more: make(chan struct{}, 1)}, &events{call: c}
 	var result api.Result

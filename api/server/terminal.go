@@ -22,12 +22,8 @@ const (
 	probeInterval = 250 * time.Millisecond
 )
 
-func openTerminal(c *call) error {
-	id := c.sessionID()
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
+func openTerminal(c *call) action {
+	id, query := c.sessionID(), c.query()
 	side := func(name string, fallback int) uint16 {
 		return uint16(min(cmp.Or(query.optional(name).positive(), fallback), math.MaxUint16))
 	}
@@ -35,9 +31,10 @@ func openTerminal(c *call) error {
 	if !strings.EqualFold(c.r.Header.Get("Upgrade"), "websocket") {
 		c.fault("missing", "A terminal is a WebSocket", "header", "Upgrade")
 	}
-	if err := c.invalid(); err != nil {
-		return err
-	}
+	return func() error { return c.serveTerminal(id, size) }
+}
+
+func (c *call) serveTerminal(id string, size api.TerminalSize) error {
 	// A hijacked connection's request is not cancelled when the caller goes.
 	ctx, hangUp := context.WithCancel(c.ctx())
 	defer hangUp()

@@ -12,16 +12,9 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-func uploadFile(c *call) error {
-	id := c.sessionID()
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
+func uploadFile(c *call) action {
+	id, query := c.sessionID(), c.query()
 	path, mode := query.required("path").path(), query.optional("mode").mode()
-	if err := c.invalid(); err != nil {
-		return err
-	}
 	return c.upload(func(content io.Reader) error { return c.service.UploadFile(c.ctx(), id, path, content, mode) })
 }
 
@@ -53,16 +46,13 @@ func rangeOf(header http.Header) byteRange {
 	return whole
 }
 
-func downloadFile(c *call) error {
-	id := c.sessionID()
-	query, err := c.query()
-	if err != nil {
-		return err
-	}
+func downloadFile(c *call) action {
+	id, query := c.sessionID(), c.query()
 	path, part := query.required("path").path(), rangeOf(c.r.Header)
-	if err := c.invalid(); err != nil {
-		return err
-	}
+	return func() error { return c.sendFile(id, path, part) }
+}
+
+func (c *call) sendFile(id, path string, part byteRange) error {
 	return c.service.DownloadFile(c.ctx(), id, path, part.offset, part.limit, func(size int64, content io.Reader) error {
 		header, status, start := c.w.Header(), http.StatusOK, part.offset
 		if start < 0 {
@@ -88,31 +78,21 @@ func downloadFile(c *call) error {
 }
 
 // folder gives the session and the path of a route whose path defaults to the workspace.
-func (c *call) folder() (id, path string, err error) {
-	id = c.sessionID()
-	query, err := c.query()
-	if err != nil {
-		return "", "", err
-	}
-	path = cmp.Or(query.optional("path").path(), api.Workspace)
-	return id, path, c.invalid()
+func (c *call) folder() (id, path string) {
+	return c.sessionID(), cmp.Or(c.query().optional("path").path(), api.Workspace)
 }
 
-func uploadArchive(c *call) error {
-	id, path, err := c.folder()
-	if err != nil {
-		return err
-	}
+func uploadArchive(c *call) action {
+	id, path := c.folder()
 	return c.upload(func(archive io.Reader) error { return c.service.Unpack(c.ctx(), id, path, archive) })
 }
 
-func downloadArchive(c *call) error {
-	id, path, err := c.folder()
-	if err != nil {
-		return err
+func downloadArchive(c *call) action {
+	id, path := c.folder()
+	return func() error {
+		return c.service.Pack(c.ctx(), id, path, func(archive io.Reader) error {
+			_, err := io.Copy(c.begin(http.StatusOK, "application/x-tar"), archive)
+			return err
+		})
 	}
-	return c.service.Pack(c.ctx(), id, path, func(archive io.Reader) error {
-		_, err := io.Copy(c.begin(http.StatusOK, "application/x-tar"), archive)
-		return err
-	})
 }
