@@ -1,15 +1,8 @@
 package server
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-	"net"
-	"net/http"
-	"net/netip"
-	"net/url"
-	"strings"
-
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // access says who may use a route.
@@ -36,40 +29,24 @@ func (a access) check(c *call) error {
 	case a == documentation, a == anyone:
 		return nil
 	case c.settings.Token == "":
-		return refuseBrowser(c.r)
-	case a == probe, hasToken(c.r, c.settings.Token), hasToken(c.r, c.settings.PreviousToken):
+		return ingress.RefuseBrowser(c.r)
+	case a == probe, ingress.HasToken(c.r, c.settings.Token), ingress.HasToken(c.r, c.settings.PreviousToken):
 		return nil
 	default:
 		return api.Errorf(api.CodeUnauthorized, "missing or wrong token: send the header Authorization: Bearer <LLM_SANDBOX_TOKEN>")
 	}
 }
 
-func hasToken(r *http.Request, token string) bool {
-	scheme, sent, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	// Digests have one length, so the comparison does not give away the token's.
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(sent))), sha256.Sum256([]byte(token))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer") && token != ""
-}
-
-// refuseBrowser guards a daemon with no token, which any web page could
-// otherwise reach on loopback. Sec-Fetch-Mode is no sign: Node's fetch sends it.
-func refuseBrowser(r *http.Request) error {
-	if r.Header.Get("Origin") != "" || r.Header.Get("Sec-Fetch-Site") != "" {
-		return api.Errorf(api.CodeBrowserRefused, "requests from browsers are refused while LLM_SANDBOX_TOKEN is empty: set a token")
+// admit counts a request in the budget, or refuses it at once.
+func (c *call) admit() error {
+	switch id := c.param("id").text; {
+	case c.route.access.public(), c.route.access == operator:
+		return nil
+	case c.route.access == lasting:
+		return c.exchange.AdmitStream(id)
+	case c.route.pattern == "/sessions", c.route.pattern == "/sessions/{id}":
+		return c.exchange.AdmitApart(c.r.Method + " " + c.route.pattern)
+	default:
+		return c.exchange.AdmitCall(id)
 	}
-	// A page whose name was rebound to 127.0.0.1 sends neither header on a GET,
-	// but Host still holds that name.
-	_, overUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
-	if !overUnix && resolvedByDNS(r.Host) {
-		return api.Errorf(api.CodeBrowserRefused, "while LLM_SANDBOX_TOKEN is empty the host must be localhost or an IP address: use one, or set a token")
-	}
-	return nil
-}
-
-func resolvedByDNS(host string) bool {
-	name := (&url.URL{Host: host}).Hostname()
-	if _, err := netip.ParseAddr(name); err == nil {
-		return false
-	}
-	return host != "" && !strings.EqualFold(name, "localhost")
 }

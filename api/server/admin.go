@@ -13,6 +13,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // importTimeout bounds the upload of an image archive, which may have any size.
@@ -44,11 +45,11 @@ type AdminService interface {
 // NewAdminServer serves it.
 func NewAdmin(service AdminService, log *slog.Logger) http.Handler {
 	// The admin API shares no budget with the public one, so it answers under any load.
-	settings := &daemon.Settings{MaxRequestBytes: smallBody, MaxReadBytes: 64 << 20}
-	shared := newLoad(settings)
+	settings := &daemon.Settings{MaxRequestBytes: ingress.SmallBody, MaxReadBytes: 64 << 20}
+	budget := ingress.NewBudget(settings)
 	return newRouter(admin{service}.routes(), func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			c := &call{w: w, r: r, route: rt, settings: settings, load: shared}
+			c := &call{w: w, r: r, route: rt, settings: settings, exchange: budget.Begin(w, r)}
 			c.serve(log.With("admin_uid", peerOf(r).uid))
 		}
 	})

@@ -14,24 +14,22 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // call is one request on its way through the server.
 type call struct {
 	w        http.ResponseWriter
-	out      *replyWriter // w, for bodies
 	r        *http.Request
 	route    route
 	service  Service // nil on the admin socket
 	settings *daemon.Settings
-	load     *load
+	exchange *ingress.Exchange
 
-	held      []func()         // gives back what the request has taken of load
-	queue     *queue           // the first that it has a seat in
 	faults    []api.FieldError // what is wrong with the request so far
 	rejected  error            // takes the place of faults
 	bodyTaken bool
-	stream    *streamReader // the body, of a route that passes it on as it comes
+	stream    *ingress.Stream // the body, of a route that passes it on as it comes
 
 	brokeOff bool // the reply has begun, and cannot be finished
 
@@ -45,10 +43,9 @@ func (c *call) ctx() context.Context { return c.r.Context() }
 // serve answers the request and logs one line about it. code is that of a refusal.
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
-	c.out = &replyWriter{ResponseWriter: c.w, budget: c.load.replies}
 	err := c.handle()
 	if err != nil && c.ctx().Err() != nil && c.stream != nil {
-		err = cmp.Or(c.stream.failure(), err) // To net/http, a body that stalls is a caller that has left.
+		err = cmp.Or(c.stream.Failure(), err) // To net/http, a body that stalls is a caller that has left.
 	}
 	c.brokeOff = err != nil && c.status != 0
 	if err != nil && c.status == 0 {
@@ -81,7 +78,7 @@ func (c *call) handle() (err error) {
 	if err := c.route.access.check(c); err != nil {
 		return err
 	}
-	defer c.release()
+	defer c.exchange.Release()
 	if err := c.admit(); err != nil {
 		return err
 	}
@@ -139,9 +136,9 @@ func (c *call) sendJSON(status int, value any) error {
 }
 
 func (c *call) send(status int, contentType string, body []byte) error {
-	c.release() // A slow reader holds nothing but its reply.
+	c.exchange.Release() // A slow reader holds nothing but its reply.
 	c.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	c.begin(status, contentType)
 	// The clock starts here, since a command may run for long before its reply.
-	return c.out.send(body, transferTimeout)
+	return c.exchange.Reply.Send(body, ingress.TransferTimeout)
 }

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 const (
 	headerTimeout = 10 * time.Second
-	// transferTimeout bounds reading a request, and again writing its reply.
-	transferTimeout = 2 * time.Minute
 	// idleTimeout outlasts the pools of common clients, so that they close first.
 	idleTimeout = 5 * time.Minute
 	// maxHeaderBytes has room for the longest path with every byte escaped.
@@ -30,7 +30,7 @@ const (
 // NewHTTPServer gives a server that a slow or silent peer cannot tie up.
 func NewHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	srv := newHTTPServer(handler, log)
-	capConns(srv, maxSpareConns)
+	ingress.CapConns(srv)
 	return srv
 }
 
@@ -40,7 +40,7 @@ func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 		ReadHeaderTimeout: headerTimeout,
 		// This ends with the request's body. WriteTimeout would also count the
 		// time that a command runs, so each reply sets its own deadline.
-		ReadTimeout:    transferTimeout,
+		ReadTimeout:    ingress.TransferTimeout,
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),

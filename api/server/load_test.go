@@ -18,6 +18,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 const largest = 1 << 20
@@ -131,10 +132,10 @@ func TestLargeBodiesWaitForTheBudgetAndSmallOnesDoNot(t *testing.T) {
 	underLoad(t, func(_ *testing.T, p *pipes) {
 		first, _ := p.send(exec, largest), p.send(exec, largest)
 		third := p.send(put, largest)
-		p.expect(p.send(put, smallBody), 200, 0)
+		p.expect(p.send(put, ingress.SmallBody), 200, 0)
 		p.expectControlIsServed()
-		p.expect(third, 503, bodyWait)
-		p.expect(first, 200, time.Hour-bodyWait)
+		p.expect(third, 503, ingress.BodyWait)
+		p.expect(first, 200, time.Hour-ingress.BodyWait)
 		p.expect(p.send(put, largest), 200, 0)
 	})
 }
@@ -158,7 +159,7 @@ func TestStalledUploadsGiveWay(t *testing.T) {
 			return p.open(head("PUT /sessions/"+id+"/files", largest) + strings.Repeat(" ", largest/2))
 		}
 		stalled, _ := begin("1111111111111111"), begin("2222222222222222")
-		p.expect(p.send(put, largest), 200, stepTimeout)
+		p.expect(p.send(put, largest), 200, ingress.StepTimeout)
 		p.expect(stalled, 422, 0)
 	})
 }
@@ -168,7 +169,7 @@ func TestABodyMustKeepPace(t *testing.T) {
 		for perSecond, want := range map[int]struct {
 			status int
 			after  time.Duration
-		}{100: {422, stepTimeout}, largest / 16: {200, 16 * time.Second}} {
+		}{100: {422, ingress.StepTimeout}, largest / 16: {200, 16 * time.Second}} {
 			conn := p.open(head(create, largest))
 			go func() {
 				for range 16 {
@@ -181,7 +182,7 @@ func TestABodyMustKeepPace(t *testing.T) {
 	})
 }
 
-func TestTheStillestReplyIsCutOff(t *testing.T) {
+func TestTheLongestIdleReplyIsCutOff(t *testing.T) {
 	underLoad(t, func(t *testing.T, p *pipes) {
 		slow, still := p.send(get+"?path=a", 0), p.send(get+"?path=a", 0)
 		_, _ = io.CopyN(io.Discard, slow, largest/2)
@@ -222,13 +223,15 @@ func TestStreamedResultsAreInsideTheReplyBudget(t *testing.T) {
 
 func TestAStalledUploadIsToldSo(t *testing.T) {
 	for _, line := range []string{put + "/raw?path=a", "POST " + portPrefix + "/"} {
-		underLoad(t, func(_ *testing.T, p *pipes) { p.expect(p.open(head(line, 100)+"half"), 422, streamTimeout) })
+		underLoad(t, func(_ *testing.T, p *pipes) { p.expect(p.open(head(line, 100)+"half"), 422, ingress.StreamTimeout) })
 	}
 }
 
 // Behind a body that does not move, nothing can see whether its caller is still there.
 func TestAServerThatDoesNotReadIsGivenUp(t *testing.T) {
-	underLoad(t, func(_ *testing.T, p *pipes) { p.expect(p.send("POST "+portPrefix+"/", 10<<20), 502, streamTimeout) })
+	underLoad(t, func(_ *testing.T, p *pipes) {
+		p.expect(p.send("POST "+portPrefix+"/", 10<<20), 502, ingress.StreamTimeout)
+	})
 }
 
 // Snapshot takes an hour, as a command does.
@@ -239,7 +242,7 @@ func (s sleeper) Snapshot(ctx context.Context, id string) (api.Snapshot, error) 
 
 func TestAHangUpIsSeenBehindABodyThatTheRouteIgnores(t *testing.T) {
 	underLoad(t, func(_ *testing.T, p *pipes) {
-		for range minSeats {
+		for range ingress.MinRequests {
 			_ = p.send("POST "+session+"/snapshots", 100).Close()
 		}
 		p.expect(p.send(put, 100), 200, 0)
@@ -250,7 +253,7 @@ func TestWaitingRequestsAreBounded(t *testing.T) {
 	underLoad(t, func(_ *testing.T, p *pipes) {
 		for _, id := range []string{testID, "1111111111111111"} {
 			p.expect(p.send("PUT /sessions/2222222222222222/files", 100), 200, 0)
-			for range minSeats {
+			for range ingress.MinRequests {
 				p.send("POST /sessions/"+id+"/exec", 100)
 			}
 			p.expect(p.send("PUT /sessions/"+id+"/files", 100), 503, 0)
@@ -271,7 +274,7 @@ func TestSpareConnectionsGiveWay(t *testing.T) {
 	} {
 		underLoad(t, func(t *testing.T, p *pipes) {
 			working, oldest := p.send(exec, 100), p.open(text)
-			for range maxSpareConns {
+			for range ingress.MaxSpareConns {
 				p.open(text)
 			}
 			if _, err := oldest.Write(nil); err == nil {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // portPattern ends in all the rest of the path.
@@ -79,7 +80,7 @@ func (c *call) proxy(id string, port uint64, prefix string) error {
 			},
 			ErrorLog: log.New(io.Discard, "", 0),
 		}
-		proxy.ServeHTTP(c.out, c.r)
+		proxy.ServeHTTP(c.exchange.Reply, c.r)
 		dropBlocked(c.w.Header()) // Trailers wait there until the handler returns.
 		return nil
 	})
@@ -91,7 +92,7 @@ func (c *call) proxy(id string, port uint64, prefix string) error {
 type pacedConn struct{ net.Conn }
 
 func (c pacedConn) Write(p []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(streamTimeout)) // If it is closed, Write says so.
+	_ = c.SetWriteDeadline(time.Now().Add(ingress.StreamTimeout)) // If it is closed, Write says so.
 	return c.Conn.Write(p)
 }
 

@@ -88,7 +88,7 @@ func (c *call) body() object {
 // takeBody gives the whole body, or rejects the request.
 func (c *call) takeBody() []byte {
 	c.bodyTaken = true
-	data, err := c.readBody()
+	data, err := c.exchange.ReadBody(c.settings.MaxRequestBytes)
 	switch {
 	case err == nil:
 		return data
@@ -98,4 +98,24 @@ func (c *call) takeBody() []byte {
 		c.rejected = err
 	}
 	return nil
+}
+
+// maxValues bounds the fields and items of a body, each of which costs far
+// more memory than its few bytes.
+const maxValues = 10_000
+
+// tooManyValues counts the commas outside strings, before anything is built from data.
+func tooManyValues(data []byte) bool {
+	commas, quoted := 0, false
+	for i := 0; i < len(data) && commas < maxValues; i++ {
+		switch b := data[i]; {
+		case b == '\\':
+			i++
+		case b == '"':
+			quoted = !quoted
+		case b == ',' && !quoted:
+			commas++
+		}
+	}
+	return commas >= maxValues
 }

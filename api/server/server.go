@@ -15,6 +15,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // Service is what the server needs from the daemon. An *api.Error reaches the
@@ -118,10 +119,10 @@ var routes = []route{
 
 // New gives the handler of the public API.
 func New(service Service, log *slog.Logger) http.Handler {
-	shared := newLoad(service.Settings())
+	budget := ingress.NewBudget(service.Settings())
 	return newRouter(routes, func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), load: shared}
+			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r)}
 			code, took := c.serve(log)
 			service.ObserveRequest(r.Method, rt.pattern, c.status, code, took)
 			if c.brokeOff {

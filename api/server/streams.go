@@ -7,15 +7,11 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
-
-// streamTimeout is how long one read or write of a stream may take. A stream as
-// a whole takes as long as it keeps moving.
-const streamTimeout = 30 * time.Second
 
 // begin starts a reply whose body follows as it comes.
 func (c *call) begin(status int, contentType string) io.Writer {
@@ -25,7 +21,7 @@ func (c *call) begin(status int, contentType string) io.Writer {
 	header.Set("X-Content-Type-Options", "nosniff")
 	c.status = status
 	c.w.WriteHeader(status)
-	return c.out
+	return c.exchange.Reply
 }
 
 // upload hands use the request's body as it comes.
@@ -34,62 +30,15 @@ func (c *call) upload(use func(io.Reader) error) action {
 	return func() error {
 		err := use(body)
 		if err != nil {
-			body.discard()
+			body.Discard()
 		}
 		return c.replyOK(err)
 	}
 }
 
-func (c *call) streamBody() *streamReader {
-	c.bodyTaken = true
-	c.stream = &streamReader{ReadCloser: c.r.Body, conn: http.NewResponseController(c.w)}
-	if c.r.Body == http.NoBody {
-		c.stream.end = io.EOF
-	}
+func (c *call) streamBody() *ingress.Stream {
+	c.bodyTaken, c.stream = true, c.exchange.StreamBody()
 	return c.stream
-}
-
-type streamReader struct {
-	io.ReadCloser
-	conn *http.ResponseController
-
-	mu sync.Mutex
-	// end keeps a deadline off the read with which net/http then watches for a hang-up.
-	end error
-}
-
-func (r *streamReader) Read(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.end != nil {
-		return 0, r.end
-	}
-	_ = r.conn.SetReadDeadline(time.Now().Add(streamTimeout))
-	n, err := r.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = api.Invalid(api.FieldError{Loc: []string{"body"}, Type: "value_error", Msg: "Body broke off, or stalled"})
-	}
-	r.end = err
-	return n, err
-}
-
-// discard reads on for a while, since many clients read no reply until they have sent everything.
-func (r *streamReader) discard() {
-	for end := time.Now().Add(stepTimeout); time.Now().Before(end); {
-		if _, err := io.CopyN(io.Discard, r, stepBytes); err != nil {
-			return
-		}
-	}
-}
-
-// failure says why the body did not come whole, if it has failed. It waits for a read in progress.
-func (r *streamReader) failure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if errors.Is(r.end, io.EOF) {
-		return nil
-	}
-	return r.end
 }
 
 // events writes NDJSON. The reply begins with the first, so that a refusal before it keeps its status.
@@ -118,7 +67,7 @@ func (e *events) send(event api.Event) error {
 
 // end sends the last line: last, or else err.
 func (e *events) end(last api.Event, err error) error {
-	e.call.release() // A slow reader holds nothing but its reply.
+	e.call.exchange.Release() // A slow reader holds nothing but its reply.
 	refusal, ok := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil:
@@ -147,7 +96,7 @@ func (c *call) streamResult(run func(daemon.Emit) (api.Result, error)) error {
 		defer close(queue.more)
 		defer catch(&err) // Nothing else would, on this goroutine.
 		result, err = run(queue.add)
-		release = c.out.hold(len(result.Stdout) + len(result.Stderr)) // It may wait behind its own output.
+		release = c.exchange.Reply.Hold(len(result.Stdout) + len(result.Stderr)) // It may wait behind its own output.
 	}()
 	var sendErr error
 	for open := true; open; {

@@ -8,6 +8,7 @@ import (
 	"testing/iotest"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 func TestAPanicInAStreamedCommandSparesTheDaemon(t *testing.T) {
@@ -18,9 +19,9 @@ func TestAPanicInAStreamedCommandSparesTheDaemon(t *testing.T) {
 }
 
 func TestABrokenUploadNeverReadsAsWhole(t *testing.T) {
-	c := &call{w: httptest.NewRecorder(), r: request(t, put+"/raw", "")}
-	c.r.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
-	body := c.streamBody()
+	r := request(t, put+"/raw", "")
+	r.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
+	body := ingress.NewBudget(newRecorder().Settings()).Begin(httptest.NewRecorder(), r).StreamBody()
 	for try := range 2 {
 		if _, err := io.ReadAll(body); api.CodeOf(err) != api.CodeInvalidRequest {
 			t.Errorf("read %d: got %v", try, err)

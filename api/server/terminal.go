@@ -13,6 +13,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 const (
@@ -73,7 +74,7 @@ type screen struct {
 func (s screen) Write(p []byte) (int, error) { return s.send(websocket.MessageBinary, p) }
 
 func (s screen) send(kind websocket.MessageType, p []byte) (int, error) {
-	ctx, cancel := context.WithDeadline(s.ctx, time.Now().Add(streamTimeout))
+	ctx, cancel := context.WithDeadline(s.ctx, time.Now().Add(ingress.StreamTimeout))
 	defer cancel()
 	return len(p), s.socket.Write(ctx, kind, p)
 }

@@ -1,4 +1,4 @@
-package server
+package ingress
 
 import (
 	"net/http"
@@ -7,57 +7,58 @@ import (
 	"time"
 )
 
-// replyWriter gives up on a caller that stops reading, and counts what waits for it in the budget.
-type replyWriter struct {
+// Reply gives up on a caller that stops reading, and counts what waits for it in the budget.
+type Reply struct {
 	http.ResponseWriter
-	budget *crowd[*replyWriter]
+	budget *lru[*Reply]
 
 	mu  sync.Mutex
 	cut bool // to make room in the budget
 }
 
-func (w *replyWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+// Unwrap is for http.ResponseController.
+func (w *Reply) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // Write sends a piece of a stream at once.
-func (w *replyWriter) Write(p []byte) (int, error) {
+func (w *Reply) Write(p []byte) (int, error) {
 	defer w.setDeadline(time.Time{})
-	if err := w.send(p, streamTimeout); err != nil {
+	if err := w.Send(p, StreamTimeout); err != nil {
 		return 0, err
 	}
 	return len(p), http.NewResponseController(w).Flush()
 }
 
-// send writes p within timeout, which also bounds what net/http sends after the handler.
-func (w *replyWriter) send(p []byte, timeout time.Duration) error {
+// Send writes p within timeout, which also bounds what net/http sends after the handler.
+func (w *Reply) Send(p []byte, timeout time.Duration) error {
 	w.setDeadline(time.Now().Add(timeout))
-	defer w.hold(len(p))()
+	defer w.Hold(len(p))()
 	for step := range slices.Chunk(p, stepBytes) {
 		if _, err := w.ResponseWriter.Write(step); err != nil {
 			return err
 		}
-		w.budget.stir(w)
+		w.budget.touch(w)
 	}
 	return nil
 }
 
-// hold counts bytes that wait for the caller, until release.
-func (w *replyWriter) hold(bytes int) (release func()) {
-	if bytes <= smallBody {
+// Hold counts bytes that wait for the caller, until release.
+func (w *Reply) Hold(bytes int) (release func()) {
+	if bytes <= SmallBody {
 		return func() {}
 	}
-	w.budget.join(w, int64(bytes))
+	w.budget.add(w, int64(bytes))
 	return func() { w.budget.shrink(w, int64(bytes)) }
 }
 
 // cutOff fails the write in progress, and all that follow.
-func (w *replyWriter) cutOff() {
+func (w *Reply) cutOff() {
 	w.mu.Lock()
 	w.cut = true
 	w.mu.Unlock()
 	w.setDeadline(time.Time{})
 }
 
-func (w *replyWriter) setDeadline(deadline time.Time) {
+func (w *Reply) setDeadline(deadline time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.cut {
