@@ -95,7 +95,8 @@ func TestTerminalHangUpIsSeenBehindUnreadInput(t *testing.T) {
 	d := start(t)
 	s := d.Session()
 	c := openConsole(t, unbuffered(t, d, s))
-	c.types("stty -echo; sleep 903\n", "")
+	// All of the screen is read, or the close would be a reset, which overtakes the input.
+	c.types("stty -echo; echo $((6*7)); sleep 903\n", "42\r\n")
 	s.Until("pgrep -fx 'sleep 903'")
 	given(c.Write(bytes.Repeat([]byte("unread\n"), 200_000)))(t) // To drop all this, piece by piece, takes the guest minutes.
 	check(t, c.Close())
