@@ -138,7 +138,7 @@ func (s *Session) orStale(err error) error {
 
 // keepRepaired saves renewals, and repeats a repair until it succeeds.
 func (s *Session) keepRepaired() {
-	renewed := func() bool { return s.deadline().After(s.lease.ExpiresAt) }
+	renewed := func() bool { return s.lease.RenewFor > 0 && (s.calls > 0 || s.deadline().After(s.lease.ExpiresAt)) }
 	for s.await(s.life, func() bool { return s.stale || renewed() }) == nil {
 		s.warn("bring the host up to date", s.change(s.life, func(ctx context.Context) error {
 			if err := s.saveRenewal(ctx); err != nil {
