@@ -87,7 +87,7 @@ func (d *Daemon) transfer(ctx context.Context, id string, f func(ctx context.Con
 		return err
 	}
 	return s.Transfer(ctx, func(ctx context.Context, guest *link.Client, moved func()) error {
-		return f(ctx, guest, func(r io.Reader) io.Reader { return pacedReader{r, moved} })
+		return f(link.WithProgress(ctx, moved), guest, func(r io.Reader) io.Reader { return pacedReader{r, moved} })
 	})
 }
 
