@@ -25,7 +25,7 @@ type Upload struct {
 func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []Upload) (api.OneShotResult, error) {
 	create := api.CreateRequest{
 		Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
-		DiskMB: req.DiskMB, Labels: req.Labels, Profile: req.Profile,
+		DiskMB: req.DiskMB, Labels: req.Labels, Profile: req.Profile, Snapshot: req.Snapshot,
 	}
 	if create.Snapshot == "" {
 		create.Profile = cmp.Or(req.Profile, api.ProfileStrict)

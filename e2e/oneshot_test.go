@@ -94,3 +94,14 @@ func TestOneShotIsDestroyedWhateverHappens(t *testing.T) {
 	}
 	equal(t, "stdout", runOnce(t, d, snippet("print(1)")).Stdout, "1\n")
 }
+
+func TestOneShotStartsFromASnapshot(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	source := d.Create(lean)
+	source.Write("kept", "a file")
+	req := snippet("import os; print(open('kept').read(), os.getuid())")
+	req.Snapshot = snapshotOf(t, d, source)
+	equal(t, "stdout", runOnce(t, d, req).Stdout, "a file 0\n")
+	d.Do("POST /run", `{"code":"1","profile":"strict","snapshot":"`+req.Snapshot+`"}`).Refused(422, api.CodeInvalidRequest, "profile")
+}
