@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -148,45 +147,54 @@ func TestKilledDaemonLosesNoSession(t *testing.T) {
 		}
 	}
 	folder := filepath.Join(d.RunDir, "sandboxes", s.ID)
-	snapshot := func() { _, _ = s.API.Snapshot(t.Context()) }
-	hibernate := func() { _, _ = s.API.Hibernate(t.Context()) }
-	wake := func() { _, _ = s.API.ReadFile(t.Context(), "kept") }
+	snapshot := func() error { return errorOf(s.API.Snapshot(t.Context())) }
+	hibernate := func() error { return errorOf(s.API.Hibernate(t.Context())) }
+	wake := func() error { return errorOf(s.API.Exec(t.Context(), api.ExecRequest{Command: "sleep 30"})) }
 	for i, c := range []struct {
 		moment  string
 		asleep  bool
-		call    func()
+		call    func() error
 		reached func() bool
 	}{
 		{"a snapshot begins", false, snapshot, stored("*.partial")},
 		{"a snapshot is being written", false, snapshot, stored("*.partial/pages.img")},
-		{"a snapshot is being sealed", false, snapshot, stored("*.partial/manifest.json")},
+		{"a snapshot has its manifest", false, snapshot, stored("*/manifest.json")},
 		{"a hibernation is being written", false, hibernate, stored("*.partial/pages.img")},
 		{"a hibernation is whole", false, hibernate, stored(s.ID)},
 		{"a wake has made its folder", true, wake, func() bool { return exists(folder) }},
 		{"a wake has processes", true, wake, func() bool { return len(s.Processes()) > 0 }},
 		{"a wake has dropped its checkpoint", true, wake, func() bool { return !exists(storedAt(d, s.ID)) }},
 	} {
-		t.Log("killed as", c.moment)
-		s.Write("step", fmt.Sprint(i))
-		eventually(t, "leftovers to go", func() bool { return !stored("*.partial")() })
-		if c.asleep {
-			s.Do("POST /hibernate", "").OK()
-		}
-		var returned atomic.Bool
-		go func() { c.call(); returned.Store(true) }()
-		for !c.reached() && !returned.Load() { // The client bounds the call.
-			time.Sleep(200 * time.Microsecond)
-		}
-		d.Kill()
-		eventually(t, "the call to end", returned.Load)
-		d.Start()
-		isFurnished(s)
-		equal(t, "the last write", s.Read("step"), fmt.Sprint(i))
-		for _, whole := range listedSnapshots(d) {
-			fork := forkOf(d, whole.SnapshotID)
-			isFurnished(fork)
-			fork.Delete()
-			d.Do("DELETE /snapshots/"+whole.SnapshotID, "").OK()
+		// The call can win the race with the kill, and then the moment is tried again.
+		for tries, cutOff := 0, false; !cutOff; tries++ {
+			if tries == 10 {
+				t.Fatal("the daemon was never killed as", c.moment)
+			}
+			t.Log("killed as", c.moment)
+			s.Write("step", fmt.Sprint(i, tries))
+			eventually(t, "leftovers to go", func() bool { return !stored("*.partial")() })
+			if c.asleep {
+				s.Do("POST /hibernate", "").OK()
+			}
+			outcome := make(chan error, 1)
+			go func() { outcome <- c.call() }()
+			reached := false
+			for ; !reached && len(outcome) == 0; reached = c.reached() { // The client bounds the call.
+				time.Sleep(200 * time.Microsecond)
+			}
+			d.Kill()
+			err := <-outcome
+			equal(t, "the call's refusal", api.CodeOf(err), "")
+			cutOff = reached && err != nil
+			d.Start()
+			isFurnished(s)
+			equal(t, "the last write", s.Read("step"), fmt.Sprint(i, tries))
+			for _, whole := range listedSnapshots(d) {
+				fork := forkOf(d, whole.SnapshotID)
+				isFurnished(fork)
+				fork.Delete()
+				d.Do("DELETE /snapshots/"+whole.SnapshotID, "").OK()
+			}
 		}
 	}
 }

@@ -145,3 +145,15 @@ func TestNetworkIsRefused(t *testing.T) {
 	d.Do("POST /sessions", `{"network":true}`).Refused(400, api.CodeNetworkDisabled)
 	d.Do("POST /sessions", `{"network":"true"}`).Refused(400, api.CodeNetworkDisabled)
 }
+
+func TestAnAllowedImageMayBeSpeltInFull(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	for _, image := range given(d.Admin().Images(t.Context()))(t).Images {
+		if image.Allowed {
+			d.Create(api.CreateRequest{Image: image.Name, MemoryMB: 128}).Exec("true").OK()
+			return
+		}
+	}
+	t.Error("no image is listed as allowed")
+}

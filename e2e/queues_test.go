@@ -1,0 +1,49 @@
+package e2e
+
+import (
+	"context"
+	"sync"
+	"testing"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
+)
+
+func TestBusySessionsKeepNoOtherWaiting(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	ctx, hangUp := context.WithCancel(t.Context())
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer hangUp()
+	sleep := func(s *harness.Session) {
+		calls.Go(func() { _, _ = s.API.Exec(ctx, api.ExecRequest{Command: "sleep 600", TimeoutSeconds: 600}) })
+	}
+	first, second, quiet := d.Create(lean), d.Create(lean), d.Create(lean)
+	for range 16 {
+		sleep(first)
+		sleep(second)
+	}
+	eventually(t, "the commands to run", func() bool { return d.Status().CallsInFlight >= 28 })
+	first.Write("beside its own commands", "")
+	quiet.Exec("echo served").Prints("served\n")
+}
+
+func TestACellsWaitCountsAgainstItsTimeout(t *testing.T) {
+	t.Parallel()
+	s := start(t).Create(lean)
+	evaluate(t, s, "import os, time; n = 1")
+	first := make(chan error, 1)
+	go func() {
+		first <- errorOf(s.API.Run(t.Context(), api.RunRequest{
+			Code: "open('begun', 'w').close()\nwhile not os.path.exists('done'): time.sleep(0.05)", Context: "main", TimeoutSeconds: 600,
+		}))
+	}()
+	s.Until("test -e begun")
+	second := given(s.API.Run(patiently(t), api.RunRequest{Code: "n = 2", Context: "main", TimeoutSeconds: 1}))(t)
+	equal(t, "its status", second.Status, api.StatusTimedOut)
+	contains(t, "its stderr", second.Stderr, "never started", "timed out after 1 s")
+	s.Write("done", "")
+	check(t, <-first)
+	equal(t, "a variable that it would have changed", evaluate(t, s, "print(n)"), "1")
+}
