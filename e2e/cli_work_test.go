@@ -215,6 +215,19 @@ func TestCLICopies(t *testing.T) {
 	contains(t, "an ended session", cp(1, "S:tool x"), "it has ended (removed)")
 }
 
+func TestCLINamesTheFileThatItCannotCopy(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.Create(api.CreateRequest{Profile: api.ProfileStrict})
+	// In the large folder, the reply has begun before the file is met.
+	s.Exec(`mkdir small large; head -c 3M /dev/urandom >large/a; for dir in small large; do install -m 0 /dev/null "$dir/$(printf 'locked\nforged')"; done`).OK()
+	for _, dir := range []string{"small", "large"} {
+		said := invoke(t, d, 1, "cp "+s.ID+":"+dir+" "+dir, asCaller(t, d).Env...).Stderr
+		contains(t, dir, said, `locked\nforged`, "permission")
+		equal(t, "lines", strings.Count(said, "\n"), 1)
+	}
+}
+
 // A sandbox's code can take the place of its agent, so the archive may be anything.
 func TestCLIDistrustsWhatItCopiesOut(t *testing.T) {
 	t.Parallel()
