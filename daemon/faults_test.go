@@ -81,27 +81,33 @@ func TestEveryStepMeetsEveryFault(t *testing.T) {
 	for name, prepare := range scenarios {
 		for step, times := range stepsOf(t, prepare) {
 			for nth := range int32(times) {
-				for _, e := range events {
-					t.Run(fmt.Sprintf("%s/%s %d/%s", name, step, nth+1, e), func(t *testing.T) {
-						withRig(t, func(r *rig) {
-							m := newModel(r)
-							b, call := prepare(m)
-							m.pass(time.Second)
-							var seen atomic.Int32
-							// How often a step repeats can depend on the order of goroutines.
-							if !m.disturb(b, e, func(s string) bool { return s == step && seen.Add(1) > nth }, call) && nth == 0 {
-								t.Error("the step never came")
+				t.Run(fmt.Sprintf("%s/%s %d", name, step, nth+1), func(t *testing.T) {
+					inBubble(t, func(t *testing.T) {
+						for _, e := range events {
+							if runRig(t, func(r *rig) { meet(newModel(r), prepare, step, nth, e) }); t.Failed() {
+								t.Fatal("the fault:", e)
 							}
-							m.audit()
-							m.crash()
-							m.recover(time.Second)
-							m.useAll()
-						})
+						}
 					})
-				}
+				})
 			}
 		}
 	}
+}
+
+// meet has e happen when a call takes a step for the nth time, counted from 0.
+func meet(m *model, prepare scenario, step string, nth int32, e event) {
+	b, call := prepare(m)
+	m.pass(time.Second)
+	var seen atomic.Int32
+	// How often a step repeats can depend on the order of goroutines.
+	if !m.disturb(b, e, func(s string) bool { return s == step && seen.Add(1) > nth }, call) && nth == 0 {
+		m.t.Error("the step never came")
+	}
+	m.audit()
+	m.crash()
+	m.recover(time.Second)
+	m.useAll()
 }
 
 // useAll shows that each session and each snapshot still works, and has its file.

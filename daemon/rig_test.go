@@ -27,23 +27,31 @@ type rig struct {
 	tombstones map[string]string
 }
 
-// withRig ends with a check that nothing is left behind. The bubble checks that for goroutines.
-func withRig(t *testing.T, test func(*rig), settings ...string) {
+func inBubble(t *testing.T, test func(*testing.T)) {
 	t.Helper()
 	// yamux keeps timers in a sync.Pool, and a timer must not pass from one bubble to the next.
 	goruntime.GC()
 	goruntime.GC()
-	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, machine: newMachine(t)}
-		r.environ = append([]string{"SANDBOX_STATE_DIR=" + t.TempDir(), "SANDBOX_POOL_SIZE=0"}, settings...)
-		r.start()
-		defer func() {
-			r.Close()
-			time.Sleep(time.Minute) // yamux has goroutines that end by a timer.
-		}()
-		test(r)
-		r.expectNothingLeft()
-	})
+	synctest.Test(t, test)
+}
+
+func withRig(t *testing.T, test func(*rig), settings ...string) {
+	t.Helper()
+	inBubble(t, func(t *testing.T) { runRig(t, test, settings...) })
+}
+
+// runRig ends with a check that nothing is left behind. The bubble checks that for goroutines.
+func runRig(t *testing.T, test func(*rig), settings ...string) {
+	t.Helper()
+	r := &rig{t: t, machine: newMachine(t)}
+	r.environ = append([]string{"SANDBOX_STATE_DIR=" + t.TempDir(), "SANDBOX_POOL_SIZE=0"}, settings...)
+	r.start()
+	defer func() {
+		r.Close()
+		time.Sleep(time.Minute) // yamux has goroutines that end by a timer.
+	}()
+	test(r)
+	r.expectNothingLeft()
 }
 
 func (r *rig) start() {

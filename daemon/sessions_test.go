@@ -141,14 +141,14 @@ func TestCallsWaitFairlyAndNotForEver(t *testing.T) {
 		for range 2 {
 			id := r.session(api.CreateRequest{})
 			for range 16 {
-				calls = append(calls, r.begin(r.sleepIn(id, "500s")))
+				calls = append(calls, r.begin(r.sleepIn(id, "70s")))
 			}
 		}
 		if got := <-r.begin(r.sleepIn(r.session(api.CreateRequest{}), "0s")); got.err != nil || got.took > 0 {
 			r.t.Errorf("a third session's command: %+v", got)
 		}
 		for range 4 {
-			calls = append(calls, r.begin(r.sleepIn(r.session(api.CreateRequest{}), "500s")))
+			calls = append(calls, r.begin(r.sleepIn(r.session(api.CreateRequest{}), "70s")))
 		}
 		last := r.session(api.CreateRequest{})
 		if got := <-r.begin(func() error { return r.WriteFile(r.t.Context(), last, "f", strings.NewReader(""), nil) }); got.err != nil || got.took > 0 {
