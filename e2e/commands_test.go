@@ -128,11 +128,9 @@ func TestOutputCapSetting(t *testing.T) {
 func TestEndlessOutputCostsNoMemory(t *testing.T) {
 	d := start(t)
 	s := d.Session()
-	before := peakMemoryMB(t, d)
+	before := d.PeakMB()
 	equal(t, "truncated", s.ExecFor(2, "yes").Ends(api.StatusTimedOut, 124).Truncated, true)
-	if grown := peakMemoryMB(t, d) - before; grown > 32 {
-		t.Errorf("the daemon grew by %d MB for 1 MB of kept output", grown)
-	}
+	d.ExpectPeakBelow(before + 32)
 }
 
 func peakMemoryMB(t *testing.T, d *harness.Daemon) int {

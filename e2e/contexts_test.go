@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -142,6 +143,127 @@ func TestContextTellsOfLostVariables(t *testing.T) {
 	equal(t, "status", greedy.Status, api.StatusOutOfMemory)
 	equal(t, "context_reset", greedy.ContextReset, true)
 	n.gives("1", "1")
+}
+
+func TestContextSurvivesWhatACellLeaves(t *testing.T) {
+	t.Parallel()
+	s := start(t).Create(lean)
+	n := notebook{t, s, "main"}
+	pid := n.gives("import json, os, resource, signal, socket, sys, time; x = 1; print(os.getpid(), end='')").Stdout
+	const useUp = "held = []\nwhile True: held.append(os.open('/dev/null', 0))"
+	for _, c := range []struct{ code, fails, meanwhile, mend string }{
+		{code: "open(0).read()"},
+		{code: "os.closerange(0, 256)"},
+		{code: useUp, fails: "OSError", mend: "for fd in held: os.close(fd)"},
+		{code: "resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\n" + useUp, fails: "OSError", mend: "for fd in held: os.close(fd)"},
+		{code: "sys.stderr = None; 1 / 0", fails: "ZeroDivisionError"},
+		{code: "sys.stdout = None; del sys.stderr, sys.stdin; 1 / 0", fails: "ZeroDivisionError"},
+		{code: "sys.stdout.detach()"},
+		{code: "class Odd(Exception):\n    def __getattribute__(self, name): raise SystemError\nraise Odd", fails: "Odd"},
+		{code: "socket.setdefaulttimeout(0); json.dumps = json.loads = None"},
+		{code: "signal.setitimer(signal.ITIMER_REAL, 0.5)", mend: "time.sleep(0.5)"},
+		{code: "signal.signal(signal.SIGTERM, lambda *_: (os.mkdir('handled'), sys.exit(1)))", meanwhile: "test -e handled || ! kill " + pid},
+	} {
+		result := n.run(c.code)
+		if result.ContextReset || cmp.Or(result.Error, new(api.ScriptError)).Name != c.fails {
+			t.Fatalf("%q: %+v %+v", c.code, result, result.ContextResult)
+		}
+		if c.meanwhile != "" {
+			s.Until(c.meanwhile)
+		}
+		next := n.send(api.RunRequest{Code: c.mend + "\nprint(x, input()); print(x, file=sys.stderr)", CallOptions: api.CallOptions{Stdin: "typed"}})
+		if next.Stdout != "1 typed\n" || next.Stderr != "1\n" {
+			t.Fatalf("after %q: %+v", c.code, next)
+		}
+	}
+}
+
+func TestCellHasTheThreadsOfAScript(t *testing.T) {
+	t.Parallel()
+	s := start(t).Create(lean)
+	n := notebook{t, s, "main"}
+	n.gives(`import threading, time
+def spawn(count, until):
+    threads = [threading.Thread(target=until.wait) for _ in range(count)]
+    for thread in threads: thread.start()
+    return threads
+spawn(215, threading.Event());`)
+	s.Exec("true").OK()
+	// The daemon has the guest look for a fork bomb twice a second.
+	n.gives("done = threading.Event(); more = spawn(25, done); time.sleep(1); done.set()\nfor thread in more: thread.join()")
+	s.Exec("true").OK()
+
+	n.gives("spawn(25, threading.Event());")
+	s.Exec("true").OK()
+	next := n.run("1")
+	equal(t, "context_reset after it left too little for other calls", next.ContextReset, true)
+	contains(t, "stderr", next.Stderr, "the context was killed", "256 processes and threads")
+}
+
+func TestContextKilledBetweenCellsSaysWhy(t *testing.T) {
+	t.Parallel()
+	s := confined(t, start(t), lean)
+	n := notebook{t, s, "main"}
+	pid := n.gives(`import os, threading, time
+def grow(held=[]):
+    while not os.path.exists("go"): time.sleep(0.01)
+    for _ in range(200): held.append(b"x" * 2**22); time.sleep(0.005)
+threading.Thread(target=grow).start(); print(os.getpid())`).Stdout
+	s.Write("go", "")
+	eventually(t, "the kill", func() bool {
+		return api.CodeOf(errorOf(s.API.ListFiles(t.Context(), "/proc/"+strings.TrimSpace(pid)))) == api.CodePathNotFound
+	})
+	contains(t, "stderr", n.run("1").Stderr, "the context was killed: out of memory", "variables are gone")
+	n.gives("1", "1")
+}
+
+// The daemon is the sandbox's DNS server, so a lookup waits for seconds while it is away, and takes no signal.
+func TestDaemonsCrashCostsNoVariables(t *testing.T) {
+	t.Parallel()
+	d := harness.NewWorld(t).Start()
+	s := d.Create(api.CreateRequest{Network: true, MemoryMB: 128})
+	n := notebook{t, s, "main"}
+	n.gives("import socket; x = 1")
+	ended := make(chan error)
+	go func() {
+		ended <- errorOf(s.API.Run(t.Context(), api.RunRequest{Context: n.name, TimeoutSeconds: 600, Code: `
+open("begun", "w").close()
+while True: socket.getaddrinfo("public.example", 80)`}))
+	}()
+	s.Until("test -e begun")
+	d.Kill()
+	if <-ended == nil {
+		t.Error("the cell ran to its end")
+	}
+	d.Start()
+	n.gives("x", "1")
+}
+
+func TestCellThatOutlivesTheDaemonKeepsItsDeadline(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.Create(lean)
+	n := notebook{t, s, "main"}
+	n.gives("import os, signal, time; x = 1")
+	abandon := func(seconds int) {
+		req := api.RunRequest{Context: n.name, TimeoutSeconds: seconds, Code: `
+signal.signal(signal.SIGINT, signal.SIG_IGN); print("begun", end="")
+while not os.path.exists("go"): time.sleep(0.01)
+os.remove("go")`}
+		if _, err := unbuffered(t, d, s).RunStream(patiently(t), req, onOutput(func(string) { d.Kill() }), io.Discard); err == nil {
+			t.Error("the cell ran to its end")
+		}
+		d.Start()
+	}
+	abandon(600)
+	behind := n.send(api.RunRequest{Code: "x = 2", TimeoutSeconds: 3})
+	equal(t, "a cell behind it", fmt.Sprint(behind.Status, " ", behind.ContextReset), "timed_out false")
+	contains(t, "stderr", behind.Stderr, "an earlier run")
+	s.Write("go", "")
+	n.gives("x", "1")
+
+	abandon(2)
+	contains(t, "stderr", n.run("1").Stderr, "did not stop", "variables are gone")
 }
 
 func TestContextDropsLateOutput(t *testing.T) {

@@ -73,19 +73,15 @@ func TestLimitsAtATenthOfACPU(t *testing.T) {
 	unharmed(t, s)
 }
 
-// gVisor cannot interrupt a read, so the guest's kill may come too late to spare the session.
+// gVisor cannot interrupt a system call, so the kill lands only when all of the memory has been taken.
 func TestOneHugeRead(t *testing.T) {
 	t.Parallel()
-	s := confined(t, start(t), api.CreateRequest{MemoryMB: 512})
-	s.Exec("truncate -s 800M sparse").OK()
-	result, err := s.API.Run(t.Context(), api.RunRequest{Code: `import time; held = open("sparse", "rb").read(); time.sleep(30)`})
-	if endReason(err) == api.ReasonOutOfMemory {
-		s.Ended(api.ReasonOutOfMemory)
-		return
+	s := confined(t, start(t), api.CreateRequest{})
+	s.Exec("truncate -s 1G big").OK()
+	for _, code := range []string{"open('big', 'rb').read()", "import os; os.urandom(1 << 30)"} {
+		s.RunFor(80, code).Ends(api.StatusOutOfMemory, 137)
+		unharmed(t, s)
 	}
-	check(t, err)
-	equal(t, "status", result.Status, api.StatusOutOfMemory)
-	unharmed(t, s)
 }
 
 // Each file costs memory of gVisor's own, which no kill gives back.
@@ -109,18 +105,22 @@ for i in range(500_000):
 
 func TestForkLoop(t *testing.T) {
 	t.Parallel()
-	s := confined(t, start(t), api.CreateRequest{})
-	// That many Pythons may use up the memory before the process table.
-	forked := s.RunFor(30, `
-import os, time
-while os.fork():
-    pass
-time.sleep(600)
-`)
-	if forked.Status != api.StatusOutOfMemory {
-		forked.Complains("BlockingIOError")
+	d := start(t)
+	for _, first := range []string{"", "import numpy\n"} {
+		s := confined(t, d, api.CreateRequest{})
+		if first != "" {
+			warmUp(t, d, s)
+		}
+		// That many Pythons may use up the memory before the process table.
+		forked := s.RunFor(60, first+"import os; [os.fork() for _ in range(10000)]")
+		if forked.Status != api.StatusOutOfMemory {
+			forked.Complains("BlockingIOError")
+		}
+		equal(t, "ran warm", ranWarm(d), first != "")
+		s.Until("test $(pgrep -c python3) -lt 4")
+		unharmed(t, s)
+		s.Delete()
 	}
-	unharmed(t, s)
 }
 
 func TestForkBomb(t *testing.T) {
@@ -145,6 +145,14 @@ func TestForkBombInTheBackground(t *testing.T) {
 	})
 	unharmed(t, neighbour)
 	unharmed(t, s)
+}
+
+func TestProcessThatFillsTheTableIsToldWhy(t *testing.T) {
+	t.Parallel()
+	s := confined(t, start(t, "SANDBOX_MAX_PIDS=64"), api.CreateRequest{})
+	p := background(t, s.API, "printf unfinished >&2; for i in $(seq 53); do sleep 600 & done; wait")
+	eventually(t, "the process to be killed", func() bool { unharmed(t, s); return !given(p.Get(t.Context()))(t).Running })
+	contains(t, "its stderr", given(p.Output(t.Context(), 0))(t).Stderr, "unfinished\nllm-sandbox: killed: ", "64 processes and threads")
 }
 
 func TestTwoThousandThreads(t *testing.T) {
@@ -271,9 +279,7 @@ func TestJunkOnTheLink(t *testing.T) {
 		d.Restart()
 		unharmed(t, neighbour)
 		result, err := s.API.Exec(t.Context(), api.ExecRequest{Command: "until test -e done; do sleep 0.1; done", TimeoutSeconds: 2})
-		if peak := peakMemoryMB(t, d); peak > 200 {
-			t.Fatalf("the daemon grew to %d MB", peak)
-		}
+		d.ExpectPeakBelow(200)
 		return endReason(err) != "" || err == nil && result.ExitCode == 0
 	})
 	unharmed(t, neighbour)

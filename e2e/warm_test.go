@@ -1,10 +1,14 @@
 package e2e
 
 import (
+	"context"
+	"io"
 	"os"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -112,6 +116,32 @@ func TestWarmPythonIsNotPredictable(t *testing.T) {
 	}
 	if len(seen) != 8 {
 		t.Errorf("of 8 random numbers, these differ: %v", seen)
+	}
+}
+
+func TestForksNeverShareASparesRandomNumbers(t *testing.T) {
+	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy.random")
+	s := d.Session()
+	warmUp(t, d, s)
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	req := api.RunRequest{Code: "import numpy, signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print('begun'); time.sleep(600)"}
+	if _, err := unbuffered(t, d, s).RunStream(ctx, req, onOutput(func(string) { hangUp() }), io.Discard); err == nil {
+		t.Error("the script ran to its end")
+	}
+	// The script is killed a second later, and a new spare forked, while the snapshot waits for containerd.
+	check(t, d.Containerd.Signal(syscall.SIGSTOP))
+	time.AfterFunc(2*time.Second, func() { _ = d.Containerd.Signal(syscall.SIGCONT) })
+	snapshot := snapshotOf(t, d, s)
+
+	seen := map[string]bool{}
+	for _, each := range []*harness.Session{s, forkOf(d, snapshot), forkOf(d, snapshot)} {
+		for number := range strings.FieldsSeq(each.Run("import numpy, random; print(numpy.random.rand(), random.random())").OK().Stdout) {
+			seen[number] = true
+		}
+	}
+	if len(seen) != 6 {
+		t.Errorf("of 6 random numbers, these differ: %v", seen)
 	}
 }
 

@@ -20,14 +20,6 @@ import (
 // stdinTimeout is how long a background process has to take in what is written to it.
 const stdinTimeout = 10 * time.Second
 
-// job is a background process. The guest keeps it, so it outlives the daemon.
-type job struct {
-	*tail
-	process *process.Process
-	// stdin is nil for one whose input came with its start.
-	stdin *os.File
-}
-
 type jobs struct {
 	// starting is held from the check of the cap until the job is listed.
 	starting sync.Mutex
@@ -86,13 +78,13 @@ func (g *guest) startJob(req link.Request, s *link.Stream) error {
 	started := api.Process{
 		ProcessID: req.Job.ID, Command: string(link.WholeCharacters(line[:min(len(line), 200)])), StartedAt: time.Now().UTC(), Running: true,
 	}
-	j := &job{tail: &tail{state: started, changed: make(chan struct{})}, process: c.process, stdin: c.stdio.Stdin}
+	j := &job{state: started, changed: make(chan struct{}), process: c.process, stdin: c.stdio.Stdin}
 	g.jobs.mu.Lock()
 	g.jobs.list = append(g.jobs.list, j)
 	g.jobs.mu.Unlock()
 	go func() {
 		defer c.close()
-		stdout, stderr := &tailWriter{tail: j.tail}, &tailWriter{tail: j.tail, stderr: true}
+		stdout, stderr := &jobWriter{job: j}, &jobWriter{job: j, stderr: true}
 		exit := c.wait(context.Background(), stdout, stderr)
 		stdout.flush()
 		stderr.flush()
@@ -124,7 +116,7 @@ func (g *guest) controlJob(req link.Job, s *link.Stream) error {
 	switch signal := syscall.Signal(req.Signal); signal {
 	case 0:
 	case syscall.SIGKILL:
-		j.process.Kill()
+		j.process.Kill("")
 	default:
 		j.process.Signal(signal)
 	}

@@ -27,8 +27,9 @@ type command struct {
 	stdio   *process.Stdio
 	// startErr says why it never ran, which a caller learns as from a shell.
 	startErr error
-	// mayBeWarm says that the fork server suits it, and warm that it runs there.
-	mayBeWarm, warm bool
+	// head is set for a script that suits the fork server, and warm if it runs there.
+	head string
+	warm bool
 }
 
 func specOf(cmd link.Command) process.Spec {
@@ -64,10 +65,10 @@ func (g *guest) launch(c *command, spec process.Spec) (err error) {
 		return err
 	}
 	if c.IsPython() {
-		script := g.python.Examine(c.script.file, c.script.text)
-		script.Warm = script.Warm && len(c.CallEnv) == 0
-		c.mayBeWarm = script.Warm
-		c.warm, err = g.python.Start(c.process, script, spec, c.stdio)
+		if len(c.CallEnv) == 0 {
+			c.head = g.python.Head(c.script.text)
+		}
+		c.warm, err = g.python.Start(c.process, c.script.file, c.head, spec, c.stdio)
 		return err
 	}
 	if spec.Argv == nil {
@@ -98,7 +99,7 @@ func (c *command) wait(ctx context.Context, stdout, stderr io.Writer) link.Exit 
 	}
 	exit := c.process.Wait(ctx, c.Timeout)
 	exit.Warm = c.warm
-	return c.stdio.Finish(exit, "")
+	return c.stdio.Finish(exit, c.process.Note())
 }
 
 func (c *command) close() {
@@ -113,7 +114,7 @@ func (g *guest) exec(cmd link.Command, s *link.Stream) error {
 	}
 	defer c.close()
 	err = s.Send(c.wait(untilHangUp(s), s.Stdout(), s.Stderr()))
-	if c.mayBeWarm {
+	if c.head != "" {
 		go g.python.WarmUp(specOf(cmd).Env) // Only now, so that it takes no CPU from the script.
 	}
 	return err
@@ -127,17 +128,17 @@ func (g *guest) cacheShell(shell string) {
 	}
 }
 
-func (g *guest) runCell(cmd link.Command, s *link.Stream) error {
-	var source strings.Builder
-	if _, err := io.Copy(&source, s.Data()); err != nil {
+func (g *guest) runCell(cmd link.Command, s *link.Stream, linkLost func() bool) error {
+	code, err := process.Spool(s.Data())
+	defer code.Close()
+	if err != nil {
 		return err
 	}
-	cmd.Source = source.String()
 	stdio, err := g.table.Open(inputOf(cmd, s, process.Input{}))
 	if err != nil {
 		return err
 	}
-	cell := python.Cell{Command: cmd, Dir: specOf(cmd).Dir, Stdio: stdio, Stdout: s.Stdout(), Stderr: s.Stderr()}
+	cell := python.Cell{Command: cmd, Code: code, Dir: specOf(cmd).Dir, Stdio: stdio, Stdout: s.Stdout(), Stderr: s.Stderr(), LinkLost: linkLost}
 	cell.DirErr = g.checkWorkdir(cell.Dir)
 	exit, report, err := g.contexts.Run(untilHangUp(s), cell)
 	if err != nil {

@@ -27,7 +27,6 @@ type guest struct {
 	python   *python.Runner
 	contexts *python.Contexts
 	jobs     jobs
-	conn     atomic.Pointer[net.Conn]
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
 }
@@ -53,9 +52,16 @@ func Run(boot link.Boot) error {
 		if err != nil {
 			return err
 		}
-		g.conn.Store(&conn)
-		_ = link.Serve(conn, g.handle) // The daemon will listen again.
+		daemon := &connection{Conn: conn}
+		_ = link.Serve(conn, func(req link.Request, s *link.Stream) error { return g.handle(daemon, req, s) })
+		daemon.lost.Store(true) // The daemon will listen again.
 	}
+}
+
+// connection is the link to one run of the daemon.
+type connection struct {
+	net.Conn
+	lost atomic.Bool
 }
 
 var fatalSignals = []os.Signal{
@@ -81,7 +87,7 @@ func (g *guest) dial() (net.Conn, error) {
 func (g *guest) asUser(f func() error) error { return g.table.AsUser(f) }
 
 // handle serves a call. Those that do not return from the switch are answered with an empty message.
-func (g *guest) handle(req link.Request, s *link.Stream) error {
+func (g *guest) handle(daemon *connection, req link.Request, s *link.Stream) error {
 	switch req.Op {
 	case link.OpLease:
 		g.expires.Store(&req.Expires)
@@ -96,9 +102,7 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 	case link.OpPart:
 		// A copy may be restored long after this deadline. The daemon gives a new one.
 		g.expires.Store(nil)
-		// Its random numbers are drawn already, and every copy would have the same.
-		g.python.DropSpare()
-		return (*g.conn.Load()).Close()
+		return daemon.Close()
 	case link.OpHello:
 		return s.Send(link.Hello{Version: link.Version})
 	case link.OpDiskUsed:
@@ -112,7 +116,7 @@ func (g *guest) handle(req link.Request, s *link.Stream) error {
 		return s.Send(g.table.Busy())
 	case link.OpExec:
 		if req.Command.Context != "" {
-			return g.runCell(req.Command, s)
+			return g.runCell(req.Command, s, daemon.lost.Load)
 		}
 		return g.exec(req.Command, s)
 	case link.OpStartProcess:

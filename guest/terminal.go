@@ -1,6 +1,8 @@
 package guest
 
 import (
+	"context"
+	"io"
 	"math"
 	"strings"
 	"time"
@@ -23,7 +25,7 @@ func (g *guest) terminal(req link.Request, s *link.Stream) error {
 	}
 	defer c.close()
 	if c.startErr != nil {
-		c.stdio.Close()
+		c.wait(context.Background(), io.Discard, io.Discard)
 		return c.startErr
 	}
 	_ = s.Send(struct{}{}) // If the daemon has gone, that is seen next.

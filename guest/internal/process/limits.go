@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -16,29 +17,47 @@ func (t *Table) backgroundPids() int { return t.boot.MaxPids - t.boot.MaxPids/8 
 func (t *Table) MakeRoom() {
 	_, detached := t.list()
 	victim, _, total := largest(detached, func(p *Process) int { return p.cgroup.tasks() })
-	if victim != nil && total >= t.backgroundPids()-t.boot.MaxPids/16 {
-		victim.Kill()
+	// A fork bomb hovers just under the limit. A pool of threads may stay there.
+	free, few := t.backgroundPids()-total, t.boot.MaxPids/16
+	if victim != nil && (free <= 0 || (free <= few && len(victim.cgroup.pids()) > few)) {
+		victim.Kill(fmt.Sprintf("killed: the background had %d of the session's %d processes and threads, and calls need the rest", total, t.boot.MaxPids))
 	}
 }
+
+const outOfMemory = "killed: out of memory (memory_mb)"
 
 // KillLargest kills the process that is to blame for a session's memory. gVisor
 // has no OOM killer, and at the host's limit the whole sandbox would die.
 func (t *Table) KillLargest() {
+	// All calls stand still meanwhile. Among hundreds of busy processes, the
+	// guest would take half a minute to choose, while their memory grows.
+	t.reaper.mu.Lock() // A child that froze in mid-start would hold up the whole guest.
+	_, _ = t.freezer.WriteAt([]byte("1"), 0)
+	victim := t.toBlame()
+	if victim != nil {
+		victim.sendKill(outOfMemory)
+	}
+	_, _ = t.freezer.WriteAt([]byte("0"), 0)
+	t.reaper.mu.Unlock()
+	if victim != nil {
+		victim.cgroup.awaitEmpty(killWait)
+	}
+}
+
+func (t *Table) toBlame() *Process {
 	attached, detached := t.list()
-	victim, held, _ := largest(slices.Concat(attached, detached), (*Process).memory)
+	last := t.lastOutOfMemory
+	t.lastOutOfMemory = time.Now()
+	if victim, held, _ := largest(slices.Concat(attached, detached), (*Process).memory); held >= t.boot.MemoryMB<<20/8 {
+		return victim
+	}
 	// If no call holds much, the memory is gVisor's own, as for a great many
 	// files. That is no reason to end a background job, unless it goes on growing.
-	last := time.Unix(t.lastOutOfMemory.Swap(time.Now().Unix()), 0)
-	if held < t.boot.MemoryMB<<20/8 {
-		victim, _, _ = largest(attached, (*Process).memory)
-		if suspect, _, _ := largest(detached, (*Process).memory); suspect != nil && time.Since(last) < 30*time.Second {
-			victim = suspect
-		}
+	victim, _, _ := largest(attached, (*Process).memory)
+	if suspect, _, _ := largest(detached, (*Process).memory); suspect != nil && time.Since(last) < 30*time.Second {
+		return suspect
 	}
-	if victim != nil {
-		victim.outOfMemory.Store(true)
-		victim.Kill()
-	}
+	return victim
 }
 
 func largest(all []*Process, size func(*Process) int) (found *Process, most, total int) {

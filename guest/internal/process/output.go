@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -23,6 +24,7 @@ type output struct {
 	tail     []byte
 	keepTail int
 
+	midLine bool
 	dropped int64
 	flushed chan struct{}
 }
@@ -51,6 +53,9 @@ func (o *output) relay(to io.Writer, cmd link.Command) {
 // copy passes on one read. It gives 0 at the end of the file, and at its deadline.
 func (o *output) copy(buf []byte) int {
 	n, _ := o.from.Read(buf)
+	if n > 0 {
+		o.midLine = buf[n-1] != '\n'
+	}
 	o.keep(buf[:n])
 	return n
 }
@@ -72,7 +77,12 @@ func (o *output) keep(p []byte) {
 func (o *output) finish(note string) (dropped int64) {
 	_ = o.from.SetReadDeadline(time.Unix(1, 0))
 	<-o.flushed
-	o.keep([]byte(note))
+	if note != "" {
+		if o.midLine {
+			o.keep([]byte("\n"))
+		}
+		o.keep(fmt.Appendf(nil, "llm-sandbox: %.4000s\n", note))
+	}
 	kept := o.tail[max(0, len(o.tail)-o.keepTail):]
 	_, _ = o.to.Write(kept) // If the daemon has hung up, so be it.
 	return o.dropped - int64(len(kept))

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -20,6 +21,12 @@ var (
 	exitNotFound    = link.Exit{Code: 127, Status: api.StatusExited}
 )
 
+const (
+	// Forever stands in for a timeout of 0.
+	Forever  = 100 * 365 * 24 * time.Hour
+	killWait = 30 * time.Second
+)
+
 // Process is a program that the guest has started, with all that it starts in turn.
 type Process struct {
 	// ID is never used twice in a session.
@@ -27,10 +34,11 @@ type Process struct {
 	// Resident marks one that only waits for calls, and so does not keep the session busy.
 	Resident atomic.Bool
 
-	table       *Table
-	cgroup      cgroup
-	first       *child
-	outOfMemory atomic.Bool
+	table    *Table
+	cgroup   cgroup
+	first    *child
+	detached atomic.Bool
+	note     atomic.Pointer[string]
 }
 
 // Exited is closed when the program itself has exited.
@@ -44,10 +52,8 @@ func (p *Process) ReportExit(code byte) {
 // Wait waits for the program to exit. After timeout, unless that is 0, or when
 // ctx ends, it ends all of p.
 func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
-	var deadline <-chan time.Time
-	if timeout > 0 {
-		deadline = time.After(timeout)
-	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, Forever))
+	defer cancel()
 	var exit link.Exit
 	select {
 	case <-p.Exited():
@@ -57,12 +63,10 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 		}
 	case <-ctx.Done():
 		exit = p.terminate()
-	case <-deadline:
-		exit = p.terminate()
 	}
 	// A shell may see its child killed, and exit, before its own KILL lands.
-	if p.outOfMemory.Load() {
-		p.Kill()
+	if p.Note() == outOfMemory {
+		p.cgroup.awaitEmpty(killWait)
 		exit = exitOutOfMemory
 	}
 	exit.Background = slices.ContainsFunc(p.cgroup.pids(), func(pid int) bool { return pid != p.first.pid })
@@ -73,7 +77,7 @@ func (p *Process) terminate() link.Exit {
 	// A stopped process would not see TERM without CONT.
 	p.Signal(syscall.SIGTERM, syscall.SIGCONT)
 	if !p.cgroup.awaitEmpty(link.KillGrace) {
-		p.Kill()
+		p.Kill("")
 	}
 	select {
 	case <-p.Exited():
@@ -99,11 +103,18 @@ func (p *Process) Signal(signals ...syscall.Signal) {
 	}
 }
 
-// Kill ends all of p, and waits up to 30 s until it is gone.
-func (p *Process) Kill() {
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); {
-		if p.cgroup.write("cgroup.kill", "1") != nil || p.cgroup.awaitEmpty(200*time.Millisecond) {
-			return
-		}
-	}
+// Kill ends all of p, and waits until it is gone. A note that says why is kept for the caller.
+func (p *Process) Kill(note string) {
+	p.sendKill(note)
+	p.cgroup.awaitEmpty(killWait)
 }
+
+func (p *Process) sendKill(note string) {
+	if note != "" {
+		p.note.Store(&note)
+	}
+	_ = p.cgroup.write("cgroup.kill", "1") // It may have ended by itself.
+}
+
+// Note says why the guest has killed p, if that needs saying.
+func (p *Process) Note() string { return *cmp.Or(p.note.Load(), new("")) }

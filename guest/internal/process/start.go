@@ -22,16 +22,9 @@ type Spec struct {
 }
 
 // Environ gives the guest's environment with these NAME=value pairs in force.
-func Environ(pairs ...string) []string { return withEnv(os.Environ(), pairs...) }
+func Environ(pairs ...string) []string { return lastWins(append(os.Environ(), pairs...)) }
 
-func withEnv(env []string, pairs ...string) []string {
-	env = slices.Clone(env)
-	for _, pair := range pairs {
-		name := pair[:strings.IndexByte(pair, '=')+1]
-		env = append(slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, name) }), pair)
-	}
-	return env
-}
+func lastWins(env []string) []string { return (&exec.Cmd{Env: env}).Environ() }
 
 // Find looks for a program as the process itself would: on its own PATH, from its own folder.
 func (s Spec) Find(name string) (string, error) {
@@ -66,7 +59,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	defer syscall.Close(cgroup)
 	attr := &syscall.ProcAttr{
 		Dir: spec.Dir,
-		Env: withEnv(spec.Env, "PWD="+path.Clean(spec.Dir)),
+		Env: lastWins(append(slices.Clip(spec.Env), "PWD="+path.Clean(spec.Dir))),
 		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: stdio.terminal, UseCgroupFD: true, CgroupFD: cgroup},
 	}
 	if p.table.boot.Strict {

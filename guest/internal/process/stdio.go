@@ -24,7 +24,7 @@ type Input struct {
 	Terminal *api.TerminalSize
 }
 
-// Stdio is the standard files of a process. It needs either Close, or Relay.
+// Stdio is the standard files of a process. Relay or Discard closes them in the end.
 type Stdio struct {
 	// Files are the process's ends, from descriptor 0 on.
 	Files []*os.File
@@ -46,7 +46,7 @@ func (t *Table) Open(input Input) (*Stdio, error) {
 		case input.Pipe:
 			s.Files[0], s.Stdin, err = os.Pipe()
 		case input.Data != nil:
-			s.Files[0], err = spool(input.Data)
+			s.Files[0], err = Spool(input.Data)
 		default:
 			s.Files[0], err = os.Open(os.DevNull)
 		}
@@ -59,14 +59,15 @@ func (t *Table) Open(input Input) (*Stdio, error) {
 		return err
 	})
 	if err != nil {
-		s.Close()
+		s.Discard()
+		_ = s.Stdin.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-// spool puts data in a file in memory, so that a process that does not read it holds nothing up.
-func spool(data io.Reader) (*os.File, error) {
+// Spool puts data in a file in memory, so that a process that does not read it holds nothing up.
+func Spool(data io.Reader) (*os.File, error) {
 	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -114,19 +115,15 @@ func (s *Stdio) Send(conn *net.UnixConn, message string) error {
 	return err
 }
 
-// Close gives up files whose output nobody wants.
-func (s *Stdio) Close() { closeAll(append(s.Files, s.Stdin, s.stdout.from, s.stderr.from)) }
-
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		_ = file.Close() // It may be nil, or closed.
-	}
-}
+// Discard is Relay for output that nobody wants.
+func (s *Stdio) Discard() { s.Relay(io.Discard, io.Discard, link.Command{}) }
 
 // Relay gives up the process's ends, which it has by now, and begins to pass on
 // its output, within the caps of cmd.
 func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
-	closeAll(s.Files)
+	for _, file := range s.Files {
+		_ = file.Close() // It may be nil, or closed.
+	}
 	s.stdout.relay(stdout, cmd)
 	s.stderr.relay(stderr, cmd)
 }
@@ -134,8 +131,8 @@ func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
 // Finish passes on what has been written so far, and then any note of the
 // guest's. It adds to exit how much was beyond the caps.
 func (s *Stdio) Finish(exit link.Exit, note string) link.Exit {
-	if note != "" {
-		note = fmt.Sprintf("llm-sandbox: %.4000s\n", note)
+	if exit.Status == api.StatusOutOfMemory && !s.terminal {
+		note = "" // The caller gets the status, which says it.
 	}
 	exit.StdoutDropped, exit.StderrDropped = s.stdout.finish(""), s.stderr.finish(note)
 	_ = s.Stdin.Close()

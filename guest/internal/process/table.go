@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
@@ -22,23 +22,27 @@ import (
 type Table struct {
 	boot   link.Boot
 	reaper *reaper
-	// lastOutOfMemory is in Unix seconds.
-	lastOutOfMemory atomic.Int64
+	// freezer is kept open, so that a starved guest stops all calls in one step.
+	freezer *os.File
+	// lastOutOfMemory is guarded by reaper.mu, which is taken before mu.
+	lastOutOfMemory time.Time
 
-	mu                 sync.Mutex
-	serial             int
-	attached, detached []*Process
+	mu     sync.Mutex
+	serial int
+	all    []*Process
 }
 
 // NewTable sets up the cgroups, and begins to collect the guest's children.
 func NewTable(boot link.Boot) (*Table, error) {
-	return &Table{boot: boot, reaper: newReaper()}, cmp.Or(
+	err := cmp.Or(
 		rootCgroup.write("cgroup.subtree_control", "+pids"),
 		os.Mkdir(string(helperCgroup), 0o755),
 		os.Mkdir(string(callsCgroup), 0o755),
 		callsCgroup.write("pids.max", strconv.Itoa(boot.MaxPids)),
 		callsCgroup.write("cgroup.subtree_control", "+pids"),
 	)
+	freezer, openErr := os.OpenFile(string(callsCgroup)+"/cgroup.freeze", os.O_WRONLY, 0)
+	return &Table{boot: boot, reaper: newReaper(), freezer: freezer}, cmp.Or(err, openErr)
 }
 
 // New adds a process that is attached, and has yet to be started.
@@ -52,23 +56,28 @@ func (t *Table) New() (*Process, error) {
 	if err := os.Mkdir(string(p.cgroup), 0o755); err != nil {
 		return nil, err
 	}
-	t.attached = append(t.attached, p)
+	t.all = append(t.all, p)
 	return p, nil
 }
 
 // Helper gives a process for the guest's own use, which no limit of the calls counts.
 func (t *Table) Helper() *Process { return &Process{table: t, cgroup: helperCgroup} }
 
+// Attach gives a detached process the limits of a call again.
+func (p *Process) Attach() {
+	p.detached.Store(false)
+	_ = p.cgroup.write("pids.max", "max") // It may have ended.
+	p.table.MakeRoom()
+}
+
 // Detach leaves what remains of p to run in the background.
 func (p *Process) Detach() {
 	t := p.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i := slices.Index(t.attached, p); i >= 0 {
-		t.attached, t.detached = slices.Delete(t.attached, i, i+1), append(t.detached, p)
-	}
-	t.detached = slices.DeleteFunc(t.detached, func(p *Process) bool { return syscall.Rmdir(string(p.cgroup)) != syscall.EBUSY })
-	if slices.Contains(t.detached, p) {
+	p.detached.Store(true)
+	t.all = slices.DeleteFunc(t.all, func(p *Process) bool { return p.detached.Load() && syscall.Rmdir(string(p.cgroup)) != syscall.EBUSY })
+	if slices.Contains(t.all, p) {
 		_ = p.cgroup.write("pids.max", strconv.Itoa(t.backgroundPids())) // The parent's limit holds in any case.
 	}
 }
@@ -76,7 +85,14 @@ func (p *Process) Detach() {
 func (t *Table) list() (attached, detached []*Process) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Clone(t.attached), slices.Clone(t.detached)
+	for _, p := range t.all {
+		if p.detached.Load() {
+			detached = append(detached, p)
+		} else {
+			attached = append(attached, p)
+		}
+	}
+	return attached, detached
 }
 
 // Busy reports whether anything runs, other than residents themselves.

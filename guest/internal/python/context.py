@@ -18,9 +18,9 @@ import fcntl
 import importlib.abc
 import importlib.machinery
 import io
-import json
 import linecache
 import os
+import select
 import signal
 import socket
 import threading
@@ -28,6 +28,7 @@ import traceback
 import types
 import typing
 from collections.abc import Iterator, Sequence
+from json import dumps, loads  # By name, as a cell may replace them.
 
 sys.path[:] = _path
 
@@ -58,7 +59,7 @@ class Cell:
 
     def add(self, forms: dict[str, str]) -> None:
         """Keep a result, or drop it whole."""
-        size = len(json.dumps(forms))
+        size = len(dumps(forms))
         if size > self.room or len(self.results) == MAX_RESULTS:
             self.truncated = True
         else:
@@ -67,17 +68,14 @@ class Cell:
 
     def fail(self, error: BaseException) -> None:
         """Report an exception as Python would, without this file's frames."""
-        summary = traceback.TracebackException.from_exception(error)
-        summary.stack[:] = [frame for frame in summary.stack if frame.filename not in (__file__, ast.__file__)]
-        text = "".join(summary.format())
-        with contextlib.suppress(OSError, ValueError):
-            sys.stderr.write(text)
         self.exit_code = 1
-        self.error = {
-            "name": type(error).__name__[:200],
-            "message": str(summary)[: MAX_ERROR_TEXT // 5],
-            "traceback": text[-MAX_ERROR_TEXT:],
-        }
+        self.error = {"name": type(error).__name__[:200], "message": "", "traceback": ""}
+        with contextlib.suppress(Exception):  # The cell may have broken the exception, or sys.stderr.
+            summary = traceback.TracebackException.from_exception(error)
+            summary.stack[:] = [frame for frame in summary.stack if frame.filename not in (__file__, ast.__file__)]
+            text = "".join(summary.format())
+            self.error.update(message=str(summary)[: MAX_ERROR_TEXT // 5], traceback=text[-MAX_ERROR_TEXT:])
+            sys.stderr.write(text)
 
 
 cell = Cell(0)
@@ -147,16 +145,6 @@ class ShowHook(importlib.abc.MetaPathFinder):
 
 
 @contextlib.contextmanager
-def interruptible() -> Iterator[None]:
-    """Let SIGINT raise KeyboardInterrupt. Between cells it must do nothing."""
-    try:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        yield
-    finally:
-        signal.signal(signal.SIGINT, lambda *_: None)
-
-
-@contextlib.contextmanager
 def environment(pairs: list[str]) -> Iterator[None]:
     """Set variables for one cell."""
     values = dict(pair.split("=", 1) for pair in pairs)
@@ -170,8 +158,11 @@ def environment(pairs: list[str]) -> Iterator[None]:
             os.environ[name] = value
 
 
-def run(source: str, name: str, variables: dict[str, typing.Any]) -> None:
+def run(order: dict[str, typing.Any], name: str, variables: dict[str, typing.Any]) -> None:
     """Run a cell, and display its last expression unless a semicolon follows."""
+    if "workdir" in order:
+        os.chdir(order["workdir"])
+    source = order["source"].decode("utf-8-sig")
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     importlib.invalidate_caches()  # Files may have come since the last cell.
     tree = ast.parse(source, name)
@@ -189,15 +180,20 @@ def run(source: str, name: str, variables: dict[str, typing.Any]) -> None:
 def reseed() -> None:
     """Give the shared generators of a copy numbers of their own."""
     for module in ("random", "numpy.random"):
-        with contextlib.suppress(KeyError, AttributeError):
+        with contextlib.suppress(Exception):
             sys.modules[module].seed()
 
 
-def attempt(work: typing.Callable[[], None]) -> None:
+def attempt(work: typing.Callable[..., None], *args: object) -> None:
     """Do some of a cell's work, and note how it fails."""
     try:
-        with interruptible():
-            work()
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            work(*args)
+        finally:  # Between cells SIGINT must do nothing, and no alarm may go off.
+            signal.signal(signal.SIGINT, lambda *_: None)
+            for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+                signal.setitimer(timer, 0)
     except SystemExit as leaving:
         if isinstance(leaving.code, int) or leaving.code is None:
             cell.exit_code = (leaving.code or 0) & 0xFF
@@ -210,29 +206,55 @@ def attempt(work: typing.Callable[[], None]) -> None:
 
 def take_files(fds: list[int]) -> None:
     """Make these the standard files."""
-    for stream in (sys.stdout, sys.stderr):
+    for name in ("stdout", "stderr"):
         with contextlib.suppress(Exception):
-            stream.flush()
+            getattr(sys, name).flush()
     for target, fd in enumerate(fds):
         os.dup2(fd, target)
-        os.close(fd)
 
 
 def open_streams() -> None:
-    """Give a cell streams in place of any that an earlier one closed."""
+    """Give a cell streams in place of any that an earlier one closed, detached or removed."""
     sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)), "utf-8")
     for fd, name in ((1, "stdout"), (2, "stderr")):
-        stream = getattr(sys, name)
-        if stream is getattr(sys, f"__{name}__") or getattr(stream, "closed", False):
-            file = io.FileIO(fd, "w", closefd=False)
-            setattr(sys, name, Output(file, "utf-8", "backslashreplace", write_through=True))
+        with contextlib.suppress(Exception):
+            stream = getattr(sys, name)
+            if stream not in (None, getattr(sys, f"__{name}__")) and not getattr(stream, "closed", False):
+                continue
+        setattr(sys, name, Output(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True))
+
+
+def await_cell(guest: socket.socket) -> dict[str, typing.Any]:
+    """Take over the files of the next cell, and give its order."""
+    ready = select.poll()
+    ready.register(guest, select.POLLIN)
+    while True:
+        with contextlib.suppress(BaseException):  # From a signal handler that a cell has left.
+            ready.poll()
+            break
+    try:
+        with guest.dup(), guest.dup(), guest.dup():
+            pass
+    except OSError:  # The descriptors are used up, so the new files need the places of the old.
+        os.closerange(0, 3)
+    _, fds, _, _ = socket.recv_fds(guest, 1, 3)
+    if not fds:
+        sys.exit()
+    take_files(fds)
+    for fd in set(fds) - {0, 1, 2}:
+        os.close(fd)
+    with guest.makefile("rb") as lines:
+        order = loads(lines.readline())
+        return {**order, "source": lines.read(order["size"])}
 
 
 def serve() -> None:
     """Run cells until the guest hangs up."""
     global cell
-    guest = socket.socket(fileno=fcntl.fcntl(3, fcntl.F_DUPFD_CLOEXEC, 1000))
-    os.close(3)
+    # High, where a cell that closes descriptors is unlikely to reach.
+    with socket.socket(fileno=3) as low, open(os.devnull, "r+b") as devnull:
+        guest = socket.socket(fileno=fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 1000))
+        null = fcntl.fcntl(devnull, fcntl.F_DUPFD_CLOEXEC, 1000)
     signal.signal(signal.SIGINT, lambda *_: None)
     sys.meta_path.insert(0, ShowHook())
     if "matplotlib.pyplot" in sys.modules:
@@ -245,31 +267,19 @@ def serve() -> None:
     pid = os.getpid()
 
     for number in range(1, sys.maxsize):
-        _, fds, _, _ = socket.recv_fds(guest, 1, 3)
-        if not fds:
-            return
-        with guest.makefile("rb") as lines:
-            order = json.loads(lines.readline())
-            order["source"] = lines.read(order["size"])
+        order = await_cell(guest)
         cell = Cell(order["room"])
-        take_files(fds)
         open_streams()
-
-        def work(order: dict[str, typing.Any] = order, name: str = f"<cell {number}>") -> None:
-            if order["reseed"]:
-                reseed()
-            if "workdir" in order:
-                os.chdir(order["workdir"])
-            run(order["source"].decode("utf-8-sig"), name, vars(main))
-
+        if order["reseed"]:
+            reseed()
         with environment(order["env"] or []):
-            attempt(work)
+            attempt(run, order, f"<cell {number}>", vars(main))
             attempt(show)
         if os.getpid() != pid:  # The cell has forked.
             os._exit(cell.exit_code)
-        take_files([os.open(os.devnull, os.O_RDWR) for _ in range(3)])
+        take_files([null] * 3)
         report = {name: vars(cell)[name] for name in ("results", "error", "exit_code", "truncated")}
-        guest.sendall(json.dumps(report).encode() + b"\n")
+        guest.sendall(dumps(report).encode() + b"\n")
 
 
 serve()

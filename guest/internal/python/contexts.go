@@ -6,11 +6,13 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"math"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
@@ -34,22 +36,26 @@ type interpreter struct {
 	forked atomic.Bool
 
 	// turn is held while a cell runs, and guards the rest.
-	turn sync.Mutex
+	turn *semaphore.Weighted
 	// process is nil while there is no Python.
 	process *process.Process
 	conn    *net.UnixConn
-	// lost says that variables have gone, and no caller has been told.
-	lost bool
+	// lost is a Python whose variables have gone, of which no caller has been told.
+	lost *process.Process
 }
 
 // Cell is a call that runs in a context.
 type Cell struct {
 	link.Command
+	// Code is its source, spooled.
+	Code *os.File
 	// Dir is its Workdir, resolved, and DirErr says why it cannot start there.
 	Dir            string
 	DirErr         error
 	Stdio          *process.Stdio
 	Stdout, Stderr io.Writer
+	// LinkLost tells a daemon that has gone from a caller who has hung up.
+	LinkLost func() bool
 }
 
 // NewContexts gives none yet: each is made at its first cell.
@@ -65,7 +71,7 @@ func (cs *Contexts) open(name string) (*interpreter, error) {
 			return nil, api.Errorf(api.CodeLimitReached, "a session has at most %d contexts: delete one", api.MaxContexts)
 		}
 		life, cancel := context.WithCancel(context.Background())
-		cs.byName[name] = &interpreter{life: life, delete: cancel}
+		cs.byName[name] = &interpreter{life: life, delete: cancel, turn: semaphore.NewWeighted(1)}
 	}
 	return cs.byName[name], nil
 }
@@ -78,8 +84,8 @@ func (cs *Contexts) Delete(name string) {
 	cs.mu.Unlock()
 	if in != nil {
 		in.delete()
-		in.turn.Lock()
-		defer in.turn.Unlock()
+		_ = in.turn.Acquire(context.Background(), 1)
+		defer in.turn.Release(1)
 		in.stop()
 	}
 }
@@ -97,25 +103,38 @@ func (cs *Contexts) Reseed() {
 func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report []byte, err error) {
 	in, err := cs.open(cell.Context)
 	if err != nil {
-		cell.Stdio.Close()
+		cell.Stdio.Discard()
 		return exit, nil, err
 	}
-	in.turn.Lock()
-	defer in.turn.Unlock()
+	// The daemon sends one cell at a time, but an abandoned one may still run.
+	cell.Timeout = cmp.Or(cell.Timeout, process.Forever)
+	waiting, cancel := context.WithTimeout(ctx, cell.Timeout)
+	defer cancel()
+	began := time.Now()
+	if in.turn.Acquire(waiting, 1) != nil {
+		cell.Stdio.Relay(cell.Stdout, cell.Stderr, cell.Command)
+		return cell.Stdio.Finish(process.ExitTimedOut, "not run: an earlier run still holds the context: wait for it, or delete the context"), nil, nil
+	}
+	defer in.turn.Release(1)
+	cell.Timeout -= time.Since(began)
+
 	if err = in.start(cs.runner, cell); err == nil {
 		_ = cell.Stdio.Send(in.conn, "\x00") // A Python that has gone is seen by its exit.
 	}
 	cell.Stdio.Relay(cell.Stdout, cell.Stderr, cell.Command)
-	var note string
-	if err == nil {
-		exit, report = in.run(ctx, cell)
-	} else {
-		exit, note = process.NotStarted(err)
+	if err != nil {
+		return cell.Stdio.Finish(process.NotStarted(err)), nil, nil
 	}
-	exit = cell.Stdio.Finish(exit, note)
-	exit.Background, exit.ContextReset = true, in.lost
-	in.lost = in.lost && ctx.Err() != nil
-	return exit, report, nil
+	exit, report = in.run(ctx, cell)
+	exit.Background, exit.ContextReset = true, in.lost != nil
+	var note string
+	if in.lost != nil && in.lost.Note() != "" {
+		note = "the context was " + in.lost.Note()
+	}
+	if ctx.Err() == nil {
+		in.lost = nil
+	}
+	return cell.Stdio.Finish(exit, note), report, nil
 }
 
 // start starts the context's Python unless it lives.
@@ -139,7 +158,7 @@ func (in *interpreter) start(r *Runner, cell Cell) error {
 	p.Resident.Store(true)
 	spec := process.Spec{Env: process.Environ(cell.Env...), Dir: api.Workspace}
 	in.conn, _, err = r.startServer(func(stdio *process.Stdio) error {
-		warm, err := r.Start(p, Script{File: sourceDir + "/context.py", Warm: true}, spec, stdio)
+		warm, err := r.Start(p, sourceDir+"/context.py", "import sys", spec, stdio)
 		if warm {
 			go r.WarmUp(spec.Env)
 		}
@@ -153,47 +172,56 @@ func (in *interpreter) start(r *Runner, cell Cell) error {
 
 func (in *interpreter) stop() {
 	if in.process != nil {
-		in.process.Kill()
+		in.process.Kill("")
 		_ = in.conn.Close()
-		in.process, in.lost = nil, true
+		in.process, in.lost = nil, in.process
 	}
 }
 
 func (in *interpreter) run(ctx context.Context, cell Cell) (link.Exit, []byte) {
-	p, reported := in.process, in.order(cell)
-	defer context.AfterFunc(in.life, p.Kill)()
-	select {
-	case report := <-reported:
-		return link.Exit{Status: api.StatusExited}, report
-	case <-p.Exited():
-		defer in.stop()
-		return p.Wait(context.Background(), 0), nil
-	case <-ctx.Done():
-	case <-time.After(cmp.Or(cell.Timeout, math.MaxInt64)):
-	}
-	// Again and again: the first may come before the cell has begun.
-	for range 4 {
-		p.Interrupt()
+	p, deadline := in.process, time.Now().Add(cell.Timeout)
+	p.Attach()
+	defer p.Detach()
+	defer context.AfterFunc(in.life, func() { p.Kill("deleted") })()
+	reported, exit := in.order(cell), link.Exit{Status: api.StatusExited}
+	hungUp, interrupt := ctx.Done(), time.After(cell.Timeout)
+	const maxInterrupts = 4
+	for interrupts := 0; ; interrupts++ {
 		select {
 		case report := <-reported:
-			return process.ExitTimedOut, report
-		case <-time.After(link.InterruptGrace / 4):
+			return exit, report
+		case <-p.Exited():
+			defer in.stop()
+			if interrupts > 0 {
+				return process.ExitKilledLate, nil
+			}
+			return p.Wait(context.Background(), 0), nil
+		case <-hungUp:
+		case <-interrupt:
 		}
+		// The daemon's crash is no deadline. A cell may be stuck just because of it, as in a DNS lookup.
+		if interrupts >= maxInterrupts && (!cell.LinkLost() || time.Since(deadline) >= link.InterruptGrace) {
+			p.Kill("killed: a run did not stop when it was interrupted")
+			in.stop()
+			return process.ExitKilledLate, nil
+		}
+		// Again and again: the first may come before the cell has begun.
+		p.Interrupt()
+		exit, hungUp, interrupt = process.ExitTimedOut, nil, time.After(link.InterruptGrace/maxInterrupts)
 	}
-	in.stop()
-	return process.ExitKilledLate, nil
 }
 
 // order sends the Python a cell, and gives a channel for its report.
 func (in *interpreter) order(cell Cell) <-chan []byte {
-	order := map[string]any{"size": len(cell.Source), "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes), "reseed": in.forked.Swap(false)}
+	size, _ := cell.Code.Seek(0, io.SeekEnd)
+	order := map[string]any{"size": size, "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes), "reseed": in.forked.Swap(false)}
 	if cell.Workdir != "" {
 		order["workdir"] = cell.Dir
 	}
 	reported, conn := make(chan []byte, 1), in.conn
 	go func() {
 		_ = json.NewEncoder(conn).Encode(order)
-		_, _ = io.WriteString(conn, cell.Source)
+		_, _ = io.Copy(conn, io.NewSectionReader(cell.Code, 0, size))
 		if line, err := bufio.NewReader(io.LimitReader(conn, cell.MaxReport())).ReadBytes('\n'); err == nil && json.Valid(line) {
 			reported <- line
 		}

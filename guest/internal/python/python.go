@@ -5,7 +5,6 @@ package python
 import (
 	"cmp"
 	"embed"
-	"io"
 	"net"
 	"os"
 	"sync"
@@ -66,7 +65,7 @@ func (r *Runner) startServer(start func(*process.Stdio) error) (*net.UnixConn, *
 	if err != nil {
 		return nil, nil, err
 	}
-	defer stdio.Relay(io.Discard, io.Discard, link.Command{})
+	defer stdio.Discard()
 	conn, far, err := socketPair()
 	if err != nil {
 		return nil, nil, err

@@ -38,43 +38,28 @@ func NewRunner(table *process.Table, boot link.Boot) *Runner {
 	return &Runner{table: table, boot: boot, wanted: importOf(boot.Preload), helper: table.Helper()}
 }
 
-// Script is a file to run.
-type Script struct {
-	File string
-	// Warm allows a spare to run it.
-	Warm bool
-	// head is its text up to the first import of a preloaded package.
-	head string
-}
-
-// Examine gives the script in file, whose text is source.
-func (r *Runner) Examine(file, source string) Script {
-	head, warm := r.suits(source)
-	return Script{File: file, Warm: warm, head: head}
-}
-
-// Start runs a script as p, and reports whether a spare took it.
-func (r *Runner) Start(p *process.Process, script Script, spec process.Spec, stdio *process.Stdio) (warm bool, err error) {
-	if spec.Argv, err = r.argv(script.File); err != nil {
+// Start runs a script as p, and reports whether a spare took it. One may if the script has a Head.
+func (r *Runner) Start(p *process.Process, script, head string, spec process.Spec, stdio *process.Stdio) (warm bool, err error) {
+	if spec.Argv, err = r.argv(script); err != nil {
 		return false, err
 	}
-	if script.Warm && r.startWarm(p, script, spec, stdio) {
+	if head != "" && r.startWarm(p, script, head, spec, stdio) {
 		return true, nil
 	}
 	return false, p.Start(spec, stdio)
 }
 
-func (r *Runner) startWarm(p *process.Process, script Script, spec process.Spec, stdio *process.Stdio) bool {
+func (r *Runner) startWarm(p *process.Process, script, head string, spec process.Spec, stdio *process.Stdio) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.server == nil {
 		return false
 	}
 	current := r.server.current(spec.Env)
-	if current && r.server.shadowed(spec.Dir, script.head) {
+	if current && r.server.shadowed(spec.Dir, head) {
 		return false
 	}
-	if !current || r.server.run(p, script.File, spec.Dir, stdio) != nil {
+	if !current || r.server.run(p, script, spec.Dir, stdio) != nil {
 		r.stopLocked()
 	}
 	return r.server != nil
@@ -118,16 +103,6 @@ func (r *Runner) StopForkServer() bool {
 		r.failures-- // The start will fail, which is not the image's doing.
 	}
 	return r.server != nil || r.starting
-}
-
-// DropSpare ends the spare that waits for a script.
-func (r *Runner) DropSpare() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.server != nil && r.server.spare != nil {
-		_ = r.server.spare.Close()
-		r.server.spare = nil
-	}
 }
 
 func (r *Runner) stopLocked() {

@@ -27,14 +27,15 @@ var tellTales = []string{"modules", "sys.path", "pip ", `pip"`, "pip'", "ctypes"
 // MaxExamined bounds the text that is examined. A longer script's own parsing takes long anyway.
 const MaxExamined = 1 << 20
 
-// suits reports whether a script begins by importing what the fork server has, so
-// that both ways lead to the same state. head is all that comes before that.
-func (r *Runner) suits(source string) (head string, ok bool) {
+// Head gives a script up to its first import of what the fork server has. It gives
+// nothing unless the script begins so, and both ways lead to the same state.
+func (r *Runner) Head(source string) string {
 	at := r.wanted.FindStringIndex(source)
-	if at == nil || slices.ContainsFunc(tellTales, func(sign string) bool { return strings.Contains(source, sign) }) {
-		return "", false
+	tells := func(sign string) bool { return strings.Contains(source, sign) }
+	if at == nil || slices.ContainsFunc(tellTales, tells) || !onlyImports.MatchString(source[:at[0]]) {
+		return ""
 	}
-	return source[:at[1]], onlyImports.MatchString(source[:at[0]])
+	return source[:at[1]]
 }
 
 // shadowed reports whether a file in dir would be imported in place of one of

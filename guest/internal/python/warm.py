@@ -81,9 +81,8 @@ def await_script(guest: socket.socket) -> str:
     global _pid, _modules
     _pid = os.getpid()
     os.setsid()
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()  # The module random does this by itself.
     guest.sendall(str(_pid).encode())
+    reseed()  # Only so that the one below is quick.
     rehearse(guest)
     _modules = set(sys.modules)
     gc.freeze()
@@ -91,6 +90,7 @@ def await_script(guest: socket.socket) -> str:
     order, fds, _, _ = socket.recv_fds(guest, 1 << 16, 4)  # A context has a fourth.
     if len(fds) < 3:
         os._exit(0)
+    reseed()  # Only now: while it waited, a snapshot may have copied it.
     for target, fd in enumerate(fds):
         os.dup2(fd, target)
         os.close(fd)
@@ -99,6 +99,12 @@ def await_script(guest: socket.socket) -> str:
     os.chdir(workdir)
     os.environ["PWD"] = pwd
     return script
+
+
+def reseed() -> None:
+    """Give the shared generators numbers of their own."""
+    for module in {"random", "numpy.random"} & sys.modules.keys():
+        sys.modules[module].seed()
 
 
 REHEARSAL = """
