@@ -128,7 +128,6 @@ func (g *guest) sendOutput(req link.Job, s *link.Stream) error {
 	if err != nil {
 		return err
 	}
-	ctx := untilHangUp(s)
 	for offset, first := req.Offset, true; ; first = false {
 		// A process is said to have ended only if all of its output is among these.
 		state := j.describe()
@@ -155,7 +154,7 @@ func (g *guest) sendOutput(req link.Job, s *link.Stream) error {
 		}
 		select {
 		case <-changed:
-		case <-ctx.Done():
+		case <-s.Context().Done():
 			return nil
 		}
 	}

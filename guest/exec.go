@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
@@ -18,8 +20,8 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-// command is what an exec, a script, a background process and a terminal all
-// are: start makes one, wait gives its exit, and close detaches what it has left.
+// command is what an exec, a script, a cell, a background process and a terminal
+// all are: start makes one, wait gives its exit, and close detaches what it has left.
 type command struct {
 	link.Command
 	process *process.Process
@@ -61,9 +63,10 @@ func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (
 }
 
 func (g *guest) launch(c *command, spec process.Spec) (err error) {
-	if err := g.checkWorkdir(spec.Dir); err != nil {
+	if err := g.checkWorkdir(spec.Dir); err != nil || c.Context != "" {
 		return err
 	}
+	g.table.MakeRoom()
 	if c.IsPython() {
 		if len(c.CallEnv) == 0 {
 			c.head = g.python.Head(c.script.text)
@@ -107,13 +110,16 @@ func (c *command) close() {
 	c.process.Detach()
 }
 
-func (g *guest) exec(cmd link.Command, s *link.Stream) error {
+func (g *guest) exec(cmd link.Command, s *link.Stream, conn net.Conn) error {
 	c, err := g.start(cmd, s.Data(), inputOf(cmd, s, process.Input{}))
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	err = s.Send(c.wait(untilHangUp(s), s.Stdout(), s.Stderr()))
+	if cmd.Context != "" {
+		return g.runCell(c, s, conn)
+	}
+	err = s.Send(c.wait(s.Context(), s.Stdout(), s.Stderr()))
 	if c.head != "" {
 		go g.python.WarmUp(specOf(cmd).Env) // Only now, so that it takes no CPU from the script.
 	}
@@ -128,19 +134,12 @@ func (g *guest) cacheShell(shell string) {
 	}
 }
 
-func (g *guest) runCell(cmd link.Command, s *link.Stream, linkLost func() bool) error {
-	code, err := process.Spool(s.Data())
-	defer code.Close()
-	if err != nil {
-		return err
-	}
-	stdio, err := g.table.Open(inputOf(cmd, s, process.Input{}))
-	if err != nil {
-		return err
-	}
-	cell := python.Cell{Command: cmd, Code: code, Dir: specOf(cmd).Dir, Stdio: stdio, Stdout: s.Stdout(), Stderr: s.Stderr(), LinkLost: linkLost}
-	cell.DirErr = g.checkWorkdir(cell.Dir)
-	exit, report, err := g.contexts.Run(untilHangUp(s), cell)
+// runCell has the command's context run it, in place of a process of its own.
+func (g *guest) runCell(c *command, s *link.Stream, conn net.Conn) error {
+	exit, report, err := g.contexts.Run(s.Context(), python.Cell{
+		Command: c.Command, File: c.script.file, Dir: specOf(c.Command).Dir, StartErr: c.startErr, Stdio: c.stdio, Stdout: s.Stdout(), Stderr: s.Stderr(),
+		LinkLost: func() bool { return errors.Is(conn.SetDeadline(time.Time{}), net.ErrClosed) },
+	})
 	if err != nil {
 		return err
 	}

@@ -52,16 +52,8 @@ func Run(boot link.Boot) error {
 		if err != nil {
 			return err
 		}
-		daemon := &connection{Conn: conn}
-		_ = link.Serve(conn, func(req link.Request, s *link.Stream) error { return g.handle(daemon, req, s) })
-		daemon.lost.Store(true) // The daemon will listen again.
+		_ = link.Serve(conn, func(req link.Request, s *link.Stream) error { return g.handle(conn, req, s) }) // The daemon will listen again.
 	}
-}
-
-// connection is the link to one run of the daemon.
-type connection struct {
-	net.Conn
-	lost atomic.Bool
 }
 
 var fatalSignals = []os.Signal{
@@ -87,7 +79,7 @@ func (g *guest) dial() (net.Conn, error) {
 func (g *guest) asUser(f func() error) error { return g.table.AsUser(f) }
 
 // handle serves a call. Those that do not return from the switch are answered with an empty message.
-func (g *guest) handle(daemon *connection, req link.Request, s *link.Stream) error {
+func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 	switch req.Op {
 	case link.OpLease:
 		g.expires.Store(&req.Expires)
@@ -102,7 +94,7 @@ func (g *guest) handle(daemon *connection, req link.Request, s *link.Stream) err
 	case link.OpPart:
 		// A copy may be restored long after this deadline. The daemon gives a new one.
 		g.expires.Store(nil)
-		return daemon.Close()
+		return conn.Close()
 	case link.OpHello:
 		return s.Send(link.Hello{Version: link.Version})
 	case link.OpDiskUsed:
@@ -115,10 +107,7 @@ func (g *guest) handle(daemon *connection, req link.Request, s *link.Stream) err
 	case link.OpBusy:
 		return s.Send(g.table.Busy())
 	case link.OpExec:
-		if req.Command.Context != "" {
-			return g.runCell(req.Command, s, daemon.lost.Load)
-		}
-		return g.exec(req.Command, s)
+		return g.exec(req.Command, s, conn)
 	case link.OpStartProcess:
 		return g.startJob(req, s)
 	case link.OpProcesses:

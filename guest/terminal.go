@@ -29,12 +29,10 @@ func (g *guest) terminal(req link.Request, s *link.Stream) error {
 		return c.startErr
 	}
 	_ = s.Send(struct{}{}) // If the daemon has gone, that is seen next.
-	ctx := until(func() {
-		s.ReadTerminal(func(typed []byte) {
-			// Input that nothing reads is dropped, or a resize behind it would never be seen.
-			_ = c.stdio.Stdin.SetWriteDeadline(time.Now().Add(stdinTimeout))
-			_, _ = c.stdio.Stdin.Write(typed)
-		}, c.stdio.Resize)
-	})
-	return s.Send(c.wait(ctx, s.Stdout(), s.Stdout()))
+	go s.ReadTerminal(func(typed []byte) {
+		// Input that nothing reads is dropped, or a resize behind it would never be seen.
+		_ = c.stdio.Stdin.SetWriteDeadline(time.Now().Add(stdinTimeout))
+		_, _ = c.stdio.Stdin.Write(typed)
+	}, c.stdio.Resize)
+	return s.Send(c.wait(s.Context(), s.Stdout(), s.Stdout()))
 }

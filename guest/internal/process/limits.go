@@ -31,14 +31,14 @@ const outOfMemory = "killed: out of memory (memory_mb)"
 func (t *Table) KillLargest() {
 	// All calls stand still meanwhile. Among hundreds of busy processes, the
 	// guest would take half a minute to choose, while their memory grows.
-	t.reaper.mu.Lock() // A child that froze in mid-start would hold up the whole guest.
+	t.starting.Lock() // A child that froze in mid-start would hold up the whole guest.
 	_, _ = t.freezer.WriteAt([]byte("1"), 0)
 	victim := t.toBlame()
 	if victim != nil {
 		victim.sendKill(outOfMemory)
 	}
 	_, _ = t.freezer.WriteAt([]byte("0"), 0)
-	t.reaper.mu.Unlock()
+	t.starting.Unlock()
 	if victim != nil {
 		victim.cgroup.awaitEmpty(killWait)
 	}

@@ -36,7 +36,8 @@ func (o *output) relay(to io.Writer, cmd link.Command) {
 	go func() {
 		buf := buffers.Get().(*[64 << 10]byte)
 		defer buffers.Put(buf)
-		for o.copy(buf[:]) > 0 {
+		for n := 1; n > 0; {
+			n = o.copy(buf[:])
 		}
 		// The process has ended, and a background job may hold the file. Take just
 		// what is in it now; discard the rest, so the job neither blocks nor dies.

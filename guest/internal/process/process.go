@@ -46,7 +46,7 @@ func (p *Process) Exited() <-chan struct{} { return p.first.exited }
 
 // ReportExit takes the program's word for the code that it is exiting with.
 func (p *Process) ReportExit(code byte) {
-	p.table.reaper.report(p.first.pid, syscall.WaitStatus(code)<<8)
+	p.table.report(p.first.pid, syscall.WaitStatus(code)<<8)
 }
 
 // Wait waits for the program to exit. After timeout, unless that is 0, or when

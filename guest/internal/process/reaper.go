@@ -2,19 +2,8 @@ package process
 
 import (
 	"errors"
-	"sync"
 	"syscall"
 )
-
-// reaper collects every exit, those of orphans too.
-type reaper struct {
-	started chan struct{}
-
-	// mu makes starting a child and registering it one step, so that no exit
-	// is taken for an orphan's.
-	mu       sync.Mutex
-	children map[int]*child
-}
 
 // child has a status once exited is closed.
 type child struct {
@@ -23,48 +12,43 @@ type child struct {
 	status syscall.WaitStatus
 }
 
-func newReaper() *reaper {
-	r := &reaper{started: make(chan struct{}, 1), children: map[int]*child{}}
-	go r.collect()
-	return r
-}
-
 // watch waits for the child whose pid start gives.
-func (r *reaper) watch(start func() (pid int, err error)) (*child, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (t *Table) watch(start func() (pid int, err error)) (*child, error) {
+	t.starting.Lock()
+	defer t.starting.Unlock()
 	pid, err := start()
 	if err != nil {
 		return nil, err
 	}
-	r.children[pid] = &child{pid: pid, exited: make(chan struct{})}
+	t.children[pid] = &child{pid: pid, exited: make(chan struct{})}
 	select {
-	case r.started <- struct{}{}:
+	case t.started <- struct{}{}:
 	default:
 	}
-	return r.children[pid], nil
+	return t.children[pid], nil
 }
 
-func (r *reaper) collect() {
+// reap collects every exit, those of orphans too.
+func (t *Table) reap() {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
 		if errors.Is(err, syscall.ECHILD) {
-			<-r.started // With no child there can be no orphan either.
+			<-t.started // With no child there can be no orphan either.
 		}
 		// Code that traces itself to PID 1 reports stops here, which are no exits.
 		if err == nil && !status.Stopped() {
-			r.report(pid, status)
+			t.report(pid, status)
 		}
 	}
 }
 
 // report tells whoever waits for pid, once.
-func (r *reaper) report(pid int, status syscall.WaitStatus) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if c := r.children[pid]; c != nil {
-		delete(r.children, pid)
+func (t *Table) report(pid int, status syscall.WaitStatus) {
+	t.starting.Lock()
+	defer t.starting.Unlock()
+	if c := t.children[pid]; c != nil {
+		delete(t.children, pid)
 		c.status = status
 		close(c.exited)
 	}

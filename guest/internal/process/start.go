@@ -68,7 +68,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	for _, file := range stdio.Files {
 		attr.Files = append(attr.Files, file.Fd())
 	}
-	if p.first, err = p.table.reaper.watch(func() (int, error) { return syscall.ForkExec(program, spec.Argv, attr) }); err != nil {
+	if p.first, err = p.table.watch(func() (int, error) { return syscall.ForkExec(program, spec.Argv, attr) }); err != nil {
 		return fmt.Errorf("start %s: %w", spec.Argv[0], err)
 	}
 	return nil
@@ -76,7 +76,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 
 // Adopt is Start for a process that runs already, and has become the guest's child as an orphan.
 func (p *Process) Adopt(pid int) (err error) {
-	p.first, err = p.table.reaper.watch(func() (int, error) { return pid, p.cgroup.write("cgroup.procs", strconv.Itoa(pid)) })
+	p.first, err = p.table.watch(func() (int, error) { return pid, p.cgroup.write("cgroup.procs", strconv.Itoa(pid)) })
 	return err
 }
 

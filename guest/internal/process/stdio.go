@@ -46,7 +46,7 @@ func (t *Table) Open(input Input) (*Stdio, error) {
 		case input.Pipe:
 			s.Files[0], s.Stdin, err = os.Pipe()
 		case input.Data != nil:
-			s.Files[0], err = Spool(input.Data)
+			s.Files[0], err = spool(input.Data)
 		default:
 			s.Files[0], err = os.Open(os.DevNull)
 		}
@@ -66,8 +66,8 @@ func (t *Table) Open(input Input) (*Stdio, error) {
 	return s, nil
 }
 
-// Spool puts data in a file in memory, so that a process that does not read it holds nothing up.
-func Spool(data io.Reader) (*os.File, error) {
+// spool puts data in a file in memory, so that a process that does not read it holds nothing up.
+func spool(data io.Reader) (*os.File, error) {
 	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err

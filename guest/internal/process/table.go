@@ -20,11 +20,15 @@ import (
 
 // Table holds all that calls have started and that still runs.
 type Table struct {
-	boot   link.Boot
-	reaper *reaper
+	boot link.Boot
 	// freezer is kept open, so that a starved guest stops all calls in one step.
 	freezer *os.File
-	// lastOutOfMemory is guarded by reaper.mu, which is taken before mu.
+	started chan struct{}
+
+	// starting makes starting a child and registering it one step, so that no
+	// exit is taken for an orphan's. It is taken before mu.
+	starting        sync.Mutex
+	children        map[int]*child
 	lastOutOfMemory time.Time
 
 	mu     sync.Mutex
@@ -42,12 +46,13 @@ func NewTable(boot link.Boot) (*Table, error) {
 		callsCgroup.write("cgroup.subtree_control", "+pids"),
 	)
 	freezer, openErr := os.OpenFile(string(callsCgroup)+"/cgroup.freeze", os.O_WRONLY, 0)
-	return &Table{boot: boot, reaper: newReaper(), freezer: freezer}, cmp.Or(err, openErr)
+	t := &Table{boot: boot, freezer: freezer, started: make(chan struct{}, 1), children: map[int]*child{}}
+	go t.reap()
+	return t, cmp.Or(err, openErr)
 }
 
 // New adds a process that is attached, and has yet to be started.
 func (t *Table) New() (*Process, error) {
-	t.MakeRoom()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.serial++

@@ -47,11 +47,10 @@ type interpreter struct {
 // Cell is a call that runs in a context.
 type Cell struct {
 	link.Command
-	// Code is its source, spooled.
-	Code *os.File
-	// Dir is its Workdir, resolved, and DirErr says why it cannot start there.
-	Dir            string
-	DirErr         error
+	// File holds its source, and Dir is its Workdir, resolved.
+	File, Dir string
+	// StartErr says why it cannot run.
+	StartErr       error
 	Stdio          *process.Stdio
 	Stdout, Stderr io.Writer
 	// LinkLost tells a daemon that has gone from a caller who has hung up.
@@ -107,25 +106,28 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 		return exit, nil, err
 	}
 	// The daemon sends one cell at a time, but an abandoned one may still run.
-	cell.Timeout = cmp.Or(cell.Timeout, process.Forever)
-	waiting, cancel := context.WithTimeout(ctx, cell.Timeout)
+	deadline := time.Now().Add(cmp.Or(cell.Timeout, process.Forever))
+	waiting, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	began := time.Now()
 	if in.turn.Acquire(waiting, 1) != nil {
 		cell.Stdio.Relay(cell.Stdout, cell.Stderr, cell.Command)
 		return cell.Stdio.Finish(process.ExitTimedOut, "not run: an earlier run still holds the context: wait for it, or delete the context"), nil, nil
 	}
 	defer in.turn.Release(1)
-	cell.Timeout -= time.Since(began)
-
-	if err = in.start(cs.runner, cell); err == nil {
+	cell.Timeout = time.Until(deadline)
+	code, err := os.Open(cell.File)
+	if err == nil {
+		defer code.Close()
+		err = cmp.Or(cell.StartErr, in.start(cs.runner, cell))
+	}
+	if err == nil {
 		_ = cell.Stdio.Send(in.conn, "\x00") // A Python that has gone is seen by its exit.
 	}
 	cell.Stdio.Relay(cell.Stdout, cell.Stderr, cell.Command)
 	if err != nil {
 		return cell.Stdio.Finish(process.NotStarted(err)), nil, nil
 	}
-	exit, report = in.run(ctx, cell)
+	exit, report = in.run(ctx, cell, code)
 	exit.Background, exit.ContextReset = true, in.lost != nil
 	var note string
 	if in.lost != nil && in.lost.Note() != "" {
@@ -139,9 +141,6 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 
 // start starts the context's Python unless it lives.
 func (in *interpreter) start(r *Runner, cell Cell) error {
-	if cell.DirErr != nil {
-		return cell.DirErr
-	}
 	if in.process != nil {
 		select {
 		case <-in.process.Exited():
@@ -150,6 +149,7 @@ func (in *interpreter) start(r *Runner, cell Cell) error {
 			return nil
 		}
 	}
+	r.table.MakeRoom()
 	p, err := r.table.New()
 	if err != nil {
 		return err
@@ -178,12 +178,12 @@ func (in *interpreter) stop() {
 	}
 }
 
-func (in *interpreter) run(ctx context.Context, cell Cell) (link.Exit, []byte) {
+func (in *interpreter) run(ctx context.Context, cell Cell, code *os.File) (link.Exit, []byte) {
 	p, deadline := in.process, time.Now().Add(cell.Timeout)
 	p.Attach()
 	defer p.Detach()
 	defer context.AfterFunc(in.life, func() { p.Kill("deleted") })()
-	reported, exit := in.order(cell), link.Exit{Status: api.StatusExited}
+	reported, exit := in.order(cell, code), link.Exit{Status: api.StatusExited}
 	hungUp, interrupt := ctx.Done(), time.After(cell.Timeout)
 	const maxInterrupts = 4
 	for interrupts := 0; ; interrupts++ {
@@ -212,8 +212,8 @@ func (in *interpreter) run(ctx context.Context, cell Cell) (link.Exit, []byte) {
 }
 
 // order sends the Python a cell, and gives a channel for its report.
-func (in *interpreter) order(cell Cell) <-chan []byte {
-	size, _ := cell.Code.Seek(0, io.SeekEnd)
+func (in *interpreter) order(cell Cell, code *os.File) <-chan []byte {
+	size, _ := code.Seek(0, io.SeekEnd)
 	order := map[string]any{"size": size, "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes), "reseed": in.forked.Swap(false)}
 	if cell.Workdir != "" {
 		order["workdir"] = cell.Dir
@@ -221,7 +221,7 @@ func (in *interpreter) order(cell Cell) <-chan []byte {
 	reported, conn := make(chan []byte, 1), in.conn
 	go func() {
 		_ = json.NewEncoder(conn).Encode(order)
-		_, _ = io.Copy(conn, io.NewSectionReader(cell.Code, 0, size))
+		_, _ = io.Copy(conn, io.NewSectionReader(code, 0, size))
 		if line, err := bufio.NewReader(io.LimitReader(conn, cell.MaxReport())).ReadBytes('\n'); err == nil && json.Valid(line) {
 			reported <- line
 		}
