@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
 const outputCap = 1000000
@@ -131,17 +129,6 @@ func TestEndlessOutputCostsNoMemory(t *testing.T) {
 	before := d.PeakMB()
 	equal(t, "truncated", s.ExecFor(2, "yes").Ends(api.StatusTimedOut, 124).Truncated, true)
 	d.ExpectPeakBelow(before + 32)
-}
-
-func peakMemoryMB(t *testing.T, d *harness.Daemon) int {
-	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
-	check(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kB int
-	_, err = fmt.Sscan(rest, &kB)
-	check(t, err)
-	return kB >> 10
 }
 
 func TestOutputIsExact(t *testing.T) {
