@@ -70,13 +70,8 @@ func (a *Admin) PullImage(ctx context.Context, name string) (api.ImageList, erro
 // ImportImage stores the images of an OCI or `docker save` archive: under name,
 // or under their own if it is empty.
 func (a *Admin) ImportImage(ctx context.Context, name string, archive io.Reader) (api.ImageList, error) {
-	target := a.client.base + "/images/import?" + url.Values{"name": {name}}.Encode()
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target, io.NopCloser(archive))
-	if err != nil {
-		return api.ImageList{}, err
-	}
-	req.Header.Set("Content-Type", "application/x-tar")
-	return send[api.ImageList](a.client, req)
+	target := "/images/import?" + url.Values{"name": {name}}.Encode()
+	return callWith[api.ImageList](ctx, a.client, http.MethodPost, target, archive, http.Header{"Content-Type": {"application/x-tar"}})
 }
 
 // Drain has the daemon refuse new sessions. Those that exist go on.

@@ -13,14 +13,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"strings"
 	"time"
-
-	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
 const (
@@ -116,35 +115,31 @@ func (c *Client) CloseIdleConnections() { c.transport.CloseIdleConnections() }
 
 // Health returns nil if the daemon is alive.
 func (c *Client) Health(ctx context.Context) error {
-	_, err := call[api.Health](ctx, c, http.MethodGet, "/healthz", nil)
-	return err
+	return c.do(ctx, http.MethodGet, "/healthz", nil)
 }
 
 // Ready returns nil if the daemon can create sessions, and else the reason.
 func (c *Client) Ready(ctx context.Context) error {
-	_, err := call[api.Health](ctx, c, http.MethodGet, "/readyz", nil)
-	return err
+	return c.do(ctx, http.MethodGet, "/readyz", nil)
 }
 
 // call sends body, unless it is nil, as JSON and decodes the reply.
 func call[Reply any](ctx context.Context, c *Client, method, target string, body any) (Reply, error) {
-	req, err := c.newRequest(ctx, method, target, body)
-	if err != nil {
-		return *new(Reply), err
-	}
-	return send[Reply](c, req)
+	return callWith[Reply](ctx, c, method, target, body, nil)
 }
 
-func send[Reply any](c *Client, req *http.Request) (Reply, error) {
-	var reply Reply
-	resp, err := c.http.Do(req)
+// do is call for a route that gives nothing back.
+func (c *Client) do(ctx context.Context, method, target string, body any) error {
+	_, err := call[struct{}](ctx, c, method, target, body)
+	return err
+}
+
+func callWith[Reply any](ctx context.Context, c *Client, method, target string, body any, header http.Header) (reply Reply, err error) {
+	resp, err := c.open(ctx, method, target, body, header)
 	if err != nil {
 		return reply, err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return reply, refusal(resp)
-	}
 	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes+1))
 	switch {
 	case len(data) > maxReplyBytes:
@@ -153,13 +148,15 @@ func send[Reply any](c *Client, req *http.Request) (Reply, error) {
 		err = json.Unmarshal(data, &reply)
 	}
 	if err != nil {
-		return reply, fmt.Errorf("read the reply to %s %s: %w", req.Method, req.URL.EscapedPath(), err)
+		route, _, _ := strings.Cut(target, "?")
+		return reply, fmt.Errorf("read the reply to %s %s: %w", method, route, err)
 	}
 	return reply, nil
 }
 
-// newRequest sends an io.Reader as it is, and any other body but nil as JSON.
-func (c *Client) newRequest(ctx context.Context, method, target string, body any) (*http.Request, error) {
+// open gives a reply that is still to be read, or its refusal. It sends an io.Reader as it is, and
+// any other body but nil as JSON.
+func (c *Client) open(ctx context.Context, method, target string, body any, header http.Header) (*http.Response, error) {
 	content, contentType := io.Reader(nil), ""
 	switch body := body.(type) {
 	case nil:
@@ -182,8 +179,14 @@ func (c *Client) newRequest(ctx context.Context, method, target string, body any
 	if contentType != "" {
 		req.Header.Set("Content-Type", contentType)
 	}
+	maps.Copy(req.Header, header)
 	c.authorize(req.Header)
-	return req, nil
+	resp, err := c.http.Do(req)
+	if err == nil && resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
+		defer resp.Body.Close()
+		return nil, refusal(resp)
+	}
+	return resp, err
 }
 
 func (c *Client) authorize(header http.Header) {

@@ -20,8 +20,7 @@ func (s *Session) Run(ctx context.Context, req api.RunRequest) (api.Result, erro
 
 // DeleteContext forgets a context's variables. It also succeeds if there is no such context.
 func (s *Session) DeleteContext(ctx context.Context, name string) error {
-	_, err := call[api.OK](ctx, s.client, http.MethodDelete, s.target("/contexts/"+url.PathEscape(name), nil), nil)
-	return err
+	return s.client.do(ctx, http.MethodDelete, s.target("/contexts/"+url.PathEscape(name), nil), nil)
 }
 
 // RunOnce runs a Python script in a sandbox of its own, which is then destroyed.

@@ -30,8 +30,7 @@ func (s *Session) WriteFile(ctx context.Context, path string, content []byte, op
 	for _, opt := range opts {
 		opt(&req)
 	}
-	_, err := call[api.OK](ctx, s.client, http.MethodPut, s.target("/files", nil), req)
-	return err
+	return s.client.do(ctx, http.MethodPut, s.target("/files", nil), req)
 }
 
 // ReadFile gives the whole file at path. For one that the daemon would cut,

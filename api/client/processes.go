@@ -65,12 +65,10 @@ func (p *Process) Follow(ctx context.Context, offset int64, emit func(api.Event)
 // WriteStdin writes to the process's input, and with eof closes it.
 func (p *Process) WriteStdin(ctx context.Context, data []byte, eof bool) error {
 	req := api.StdinRequest{Data: base64.StdEncoding.EncodeToString(data), Encoding: api.Base64, EOF: eof}
-	_, err := call[api.Process](ctx, p.session.client, http.MethodPost, p.target("/stdin", nil), req)
-	return err
+	return p.session.client.do(ctx, http.MethodPost, p.target("/stdin", nil), req)
 }
 
 // Signal sends a signal, such as "TERM", to the process and all that it has started.
 func (p *Process) Signal(ctx context.Context, signal string) error {
-	_, err := call[api.Process](ctx, p.session.client, http.MethodPost, p.target("/signal", nil), api.SignalRequest{Signal: signal})
-	return err
+	return p.session.client.do(ctx, http.MethodPost, p.target("/signal", nil), api.SignalRequest{Signal: signal})
 }

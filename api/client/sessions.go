@@ -16,14 +16,11 @@ type Session struct {
 
 // Create starts a session, which lives until its Delete or its timeout.
 func (c *Client) Create(ctx context.Context, req api.CreateRequest) (*Session, error) {
-	request, err := c.newRequest(ctx, http.MethodPost, "/sessions", req)
-	if err != nil {
-		return nil, err
-	}
+	header := http.Header{}
 	if req.IdempotencyKey != "" {
-		request.Header.Set("Idempotency-Key", req.IdempotencyKey)
+		header.Set("Idempotency-Key", req.IdempotencyKey)
 	}
-	created, err := send[api.Created](c, request)
+	created, err := callWith[api.Created](ctx, c, http.MethodPost, "/sessions", req, header)
 	if err != nil {
 		return nil, err
 	}
@@ -45,8 +42,7 @@ func (s *Session) Get(ctx context.Context) (api.Session, error) {
 
 // Delete ends the session. It also succeeds if the session is gone already.
 func (s *Session) Delete(ctx context.Context) error {
-	_, err := call[api.OK](ctx, s.client, http.MethodDelete, s.target("", nil), nil)
-	return err
+	return s.client.do(ctx, http.MethodDelete, s.target("", nil), nil)
 }
 
 // target gives the path and query of a route below the session.

@@ -16,8 +16,7 @@ func (s *Session) Snapshot(ctx context.Context) (api.Snapshot, error) {
 
 // DeleteSnapshot removes a snapshot. It also succeeds if that is gone already.
 func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
-	_, err := call[api.OK](ctx, c, http.MethodDelete, "/snapshots/"+url.PathEscape(id), nil)
-	return err
+	return c.do(ctx, http.MethodDelete, "/snapshots/"+url.PathEscape(id), nil)
 }
 
 // Hibernate moves the session to disk until its next call. Its timeout runs on.

@@ -11,26 +11,6 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-// open makes a request whose reply is read as it comes. body may be nil, JSON, or an io.Reader.
-func (c *Client) open(ctx context.Context, method, target string, body any, header http.Header) (*http.Response, error) {
-	req, err := c.newRequest(ctx, method, target, body)
-	if err != nil {
-		return nil, err
-	}
-	for name, values := range header {
-		req.Header[name] = values
-	}
-	resp, err := c.http.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
-		defer resp.Body.Close()
-		return nil, refusal(resp)
-	}
-	return resp, nil
-}
-
 // events hands each piece of output to emit, and gives the last line.
 func (c *Client) events(ctx context.Context, method, target string, body any, emit func(api.Event) error) (api.Event, error) {
 	resp, err := c.open(ctx, method, target, body, http.Header{"Accept": {api.NDJSON}})

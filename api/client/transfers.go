@@ -22,8 +22,7 @@ func (s *Session) Upload(ctx context.Context, path string, content io.Reader, op
 	if options.Mode != "" {
 		query.Set("mode", options.Mode)
 	}
-	_, err := call[api.OK](ctx, s.client, http.MethodPut, s.target("/files/raw", query), content)
-	return err
+	return s.client.do(ctx, http.MethodPut, s.target("/files/raw", query), content)
 }
 
 // Download streams a whole file. If it breaks off, a read gives an error and not io.EOF.
@@ -43,8 +42,7 @@ func (s *Session) DownloadRange(ctx context.Context, path string, offset, length
 
 // UploadArchive merges a tar archive, which may be gzipped, into a folder.
 func (s *Session) UploadArchive(ctx context.Context, path string, archive io.Reader) error {
-	_, err := call[api.OK](ctx, s.client, http.MethodPut, s.target("/archive", pathQuery(path)), archive)
-	return err
+	return s.client.do(ctx, http.MethodPut, s.target("/archive", pathQuery(path)), archive)
 }
 
 // DownloadArchive streams a folder as a tar archive. Code in the sandbox can
@@ -63,15 +61,10 @@ func (s *Session) download(ctx context.Context, route, path string, header http.
 
 // Remove removes a file or a link.
 func (s *Session) Remove(ctx context.Context, path string) error {
-	return s.remove(ctx, pathQuery(path))
+	return s.client.do(ctx, http.MethodDelete, s.target("/files", pathQuery(path)), nil)
 }
 
 // RemoveAll removes a folder and all that it holds.
 func (s *Session) RemoveAll(ctx context.Context, path string) error {
-	return s.remove(ctx, url.Values{"path": {path}, "recursive": {"true"}})
-}
-
-func (s *Session) remove(ctx context.Context, query url.Values) error {
-	_, err := call[api.OK](ctx, s.client, http.MethodDelete, s.target("/files", query), nil)
-	return err
+	return s.client.do(ctx, http.MethodDelete, s.target("/files", url.Values{"path": {path}, "recursive": {"true"}}), nil)
 }

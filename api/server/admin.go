@@ -126,16 +126,11 @@ func (a admin) metrics(c *call) error {
 }
 
 func profile(c *call) error {
-	switch c.r.URL.Path {
-	case "/debug/pprof/profile":
-		return c.delegate(pprof.Profile)
-	case "/debug/pprof/trace":
-		return c.delegate(pprof.Trace)
-	case "/debug/pprof/cmdline":
-		return c.delegate(pprof.Cmdline)
-	default:
-		return c.delegate(pprof.Index)
+	own := map[string]http.HandlerFunc{"profile": pprof.Profile, "trace": pprof.Trace, "cmdline": pprof.Cmdline}
+	if handler, ok := own[c.param("profile").text]; ok {
+		return c.delegate(handler)
 	}
+	return c.delegate(pprof.Index)
 }
 
 // delegate has a library's handler write the reply.

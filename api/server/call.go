@@ -29,7 +29,7 @@ type call struct {
 	faults    []api.FieldError // what is wrong with the request so far
 	rejected  error            // takes the place of faults
 	bodyTaken bool
-	stream    *ingress.Stream // the body, of a route that passes it on as it comes
+	stream    *ingress.Body // the body, of a route that passes it on as it comes
 
 	brokeOff bool // the reply has begun, and cannot be finished
 

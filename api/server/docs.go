@@ -20,29 +20,22 @@ import (
 //go:embed docs.html
 var docsTemplate string
 
-var (
-	specJSON = sync.OnceValues(func() ([]byte, error) { return yaml.YAMLToJSON([]byte(api.OpenAPI)) })
-	specHTML = sync.OnceValues(renderSpec)
-)
-
-func docsJSON(c *call) error {
-	body, err := specJSON()
-	if err != nil {
-		return fmt.Errorf("convert openapi.yaml: %w", err)
-	}
-	return c.send(http.StatusOK, "application/json", body)
+// document makes the handler of a route that serves one form of the reference.
+func document(contentType string, render func() ([]byte, error)) handler {
+	render = sync.OnceValues(render)
+	return plain(func(c *call) error {
+		body, err := render()
+		if err != nil {
+			return fmt.Errorf("render openapi.yaml: %w", err)
+		}
+		c.w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
+		return c.send(http.StatusOK, contentType, body)
+	})
 }
 
-func docsPage(c *call) error {
-	body, err := specHTML()
-	if err != nil {
-		return fmt.Errorf("render openapi.yaml: %w", err)
-	}
-	c.w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
-	return c.send(http.StatusOK, "text/html; charset=utf-8", body)
-}
+func specJSON() ([]byte, error) { return yaml.YAMLToJSON([]byte(api.OpenAPI)) }
 
-func renderSpec() ([]byte, error) {
+func specHTML() ([]byte, error) {
 	var spec map[string]any
 	if err := yaml.Unmarshal([]byte(api.OpenAPI), &spec); err != nil {
 		return nil, err
@@ -50,7 +43,8 @@ func renderSpec() ([]byte, error) {
 	page, err := template.New("docs").Funcs(template.FuncMap{
 		"resolve": func(node map[string]any) map[string]any { return resolve(spec, node) },
 		"fields":  schemaFields,
-		"prose":   prose,
+		"prose":   func(text string) []string { return strings.Split(text, "`") }, // the only Markdown that the spec uses
+		"odd":     func(i int) bool { return i%2 == 1 },
 		"base":    path.Base,
 		"upper":   strings.ToUpper,
 	}).Parse(docsTemplate)
@@ -95,18 +89,4 @@ func schemaFields(schema map[string]any) []schemaField {
 		}
 	}
 	return fields
-}
-
-type span struct {
-	Text string
-	Code bool
-}
-
-// prose splits text at backticks, the only Markdown that the spec uses.
-func prose(text string) []span {
-	var spans []span
-	for i, part := range strings.Split(text, "`") {
-		spans = append(spans, span{part, i%2 == 1})
-	}
-	return spans
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -89,15 +90,10 @@ func (c *call) body() object {
 func (c *call) takeBody() []byte {
 	c.bodyTaken = true
 	data, err := c.exchange.ReadBody(c.settings.MaxRequestBytes)
-	switch {
-	case err == nil:
-		return data
-	case api.CodeOf(err) == "":
-		c.reject("json_invalid", "Body broke off, or took too long to arrive", "body")
-	default:
-		c.rejected = err
+	if c.rejected = cmp.Or(c.rejected, err); err != nil {
+		return nil
 	}
-	return nil
+	return data
 }
 
 // maxValues bounds the fields and items of a body, each of which costs far

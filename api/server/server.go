@@ -113,8 +113,8 @@ var routes = []route{
 	{http.MethodPost, "/run", private, runOnce},
 	{http.MethodGet, "/healthz", probe, plain(health)},
 	{http.MethodGet, "/readyz", probe, plain(ready)},
-	{http.MethodGet, "/docs", documentation, plain(docsPage)},
-	{http.MethodGet, "/openapi.json", documentation, plain(docsJSON)},
+	{http.MethodGet, "/docs", documentation, document("text/html; charset=utf-8", specHTML)},
+	{http.MethodGet, "/openapi.json", documentation, document("application/json", specJSON)},
 }
 
 // New gives the handler of the public API.

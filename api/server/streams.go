@@ -36,7 +36,7 @@ func (c *call) upload(use func(io.Reader) error) action {
 	}
 }
 
-func (c *call) streamBody() *ingress.Stream {
+func (c *call) streamBody() *ingress.Body {
 	c.bodyTaken, c.stream = true, c.exchange.StreamBody()
 	return c.stream
 }

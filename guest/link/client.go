@@ -171,9 +171,16 @@ func (c *Client) Shed(ctx context.Context) (had bool, err error) {
 	return had, err
 }
 
+// submit makes a call that takes contents as data.
+func (c *Client) submit(ctx context.Context, req Request, answer func(*Stream) error, contents ...io.Reader) error {
+	return c.call(ctx, req, func(s *Stream) error { return upload(s, answer, contents) })
+}
+
+func receiveEmpty(s *Stream) error { return s.Receive(&struct{}{}) }
+
 // upload sends content and reads the answer at the same time, because the
 // guest may refuse before it has taken everything.
-func upload(s *Stream, answer func() error, contents ...io.Reader) error {
+func upload(s *Stream, answer func(*Stream) error, contents []io.Reader) error {
 	sent := make(chan error, 1)
 	go func() {
 		err := s.Gather(func() (err error) {
@@ -189,7 +196,7 @@ func upload(s *Stream, answer func() error, contents ...io.Reader) error {
 			_ = s.conn.Close() // The guest sees the data cut short, and answers.
 		}
 	}()
-	err := answer()
+	err := answer(s)
 	select {
 	case sendErr := <-sent:
 		// Then the guest has only seen the data cut short, and the source knows why.
@@ -206,14 +213,12 @@ func upload(s *Stream, answer func() error, contents ...io.Reader) error {
 // Exec runs a command. Each writer gets at most cmd.MaxOutput bytes.
 func (c *Client) Exec(ctx context.Context, cmd Command, stdout, stderr io.Writer) (Exit, error) {
 	var exit Exit
-	err := c.call(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
-		return upload(s, func() error {
-			if err := receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit); err != nil || cmd.Context == "" {
-				return err
-			}
-			return receiveReport(s, cmd, &exit)
-		}, cmd.inputs()...)
-	})
+	err := c.submit(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
+		if err := receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit); err != nil || cmd.Context == "" {
+			return err
+		}
+		return receiveReport(s, cmd, &exit)
+	}, cmd.inputs()...)
 	return exit, err
 }
 
@@ -253,9 +258,7 @@ func (e Exit) check() error {
 
 // WriteFile replaces a file with content, or leaves it as it was.
 func (c *Client) WriteFile(ctx context.Context, file File, content io.Reader) error {
-	return c.call(ctx, Request{Op: OpWrite, File: file}, func(s *Stream) error {
-		return upload(s, func() error { return s.Receive(&struct{}{}) }, content)
-	})
+	return c.submit(ctx, Request{Op: OpWrite, File: file}, receiveEmpty, content)
 }
 
 // ReadFile hands use the size of a file, and at most file.Limit bytes of it.

@@ -64,7 +64,7 @@ func (s *Stream) serve(conn net.Conn, handle Handler) {
 	}
 }
 
-// Context, in the guest, ends when the daemon hangs up, however much of its data is unread.
+// Context ends in the guest when the daemon hangs up, however much of its data is unread.
 func (s *Stream) Context() context.Context { return s.ctx }
 
 // Progress is for each step of long work in the guest that moves no data. It

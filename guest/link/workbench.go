@@ -62,18 +62,18 @@ func checkProcess(p api.Process) error {
 	return Exit{Code: *p.ExitCode, Status: p.Status}.check()
 }
 
-func receiveProcess(s *Stream, p *api.Process) error {
-	if err := s.Receive(p); err != nil {
-		return err
+func processInto(p *api.Process) func(*Stream) error {
+	return func(s *Stream) error {
+		if err := s.Receive(p); err != nil {
+			return err
+		}
+		return checkProcess(*p)
 	}
-	return checkProcess(*p)
 }
 
 // StartProcess runs a command in the background.
 func (c *Client) StartProcess(ctx context.Context, id string, cmd Command) (p api.Process, err error) {
-	err = c.call(ctx, Request{Op: OpStartProcess, Command: cmd, Job: Job{ID: id}}, func(s *Stream) error {
-		return upload(s, func() error { return receiveProcess(s, &p) }, cmd.inputs()...)
-	})
+	err = c.submit(ctx, Request{Op: OpStartProcess, Command: cmd, Job: Job{ID: id}}, processInto(&p), cmd.inputs()...)
 	return p, err
 }
 
@@ -100,9 +100,7 @@ func (c *Client) Processes(ctx context.Context) ([]api.Process, error) {
 
 // Poke writes data to a background process, signals it, or just describes it.
 func (c *Client) Poke(ctx context.Context, job Job, data string) (p api.Process, err error) {
-	err = c.call(ctx, Request{Op: OpPoke, Job: job}, func(s *Stream) error {
-		return upload(s, func() error { return receiveProcess(s, &p) }, strings.NewReader(data))
-	})
+	err = c.submit(ctx, Request{Op: OpPoke, Job: job}, processInto(&p), strings.NewReader(data))
 	return p, err
 }
 
@@ -120,7 +118,7 @@ func (c *Client) ProcessOutput(ctx context.Context, job Job, emit func(stream st
 			case !job.Follow && total > 4*api.ProcessTailBytes:
 				return fmt.Errorf("%w: more output than is kept", ErrProtocol)
 			case k == kindEnd:
-				return receiveProcess(s, &p)
+				return processInto(&p)(s)
 			case stream != "" && next >= 0:
 				next += int64(len(payload))
 			default:
@@ -197,9 +195,7 @@ func (c *Client) RemoveFile(ctx context.Context, file File) error {
 
 // Unpack merges a tar archive into a folder.
 func (c *Client) Unpack(ctx context.Context, file File, archive io.Reader) error {
-	return c.call(ctx, Request{Op: OpUnpack, File: file}, func(s *Stream) error {
-		return upload(s, func() error { return s.Receive(&struct{}{}) }, archive)
-	})
+	return c.submit(ctx, Request{Op: OpUnpack, File: file}, receiveEmpty, archive)
 }
 
 // Pack hands use a folder as a tar archive.

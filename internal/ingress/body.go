@@ -18,9 +18,9 @@ const (
 	// SmallBody is the largest body of a request or reply that counts towards no
 	// budget. The caps on requests and connections bound those.
 	SmallBody = 64 << 10
-	// Each stepBytes of a body have StepTimeout to arrive.
-	stepBytes   = 256 << 10
+	// StepTimeout is how long each stepBytes of a body have to arrive.
 	StepTimeout = 5 * time.Second
+	stepBytes   = 256 << 10
 	// TransferTimeout bounds reading a request, and again writing its reply.
 	TransferTimeout = 2 * time.Minute
 	// StreamTimeout is how long one read or write of a stream may take. A stream as
@@ -34,10 +34,7 @@ func (x *Exchange) ReadBody(limit int64) ([]byte, error) {
 	if x.r.ContentLength > limit {
 		return nil, tooLarge(limit)
 	}
-	if x.r.Body == http.NoBody {
-		return nil, nil // net/http is watching for a hang-up already, and would take a deadline for one.
-	}
-	paced := &pacedBody{ReadCloser: x.r.Body, conn: http.NewResponseController(x.Reply.ResponseWriter)}
+	paced := x.body(stepBytes, StepTimeout, "json_invalid", "Body broke off, or took too long to arrive")
 	paced.restart()
 	body := http.MaxBytesReader(x.Reply.ResponseWriter, paced, limit)
 
@@ -54,7 +51,7 @@ func (x *Exchange) ReadBody(limit int64) ([]byte, error) {
 
 // readLarge reserves room for all of a body at once: bodies that each held a
 // part could wait for one another.
-func (x *Exchange) readLarge(data *bytes.Buffer, rest io.Reader, paced *pacedBody, limit int64) error {
+func (x *Exchange) readLarge(data *bytes.Buffer, rest io.Reader, paced *Body, limit int64) error {
 	size := x.r.ContentLength
 	if size < 0 {
 		size = limit
@@ -90,76 +87,72 @@ func tooLarge(limit int64) error {
 	return api.Errorf(api.CodeRequestTooLarge, "request body is over %d bytes: send less, or raise SANDBOX_MAX_REQUEST_BYTES", limit)
 }
 
-// pacedBody fails if its sender stalls or trickles.
-type pacedBody struct {
-	io.ReadCloser
-	conn *http.ResponseController
-	end  time.Time
-	left int // bytes until the next step
-}
-
-func (b *pacedBody) restart() { b.end, b.left = time.Now().Add(TransferTimeout), 0 }
-
-func (b *pacedBody) Read(p []byte) (int, error) {
-	if b.left <= 0 {
-		b.left = stepBytes
-		// net/http lifts the deadline at the end of the body.
-		_ = b.conn.SetReadDeadline(time.Now().Add(min(StepTimeout, time.Until(b.end))))
-	}
-	n, err := b.ReadCloser.Read(p)
-	b.left -= n
-	return n, err
-}
-
 // StreamBody gives the body to be read as it comes, outside the budget.
-func (x *Exchange) StreamBody() *Stream {
-	s := &Stream{ReadCloser: x.r.Body, conn: http.NewResponseController(x.Reply.ResponseWriter)}
-	if x.r.Body == http.NoBody {
-		s.end = io.EOF
-	}
-	return s
+func (x *Exchange) StreamBody() *Body {
+	return x.body(1, StreamTimeout, "value_error", "Body broke off, or stalled")
 }
 
-// Stream is a body that fails if its sender stalls.
-type Stream struct {
+// Body fails if its sender stalls or trickles: each step of bytes has timeout to arrive.
+type Body struct {
 	io.ReadCloser
-	conn *http.ResponseController
+	conn    *http.ResponseController
+	step    int
+	timeout time.Duration
+	fault   api.FieldError
+	due     time.Time // of the whole body, unless it is a stream
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	left int // bytes until the next step
 	// end keeps a deadline off the read with which net/http then watches for a hang-up.
 	end error
 }
 
-func (r *Stream) Read(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.end != nil {
-		return 0, r.end
+func (x *Exchange) body(step int, timeout time.Duration, faultType, faultMsg string) *Body {
+	b := &Body{ReadCloser: x.r.Body, conn: http.NewResponseController(x.Reply), step: step, timeout: timeout}
+	b.fault = api.FieldError{Loc: []string{"body"}, Type: faultType, Msg: faultMsg}
+	if x.r.Body == http.NoBody {
+		b.end = io.EOF
 	}
-	_ = r.conn.SetReadDeadline(time.Now().Add(StreamTimeout))
-	n, err := r.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = api.Invalid(api.FieldError{Loc: []string{"body"}, Type: "value_error", Msg: "Body broke off, or stalled"})
+	return b
+}
+
+func (b *Body) restart() { b.due, b.left = time.Now().Add(TransferTimeout), 0 }
+
+func (b *Body) Read(p []byte) (n int, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.end != nil {
+		return 0, b.end
 	}
-	r.end = err
-	return n, err
+	if b.left <= 0 {
+		deadline := time.Now().Add(b.timeout)
+		if b.left = b.step; !b.due.IsZero() && b.due.Before(deadline) {
+			deadline = b.due
+		}
+		_ = b.conn.SetReadDeadline(deadline) // net/http lifts it at the end of the body.
+	}
+	if n, b.end = b.ReadCloser.Read(p); b.end != nil && !errors.Is(b.end, io.EOF) {
+		b.end = api.Invalid(b.fault)
+	}
+	b.left -= n
+	return n, b.end
 }
 
 // Discard reads on for a while, since many clients read no reply until they have sent everything.
-func (r *Stream) Discard() {
+func (b *Body) Discard() {
 	for end := time.Now().Add(StepTimeout); time.Now().Before(end); {
-		if _, err := io.CopyN(io.Discard, r, stepBytes); err != nil {
+		if _, err := io.CopyN(io.Discard, b, stepBytes); err != nil {
 			return
 		}
 	}
 }
 
 // Failure says why the body did not come whole, if it has failed. It waits for a read in progress.
-func (r *Stream) Failure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if errors.Is(r.end, io.EOF) {
+func (b *Body) Failure() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if errors.Is(b.end, io.EOF) {
 		return nil
 	}
-	return r.end
+	return b.end
 }

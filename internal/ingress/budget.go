@@ -95,7 +95,7 @@ func (x *Exchange) admit(entered bool) error {
 		return api.Errorf(api.CodeOverloaded, "too many requests are waiting: send fewer at once, and try again")
 	}
 	if conn, ok := x.r.Context().Value(connKey{}).(spareConn); ok {
-		conn.spare.shrink(conn.Conn, 1)
+		conn.spare.add(conn.Conn, -1)
 		x.hold(func() { conn.spare.add(conn.Conn, 1) })
 	}
 	return nil
@@ -159,7 +159,7 @@ func CapConns(srv *http.Server) {
 		case http.StateActive, http.StateIdle:
 			spare.touch(conn)
 		case http.StateClosed, http.StateHijacked:
-			spare.shrink(conn, 1)
+			spare.add(conn, -1)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 // newcomer would instead let stalled peers lock out active ones.
 type lru[K comparable] struct {
 	limit int64
-	evict func(K) // runs under mu, so never after shrink has returned
+	evict func(K) // runs under mu, so never after the key has given all back
 
 	mu      sync.Mutex
 	held    int64
@@ -27,17 +27,21 @@ func newLRU[K comparable](limit int64, evict func(K)) *lru[K] {
 	return &lru[K]{limit: limit, evict: evict, entries: map[K]*list.Element{}}
 }
 
-// add counts size more for key, and always succeeds: one that is larger than the limit has it alone.
+// add changes what key holds by size, which is negative to give back. It always
+// succeeds: one that is larger than the limit has it alone.
 func (l *lru[K]) add(key K, size int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	size += l.remove(key)
+	if size += l.remove(key); size <= 0 {
+		return
+	}
 	for l.held+size > l.limit && l.order.Len() > 0 {
 		oldest := l.order.Front().Value.(entry[K]).key
 		l.remove(oldest)
 		l.evict(oldest)
 	}
-	l.push(key, size)
+	l.held += size
+	l.entries[key] = l.order.PushBack(entry[K]{key, size})
 }
 
 // touch notes that key has moved, if it still has an entry.
@@ -47,20 +51,6 @@ func (l *lru[K]) touch(key K) {
 	if e, ok := l.entries[key]; ok {
 		l.order.MoveToBack(e)
 	}
-}
-
-// shrink takes back what add has counted. An entry that holds nothing leaves.
-func (l *lru[K]) shrink(key K, size int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if size = l.remove(key) - size; size > 0 {
-		l.push(key, size)
-	}
-}
-
-func (l *lru[K]) push(key K, size int64) {
-	l.held += size
-	l.entries[key] = l.order.PushBack(entry[K]{key, size})
 }
 
 func (l *lru[K]) remove(key K) (size int64) {

@@ -3,7 +3,7 @@ package ingress
 import (
 	"net/http"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,9 +11,7 @@ import (
 type Reply struct {
 	http.ResponseWriter
 	budget *lru[*Reply]
-
-	mu  sync.Mutex
-	cut bool // to make room in the budget
+	cut    atomic.Bool // to make room in the budget
 }
 
 // Unwrap is for http.ResponseController.
@@ -47,22 +45,19 @@ func (w *Reply) Hold(bytes int) (release func()) {
 		return func() {}
 	}
 	w.budget.add(w, int64(bytes))
-	return func() { w.budget.shrink(w, int64(bytes)) }
+	return func() { w.budget.add(w, -int64(bytes)) }
 }
 
 // cutOff fails the write in progress, and all that follow.
 func (w *Reply) cutOff() {
-	w.mu.Lock()
-	w.cut = true
-	w.mu.Unlock()
+	w.cut.Store(true)
 	w.setDeadline(time.Time{})
 }
 
 func (w *Reply) setDeadline(deadline time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.cut {
-		deadline = time.Unix(1, 0)
+	conn := http.NewResponseController(w)
+	_ = conn.SetWriteDeadline(deadline) // It fails only with no connection behind it.
+	if w.cut.Load() {
+		_ = conn.SetWriteDeadline(time.Unix(1, 0))
 	}
-	_ = http.NewResponseController(w).SetWriteDeadline(deadline) // It fails only with no connection behind it.
 }
