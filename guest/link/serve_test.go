@@ -5,36 +5,32 @@ import (
 	"errors"
 	"io"
 	"net"
-	"runtime"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 )
 
-// withGuest gives test a client of Serve, in simulated time.
-func withGuest(t *testing.T, handle Handler, test func(*testing.T, *Client)) {
-	// yamux keeps its timers in a sync.Pool, and none may cross between simulated and real time.
-	emptyPools := func() { runtime.GC(); runtime.GC() }
-	emptyPools()
-	defer emptyPools()
-	synctest.Test(t, func(t *testing.T) {
-		daemon, guest := net.Pipe()
-		go func() {
-			_ = Serve(guest, func(req Request, s *Stream) error {
-				if req.Op == OpHello || req.Op == OpTidy {
-					return s.Send(Hello{Version: Version})
-				}
-				return handle(req, s)
-			})
-		}()
-		c, err := NewClient(t.Context(), daemon, time.Second)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer c.Close()
-		test(t, c)
-	})
+const patience = 2 * time.Second
+
+// served gives a client of Serve. These tests take real time: yamux shares its timers among all
+// sessions, and package synctest allows none to cross into or out of simulated time.
+func served(t *testing.T, handle Handler) *Client {
+	t.Helper()
+	daemon, guest := net.Pipe()
+	go func() {
+		_ = Serve(guest, func(req Request, s *Stream) error {
+			if req.Op == OpHello || req.Op == OpTidy {
+				return s.Send(Hello{Version: Version})
+			}
+			return handle(req, s)
+		})
+	}()
+	c, err := NewClient(t.Context(), daemon, patience)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return c
 }
 
 func packs(_ Request, s *Stream) error {
@@ -42,64 +38,66 @@ func packs(_ Request, s *Stream) error {
 }
 
 func TestACancelledCallThatIsStuckInItsCallerKeepsTheLink(t *testing.T) {
-	withGuest(t, packs, func(t *testing.T, c *Client) {
-		ctx, cancel := context.WithCancel(t.Context())
-		err := c.Pack(ctx, File{}, func(archive io.Reader) error {
-			cancel()
-			time.Sleep(time.Hour)
-			_, err := io.ReadAll(archive)
-			return err
-		})
-		if next := c.Tidy(t.Context()); !errors.Is(err, context.Canceled) || next != nil {
-			t.Errorf("the call gave %v, and the next %v", err, next)
-		}
+	t.Parallel()
+	c := served(t, packs)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	err := c.Pack(ctx, File{}, func(archive io.Reader) error {
+		cancel()
+		time.Sleep(patience + time.Second)
+		_, err := io.ReadAll(archive)
+		return err
 	})
+	if next := c.Tidy(t.Context()); !errors.Is(err, context.Canceled) || next != nil {
+		t.Errorf("the call gave %v, and the next %v", err, next)
+	}
 }
 
 func TestASlowCallerGetsTheEndOfAnAnswer(t *testing.T) {
-	withGuest(t, packs, func(t *testing.T, c *Client) {
-		err := c.Pack(t.Context(), File{}, func(archive io.Reader) error {
-			time.Sleep(time.Minute)
-			_, err := io.ReadAll(archive)
-			return err
-		})
-		if err != nil {
-			t.Error(err)
-		}
+	t.Parallel()
+	err := served(t, packs).Pack(t.Context(), File{}, func(archive io.Reader) error {
+		time.Sleep(muxConfig().StreamCloseTimeout + time.Second)
+		_, err := io.ReadAll(archive)
+		return err
 	})
+	if err != nil {
+		t.Error(err)
+	}
 }
 
 func TestTheGuestSeesAHangUpBehindUnreadData(t *testing.T) {
-	var seen time.Time
-	withGuest(t, func(_ Request, s *Stream) error {
+	t.Parallel()
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	seen := make(chan struct{})
+	c := served(t, func(_ Request, s *Stream) error {
+		_, err := s.Data().Read(make([]byte, 1))
+		hangUp()
 		<-s.Context().Done()
-		seen = time.Now()
-		return nil
-	}, func(t *testing.T, c *Client) {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		_ = c.WriteFile(ctx, File{}, strings.NewReader(strings.Repeat("x", 1<<20)))
-		if synctest.Wait(); !seen.Equal(time.Now()) {
-			t.Errorf("the call ended at %v, and the guest saw that at %v", time.Now(), seen)
-		}
+		close(seen)
+		return err
 	})
+	_ = c.WriteFile(ctx, File{}, strings.NewReader(strings.Repeat("x", 1<<20)))
+	select {
+	case <-seen:
+	case <-time.After(hang):
+		t.Error("the guest's call goes on")
+	}
+	if err := c.Tidy(t.Context()); err != nil {
+		t.Errorf("the link has ended: %v", err)
+	}
 }
 
 func TestProgressReachesOnlyADaemonThatAsks(t *testing.T) {
-	withGuest(t, func(_ Request, s *Stream) error {
-		for range 30 {
-			time.Sleep(100 * time.Millisecond)
-			if err := s.Progress(); err != nil {
-				return err
-			}
-		}
-		return s.Send(struct{}{})
-	}, func(t *testing.T, c *Client) {
-		reports := 0
-		for _, ctx := range []context.Context{WithProgress(t.Context(), func() { reports++ }), t.Context()} {
-			if err := c.Unpack(ctx, File{}, strings.NewReader("")); err != nil || reports != 3 {
-				t.Errorf("got %v after %d reports, want one for each second", err, reports)
-			}
-		}
+	t.Parallel()
+	c := served(t, func(_ Request, s *Stream) error {
+		time.Sleep(time.Second)
+		return errors.Join(s.Progress(), s.Send(struct{}{}))
 	})
+	reports := 0
+	for _, ctx := range []context.Context{WithProgress(t.Context(), func() { reports++ }), t.Context()} {
+		if err := c.Unpack(ctx, File{}, strings.NewReader("")); err != nil || reports != 1 {
+			t.Errorf("got %v after %d reports, want 1", err, reports)
+		}
+	}
 }
