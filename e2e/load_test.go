@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/coder/websocket"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -138,7 +141,7 @@ func TestAHangUpIsSeenBehindABodyThatTheRouteIgnores(t *testing.T) {
 	equal(t, "snapshots", len(given(adminOf(d).Snapshots(t.Context()))(t).Snapshots), 0)
 }
 
-func TestAStalledDownloadThatHalfClosesHarmsOnlyItself(t *testing.T) {
+func TestSlowCallersHarmOnlyThemselves(t *testing.T) {
 	t.Parallel()
 	d := start(t)
 	s := d.Session()
@@ -146,7 +149,14 @@ func TestAStalledDownloadThatHalfClosesHarmsOnlyItself(t *testing.T) {
 	conn := sendAndStall(t, d, requestHead(d, "GET /sessions/"+s.ID+"/files/raw?path=big", 0))
 	given(conn.Read(make([]byte, 1)))(t)
 	s.Exec("sleep 1").OK()                    // Nothing shows when the buffers have filled. If they have not, the test only proves less.
+	token := &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + d.Token}}}
+	terminal, _, err := websocket.Dial(patiently(t), "ws://"+d.Address+"/sessions/"+s.ID+"/terminal", token) //nolint:bodyclose // Dial has.
+	check(t, err)
+	defer terminal.CloseNow() //nolint:errcheck // The daemon has closed it.
+
 	finish := s.Begin("sleep 4; echo spared") // Longer than the link waits for a cancelled call.
 	check(t, conn.(*net.TCPConn).CloseWrite())
+	// The daemon closes at too long a message, and nothing here reads or answers that.
+	_ = terminal.Write(patiently(t), websocket.MessageBinary, make([]byte, 2<<20))
 	given(finish())(t).Prints("spared\n")
 }
