@@ -115,8 +115,10 @@ func IsClosed(guest *link.Client) bool {
 }
 
 // tell makes a short call of the daemon's own, which waits behind no caller's.
-func (s *Session) tell(ctx context.Context, f Func) error {
-	ctx, cancel := context.WithTimeout(ctx, overtime)
+func (s *Session) tell(ctx context.Context, f Func) error { return s.tellWithin(ctx, overtime, f) }
+
+func (s *Session) tellWithin(ctx context.Context, limit time.Duration, f Func) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 	guest, err := s.awaitLink(ctx)
@@ -127,13 +129,6 @@ func (s *Session) tell(ctx context.Context, f Func) error {
 		return fmt.Errorf("call the guest of %s: %w", s.ID, err)
 	}
 	return nil
-}
-
-// tellWithin is tell for a call that is not worth a longer wait.
-func (s *Session) tellWithin(ctx context.Context, limit time.Duration, f Func) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	return s.tell(ctx, f)
 }
 
 // slack is ample for a guest to do a small thing. It shares the session's CPU with the code.

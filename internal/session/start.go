@@ -78,8 +78,8 @@ func (s *Session) Park() error {
 
 // WarmUp starts the guest's warm Python, and reports whether it has one.
 func (s *Session) WarmUp() (warm bool) {
-	// Without one it serves all the same.
-	_ = s.tell(s.life, func(ctx context.Context, guest *link.Client) (err error) {
+	// On a busy host a pooled sandbox gets little CPU. Without a warm Python it serves all the same.
+	_ = s.tellWithin(s.life, 10*time.Minute, func(ctx context.Context, guest *link.Client) (err error) {
 		warm, err = guest.WarmUp(ctx, s.host.Settings().Shell)
 		return err
 	})
