@@ -18,7 +18,8 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-// SameImage reports whether two names spell one image.
+// SameImage reports whether two names spell one image. A digest outweighs a tag,
+// as it does in a pull. A name that does not parse is the same as none.
 func SameImage(a, b string) bool {
 	fullA, errA := fullName(a)
 	fullB, errB := fullName(b)

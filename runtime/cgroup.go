@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -46,11 +48,14 @@ func (h hierarchy) specPath(id string) string {
 	return "/" + h.of(id).path
 }
 
-func (h hierarchy) of(id string) cgroup {
+// of escapes the id, so that none leads to another cgroup.
+func (h hierarchy) of(id string) cgroup { return h.named(url.PathEscape(id)) }
+
+func (h hierarchy) named(name string) cgroup {
 	if h.systemd {
-		return cgroup{h, Slice + "/" + h.prefix + "-" + id + ".scope"}
+		return cgroup{h, Slice + "/" + h.prefix + "-" + name + ".scope"}
 	}
-	return cgroup{h, cgroupParent + "/" + h.prefix + "-" + id}
+	return cgroup{h, cgroupParent + "/" + h.prefix + "-" + name}
 }
 
 // cgroup is the host's cgroup of one sandbox. It may not exist.
@@ -117,40 +122,34 @@ func (c cgroup) pids() (pids []int, err error) {
 	return pids, err
 }
 
-func (c cgroup) oomKills() int64 {
-	return c.table(c.pick("memory.oom_control", "memory.events"))["oom_kill"]
-}
-
 // kill returns when every process in the cgroup has been sent SIGKILL, after
 // which none runs its own code again.
-func (c cgroup) kill() error {
-	if err := c.signalAll(); err != nil {
-		return err
+func (c cgroup) kill() (err error) {
+	if !c.v2 || c.write("cgroup.kill", "1") != nil {
+		err = c.killEach()
 	}
-	// Dying takes CPU time too, and nothing else can use it now.
-	_ = c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max"))
-	return nil
+	if err == nil {
+		// Dying takes CPU time too, and nothing else can use it now.
+		_ = c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max"))
+	}
+	return err
 }
 
-func (c cgroup) signalAll() error {
-	if c.v2 && c.write("cgroup.kill", "1") == nil {
-		return nil
-	}
+func (c cgroup) killEach() error {
 	// One that is being killed cannot fork, so this ends.
-	for killed, more := map[int]bool{}, true; more; {
+	for killed := map[int]bool{}; ; {
 		pids, err := c.pids()
-		if err != nil {
-			return err
-		}
-		more = false
+		pids = slices.DeleteFunc(pids, func(pid int) bool { return killed[pid] })
 		for _, pid := range pids {
-			if !killed[pid] {
-				killed[pid], more = true, true
-				_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+			killed[pid] = true
+			if failure := syscall.Kill(pid, syscall.SIGKILL); failure != nil && !errors.Is(failure, syscall.ESRCH) {
+				err = fmt.Errorf("kill process %d of cgroup %s: %w", pid, c.path, failure)
 			}
 		}
+		if err != nil || len(pids) == 0 {
+			return err
+		}
 	}
-	return nil
 }
 
 // empty kills every process in the cgroup, and waits until they are gone.
@@ -180,7 +179,7 @@ func (c cgroup) dirs() []string {
 // remove deletes the cgroup, which runsc leaves if it is interrupted.
 func (c cgroup) remove() error {
 	for _, dir := range c.dirs() {
-		if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := os.Remove(dir); ignoreMissing(err) != nil {
 			return err
 		}
 	}

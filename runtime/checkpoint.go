@@ -26,6 +26,9 @@ const (
 	partialSuffix = ".partial"
 	// restoreName is the link in a sandbox's folder that has the runsc wrapper restore instead of start.
 	restoreName = "restore"
+	// lookupsName is the file in a sandbox's folder where package netns notes the
+	// addresses that the sandbox has learned. A checkpoint carries it along.
+	lookupsName = "lookups"
 )
 
 func (r *Runtime) checkpointsDir() string           { return filepath.Join(r.config.StateDir, "snapshots") }
@@ -37,6 +40,9 @@ func (r *Runtime) leaseOf(name string) leases.Lease {
 // Checkpoint stores a running sandbox under name, with the daemon's note, and
 // lets it run on. The link must be closed. The checkpoint appears whole, or not at all.
 func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note []byte) (err error) {
+	if err := checkName(name); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, checkpointTimeout)
 	defer cancel()
 	defer func() {
@@ -69,10 +75,14 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 		}
 		return fmt.Errorf("checkpoint %s: %w: %.500q", sb.ID, err, output)
 	}
-	if err := c.seal(partial); err != nil {
+	if err := errors.Join(copyLookups(r.dir(sb.ID), partial), c.seal(partial)); err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(partial, r.checkpointDir(name)), syncPath(r.checkpointsDir()))
+}
+
+func copyLookups(fromDir, toDir string) error {
+	return ignoreMissing(copyFile(filepath.Join(fromDir, lookupsName), filepath.Join(toDir, lookupsName), 0o600))
 }
 
 // pinImage keeps containerd from collecting the layers that a checkpoint needs.
@@ -108,7 +118,7 @@ func (r *Runtime) Pins(ctx context.Context) (names []string, err error) {
 func (r *Runtime) Unpin(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := r.client.LeasesService().Delete(ctx, r.leaseOf(name)); err != nil && !errdefs.IsNotFound(err) {
+	if err := r.client.LeasesService().Delete(ctx, r.leaseOf(name)); ignoreMissing(err) != nil {
 		return fmt.Errorf("unpin the image of %s: %w", name, err)
 	}
 	return nil
@@ -125,27 +135,32 @@ func (r *Runtime) FreeBytes() int64 {
 
 // HasCheckpoint reports whether there is a checkpoint of that name, in whatever state.
 func (r *Runtime) HasCheckpoint(name string) bool {
-	_, err := os.Stat(r.checkpointDir(name))
-	return !errors.Is(err, os.ErrNotExist)
+	return checkName(name) == nil && exists(r.checkpointDir(name))
 }
 
-// DropCheckpoint ends a checkpoint in one lasting step, and leaves its files for RemoveCheckpoint.
+// DropCheckpoint ends a checkpoint in one lasting step, and leaves its files for
+// RemoveCheckpoint. Calls may overlap, for one name too.
 func (r *Runtime) DropCheckpoint(name string) error {
-	dir := r.checkpointDir(name)
-	if !r.HasCheckpoint(name) {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	dir, partial := r.checkpointDir(name), r.checkpointDir(name)+partialSuffix
+	if exists(dir) {
+		// A failure is no matter if another call has done it.
+		if err := errors.Join(os.RemoveAll(partial), os.Rename(dir, partial)); err != nil && exists(dir) {
+			return err
+		}
+	} else if !exists(partial) {
 		return nil
 	}
-	return errors.Join(os.RemoveAll(dir+partialSuffix), os.Rename(dir, dir+partialSuffix), syncPath(r.checkpointsDir()))
+	return syncPath(r.checkpointsDir())
 }
 
 // RemoveCheckpoint removes whatever exists of a checkpoint.
 func (r *Runtime) RemoveCheckpoint(ctx context.Context, name string) error {
-	if err := r.DropCheckpoint(name); err != nil {
-		return err
-	}
 	partial := r.checkpointDir(name) + partialSuffix
-	if _, err := os.Stat(partial); err != nil {
-		return nil //nolint:nilerr // There is none.
+	if err := r.DropCheckpoint(name); err != nil || !exists(partial) {
+		return err
 	}
 	// The disk gets its room back even while containerd is away. A sweep finds the pin.
 	return errors.Join(os.RemoveAll(partial), r.Unpin(ctx, name))

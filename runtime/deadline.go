@@ -13,6 +13,9 @@ const deadlineName = "deadline"
 
 // SetDeadline tells Expire when a sandbox's time ends.
 func (r *Runtime) SetDeadline(id string, at time.Time) error {
+	if err := checkName(id); err != nil {
+		return err
+	}
 	file := filepath.Join(r.dir(id), deadlineName)
 	if os.Chtimes(file, at, at) == nil {
 		return nil

@@ -1,28 +1,31 @@
 package runtime
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 )
 
-// shimPatience is how long a shim has to delete its task before it is killed.
-const shimPatience = 5 * time.Second
+// shimTimeout is how long a shim has to delete its task before it is killed.
+const shimTimeout = 5 * time.Second
 
 // Kill stops a sandbox from running any more code. It needs neither containerd nor the
 // shim, either of which may be stuck.
-func (r *Runtime) Kill(id string) error { return r.cgroups.of(id).kill() }
+func (r *Runtime) Kill(id string) error {
+	if err := checkName(id); err != nil {
+		return err
+	}
+	return r.cgroups.of(id).kill()
+}
 
 // Alive reports whether a sandbox has any process. If that cannot be told, it may have.
 func (r *Runtime) Alive(id string) bool {
@@ -31,17 +34,21 @@ func (r *Runtime) Alive(id string) bool {
 }
 
 // OutOfMemory reports whether the host has killed in a sandbox for its memory.
-func (r *Runtime) OutOfMemory(id string) bool { return r.cgroups.of(id).oomKills() > 0 }
+func (r *Runtime) OutOfMemory(id string) bool {
+	c := r.cgroups.of(id)
+	return c.table(c.pick("memory.oom_control", "memory.events"))["oom_kill"] > 0
+}
 
 // Destroy removes whatever exists of a sandbox, and its record last. After an
 // error it can be called again.
 func (r *Runtime) Destroy(ctx context.Context, id string) error {
+	// The checkpoint goes even if Stop fails, so that nothing can wake from it.
 	if err := errors.Join(r.Stop(ctx, id), r.RemoveCheckpoint(ctx, id)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := r.client.ContainerService().Delete(ctx, id); err != nil && !errdefs.IsNotFound(err) {
+	if err := r.client.ContainerService().Delete(ctx, id); ignoreMissing(err) != nil {
 		return fmt.Errorf("delete container %s: %w", id, err)
 	}
 	return nil
@@ -49,13 +56,16 @@ func (r *Runtime) Destroy(ctx context.Context, id string) error {
 
 // Stop is Destroy that leaves the record, and a checkpoint under the sandbox's id.
 func (r *Runtime) Stop(ctx context.Context, id string) error {
+	if err := checkName(id); err != nil {
+		return err
+	}
 	if err := r.cgroups.of(id).empty(); err != nil {
 		return err
 	}
 	if err := r.deleteTask(ctx, id); err != nil {
 		return fmt.Errorf("delete task %s: %w", id, err)
 	}
-	if err := r.cgroups.of(id).remove(); err != nil {
+	if err := errors.Join(r.removeBundle(id), r.cgroups.of(id).remove()); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(r.dir(id)), os.RemoveAll(filepath.Join(r.disksDir(), id))); err != nil {
@@ -63,21 +73,20 @@ func (r *Runtime) Stop(ctx context.Context, id string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := r.client.SnapshotService(snapshotter).Remove(ctx, id); err != nil && !errdefs.IsNotFound(err) {
+	if err := r.client.SnapshotService(snapshotter).Remove(ctx, id); ignoreMissing(err) != nil {
 		return fmt.Errorf("remove the root of %s: %w", id, err)
 	}
 	return nil
 }
 
 // deleteTask has containerd delete a task whose processes are dead. A shim that
-// does not manage it, or that containerd has lost, is killed; containerd cleans
-// up after a dead shim.
+// does not manage it, or that containerd has lost, is killed.
 func (r *Runtime) deleteTask(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, shimPatience)
+	ctx, cancel := context.WithTimeout(ctx, shimTimeout)
 	defer cancel()
 	// The shim refuses until it has noticed the deaths, which it never does for
 	// a task that was not started. Delete reports whatever is wrong.
-	noticed, stop := context.WithTimeout(ctx, shimPatience/2)
+	noticed, stop := context.WithTimeout(ctx, shimTimeout/2)
 	defer stop()
 	_, _ = r.client.TaskService().Wait(noticed, &tasks.WaitRequest{ContainerID: id})
 
@@ -85,23 +94,13 @@ func (r *Runtime) deleteTask(ctx context.Context, id string) error {
 	if err = errgrpc.ToNative(err); err == nil || errdefs.IsUnavailable(err) {
 		return err
 	}
-	if r.killHelpers(id) {
+	if pids := r.helpersOf(id); len(pids) > 0 {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
+		}
 		r.awaitCleanup(id)
 	}
-	if errdefs.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// killHelpers kills the shim of a sandbox, and any runsc that works on it. It
-// reports whether there were any.
-func (r *Runtime) killHelpers(id string) bool {
-	pids := r.helpersOf(id)
-	for _, pid := range pids {
-		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
-	}
-	return len(pids) > 0
+	return ignoreMissing(err)
 }
 
 // awaitCleanup gives containerd time for its clean-up after a dead shim, which
@@ -109,40 +108,30 @@ func (r *Runtime) killHelpers(id string) bool {
 func (r *Runtime) awaitCleanup(id string) {
 	const quiet = 500 * time.Millisecond
 	began := time.Now()
-	for seen := began; time.Since(seen) < quiet && time.Since(began) < shimPatience; time.Sleep(quiet / 20) {
+	for seen := began; time.Since(seen) < quiet && time.Since(began) < shimTimeout; time.Sleep(quiet / 20) {
 		if len(r.helpersOf(id)) > 0 {
 			seen = time.Now()
 		}
 	}
 }
 
-func (r *Runtime) helpersOf(id string) (pids []int) {
-	for pid, args := range r.helpers() {
-		if bytes.Contains(args, []byte("\x00"+id+"\x00")) {
-			pids = append(pids, pid)
+// removeBundle does what containerd tries only once, and for a few seconds, before
+// it forgets a task. What it leaves keeps the root mounted, and the id from starting again.
+func (r *Runtime) removeBundle(id string) error {
+	for _, bundle := range r.bundles(id) {
+		// Under systemd this unmounts only the daemon's copy. Removing the mount point
+		// then unmounts it in every namespace, or fails if it is still mounted here.
+		root := filepath.Join(bundle, "rootfs")
+		unmounted := mount.UnmountAll(root, syscall.MNT_DETACH)
+		if err := os.Remove(root); ignoreMissing(err) != nil {
+			return errors.Join(unmounted, err)
+		}
+		if work, err := os.Readlink(filepath.Join(bundle, "work")); err == nil {
+			_ = os.Remove(work) // It is empty, and containerd's next start removes it too.
+		}
+		if err := os.RemoveAll(bundle); err != nil {
+			return err
 		}
 	}
-	return pids
-}
-
-// helpers gives the command line of each process that runs from a release.
-func (r *Runtime) helpers() map[int][]byte {
-	found := map[int][]byte{}
-	releases, err := filepath.EvalSymlinks(r.releasesDir())
-	if err != nil {
-		return nil
-	}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		dir := "/proc/" + entry.Name()
-		// A command line can claim anything; the program's path cannot.
-		if program, _ := os.Readlink(dir + "/exe"); strings.HasPrefix(program, releases+"/") {
-			found[pid], _ = os.ReadFile(dir + "/cmdline")
-		}
-	}
-	return found
+	return nil
 }

@@ -3,9 +3,7 @@ package runtime
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"os"
 	"strconv"
 	"time"
 
@@ -94,9 +92,8 @@ func (c cgroup) check(want Limits) error {
 
 // MemoryHeld gives the bytes that a sandbox holds and the host cannot reclaim.
 // Below floor it may answer with a larger, cheaper figure that is also below floor.
-func (r *Runtime) MemoryHeld(id string, floor int64) int64 { return r.cgroups.of(id).memoryHeld(floor) }
-
-func (c cgroup) memoryHeld(floor int64) int64 {
+func (r *Runtime) MemoryHeld(id string, floor int64) int64 {
+	c := r.cgroups.of(id)
 	if withCache := c.number(c.pick("memory.usage_in_bytes", "memory.current")); withCache < floor {
 		return max(withCache, 0)
 	}
@@ -140,7 +137,7 @@ func (r *Runtime) LimitMemory(id string, bytes int64) error {
 	}
 	// The limit on memory and swap together may never be the lower of the two.
 	first, second := "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"
-	if _, err := os.Stat(c.file(second)); errors.Is(err, fs.ErrNotExist) {
+	if !exists(c.file(second)) {
 		second = first
 	} else if bytes > c.number(first) {
 		first, second = second, first

@@ -94,13 +94,16 @@ func (c *Checkpoint) seal(dir string) (err error) {
 // ReadCheckpoint reads the manifest of a checkpoint. If there is none of that
 // name, the error is fs.ErrNotExist.
 func (r *Runtime) ReadCheckpoint(name string) (*Checkpoint, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
 	c := &Checkpoint{dir: r.checkpointDir(name)}
 	text, err := os.ReadFile(filepath.Join(c.dir, manifestName))
 	var m manifest
 	switch {
 	case !r.HasCheckpoint(name):
 		return nil, fs.ErrNotExist
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
+	case ignoreMissing(err) != nil:
 		return nil, err
 	case json.Unmarshal(text, &m) == nil && m.Version > checkpointVersion:
 		return nil, fmt.Errorf("it has format %d, and this release reads up to %d", m.Version, checkpointVersion)
@@ -135,6 +138,9 @@ func (r *Runtime) Checkpoints() ([]Stored, error) {
 	for _, folder := range folders {
 		var s Stored
 		s.Name, s.Partial = strings.CutSuffix(folder.Name(), partialSuffix)
+		if checkName(s.Name) != nil {
+			continue // Somebody else put it there.
+		}
 		files, _ := os.ReadDir(r.checkpointDir(folder.Name())) // It may just have been removed.
 		for _, entry := range append(files, folder) {
 			if info, err := entry.Info(); err == nil {

@@ -3,10 +3,12 @@ package runtime
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // A release is a copy of the programs that a sandbox runs from, named by their
@@ -18,35 +20,22 @@ const (
 	shimProgram    = "containerd-shim-runsc-v1"
 )
 
-// releaseFile is a program: its place in the library folder, and in a release.
-type releaseFile struct{ from, to string }
-
-func releaseFiles(libDir string) ([]releaseFile, error) {
-	files := []releaseFile{
-		{guestProgram, guestProgram},
-		{wrapperProgram, wrapperProgram},
-		{"runtime/" + shimProgram, shimProgram},
-		{"runtime/runsc", "runsc"},
-	}
-	sidecars, err := os.ReadDir(filepath.Join(libDir, "runtime/gvisor-bin"))
-	for _, sidecar := range sidecars {
-		name := "gvisor-bin/" + sidecar.Name()
-		files = append(files, releaseFile{"runtime/" + name, name})
-	}
-	return files, err
-}
-
 // installRelease makes sure that releasesDir has a copy of the programs in
 // libDir, and gives its name.
 func installRelease(libDir, releasesDir string) (string, error) {
-	files, err := releaseFiles(libDir)
+	sidecars, err := os.ReadDir(filepath.Join(libDir, "runtime/gvisor-bin"))
 	if err != nil {
 		return "", err
 	}
+	programs := []string{guestProgram, wrapperProgram, "runtime/" + shimProgram, "runtime/runsc"}
+	for _, sidecar := range sidecars {
+		programs = append(programs, "runtime/gvisor-bin/"+sidecar.Name())
+	}
+	inRelease := func(program string) string { return strings.TrimPrefix(program, "runtime/") }
 	hash := sha256.New()
-	for _, file := range files {
-		fmt.Fprintln(hash, file.to)
-		if err := copyFrom(filepath.Join(libDir, file.from), hash); err != nil {
+	for _, program := range programs {
+		fmt.Fprintln(hash, inRelease(program))
+		if err := copyFrom(filepath.Join(libDir, program), hash); err != nil {
 			return "", err
 		}
 	}
@@ -56,12 +45,13 @@ func installRelease(libDir, releasesDir string) (string, error) {
 		return name, nil
 	}
 
-	partial := dir + ".partial"
+	partial := dir + partialSuffix
 	if err := os.MkdirAll(filepath.Join(partial, "gvisor-bin"), 0o755); err != nil {
 		return "", err
 	}
-	for _, file := range files {
-		if err := copyProgram(filepath.Join(libDir, file.from), filepath.Join(partial, file.to)); err != nil {
+	for _, program := range programs {
+		to := filepath.Join(partial, inRelease(program))
+		if err := errors.Join(copyFile(filepath.Join(libDir, program), to, 0o755), syncPath(to)); err != nil {
 			return "", err
 		}
 	}
@@ -78,17 +68,17 @@ func copyFrom(name string, to io.Writer) error {
 	return err
 }
 
-func copyProgram(from, to string) error {
+// copyFile gives the copy that mode, whatever the daemon's umask.
+func copyFile(from, to string, mode os.FileMode) error {
+	content, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
 	f, err := os.Create(to)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	if err := copyFrom(from, f); err != nil {
-		return err
-	}
-	if err := f.Chmod(0o755); err != nil {
-		return err
-	}
-	return f.Sync()
+	_, err = io.Copy(f, content)
+	return errors.Join(err, f.Chmod(mode), f.Close())
 }

@@ -11,12 +11,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/pkg/identifiers"
+	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
@@ -119,10 +123,31 @@ func Owner(stateDir string) string {
 	return hex.EncodeToString(sum[:4])
 }
 
+// checkName refuses a name that could lead to anything but a folder of its own.
+func checkName(name string) error {
+	if identifiers.Validate(name) != nil || strings.HasSuffix(name, partialSuffix) {
+		return fmt.Errorf("%.80q is no name for a sandbox or a checkpoint: %w", name, fs.ErrInvalid)
+	}
+	return nil
+}
+
+// exists errs on the side of yes.
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
 func (r *Runtime) releasesDir() string  { return filepath.Join(r.config.StateDir, "runtimes") }
 func (r *Runtime) sandboxesDir() string { return filepath.Join(r.config.RunDir, "sandboxes") }
 
-// disksDir holds the writable folders of strict sandboxes. RunDir may be in memory.
+// disksDir holds what sandboxes write. RunDir may be in memory.
 func (r *Runtime) disksDir() string { return filepath.Join(r.config.StateDir, "disks") }
 
 // dir holds a sandbox's settings and sockets, and runsc's state for it.

@@ -40,6 +40,9 @@ func (r *Runtime) releaseFor(from *Checkpoint) string {
 // Create records a sandbox and makes its folder and its root. It will begin as
 // from, unless that is nil. Whether or not it succeeds, Destroy undoes it.
 func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, record []byte) (err error) {
+	if err := checkName(sb.ID); err != nil {
+		return err
+	}
 	at := places{
 		dir: r.dir(sb.ID), linkDir: r.LinkDir(sb.ID), disk: filepath.Join(r.disksDir(), sb.ID),
 		release: filepath.Join(r.releasesDir(), r.releaseFor(from)), cgroup: r.cgroups.specPath(sb.ID),
@@ -81,7 +84,7 @@ func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, reco
 		return err
 	}
 	if from != nil {
-		if err := os.Symlink(from.dir, filepath.Join(at.dir, restoreName)); err != nil {
+		if err := errors.Join(os.Symlink(from.dir, filepath.Join(at.dir, restoreName)), copyLookups(from.dir, at.dir)); err != nil {
 			return err
 		}
 	}
@@ -92,7 +95,7 @@ func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, reco
 }
 
 func (r *Runtime) writeFolder(shape Shape, at places) error {
-	if err := os.MkdirAll(at.linkDir, 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(at.linkDir, 0o700), os.MkdirAll(at.disk, 0o700)); err != nil {
 		return err
 	}
 	if shape.Strict {
@@ -108,7 +111,7 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 		// The shim logs an error for each sandbox that Kill ends. Those that
 		// matter also come back from its calls.
 		"log_level":    "fatal",
-		"runsc_config": runscFlags(shape, r.cgroups.systemd),
+		"runsc_config": runscFlags(shape, at.disk, r.cgroups.systemd),
 	})
 	if err != nil {
 		return err

@@ -183,8 +183,13 @@ func environment(shape Shape, image Image) []string {
 }
 
 // runscFlags are the settings of gVisor for one sandbox.
-func runscFlags(shape Shape, systemd bool) map[string]string {
-	overlaid := "root"
+func runscFlags(shape Shape, disk string, systemd bool) map[string]string {
+	// The overlay's file has no name in disk. With "self" it lies in the sandbox's
+	// own tree, hidden under a name that a fork does not share.
+	overlaid, medium := "root", "dir="+disk
+	if strings.ContainsAny(disk, ":,") {
+		medium = "self" // The flag has no way to quote these.
+	}
 	if shape.Strict {
 		overlaid = "all"
 	}
@@ -195,7 +200,7 @@ func runscFlags(shape Shape, systemd bool) map[string]string {
 	return map[string]string{
 		"platform":           "systrap",
 		"network":            network,
-		"overlay2":           fmt.Sprintf("%s:self,size=%dm", overlaid, shape.DiskMB),
+		"overlay2":           fmt.Sprintf("%s:%s,size=%dm", overlaid, medium, shape.DiskMB),
 		"oci-seccomp":        "true",
 		"gvisor-marker-file": "true",
 		"systemd-cgroup":     strconv.FormatBool(systemd),

@@ -29,7 +29,7 @@ func TestSpecMatchesGolden(t *testing.T) {
 	for name, shape := range testShapes {
 		spec := ociSpec(shape, testImage, testPlaces)
 		spec.Linux.Seccomp = nil // It differs by architecture, and has its own test.
-		got, err := json.MarshalIndent(map[string]any{"spec": spec, "runsc": runscFlags(shape, false)}, "", "  ")
+		got, err := json.MarshalIndent(map[string]any{"spec": spec, "runsc": runscFlags(shape, testPlaces.disk, false)}, "", "  ")
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,20 +1,20 @@
 package runtime
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
 // Traces gives the id of every sandbox of which anything exists on the host,
-// and whether that includes its record. A root with no record needs no finding:
-// containerd collects it.
+// and whether that includes its record. A root with no record needs no finding
+// unless it is mounted: containerd collects it.
 func (r *Runtime) Traces(ctx context.Context) (recorded map[string]bool, err error) {
 	own, err := r.containers(ctx)
 	if err != nil {
@@ -29,9 +29,14 @@ func (r *Runtime) Traces(ctx context.Context) (recorded map[string]bool, err err
 		}
 	}
 	for _, args := range r.helpers() {
-		if _, rest, ok := bytes.Cut(args, []byte("\x00-id\x00")); ok {
-			id, _, _ := bytes.Cut(rest, []byte{0})
-			found = append(found, string(id))
+		if at := slices.Index(args, "-id") + 1; at > 0 && at < len(args) {
+			found = append(found, args[at])
+		}
+	}
+	for _, bundle := range r.bundles("*") {
+		// Other daemons may share containerd. Each has its own copy of the shim.
+		if shim, _ := os.ReadFile(filepath.Join(bundle, "shim-binary-path")); strings.HasPrefix(string(shim), r.releasesDir()+"/") {
+			found = append(found, filepath.Base(bundle))
 		}
 	}
 	for _, id := range found {
@@ -45,9 +50,50 @@ func (r *Runtime) Traces(ctx context.Context) (recorded map[string]bool, err err
 	return recorded, nil
 }
 
+// bundles gives containerd's folders for the tasks that match a pattern. Roots are
+// mounted in them. containerd does not say where they are, but its socket lies
+// in its state folder, or beside it.
+func (r *Runtime) bundles(pattern string) (found []string) {
+	for _, state := range []string{".", "*"} {
+		// Only a malformed pattern is an error.
+		matches, _ := filepath.Glob(filepath.Join(filepath.Dir(r.config.Address), state, "io.containerd.runtime.v2.task", Namespace, pattern))
+		found = append(found, matches...)
+	}
+	return found
+}
+
+// helpers gives the arguments of each process that runs from a release.
+func (r *Runtime) helpers() map[int][]string {
+	found := map[int][]string{}
+	releases, err := filepath.EvalSymlinks(r.releasesDir())
+	if err != nil {
+		return nil
+	}
+	dirs, _ := filepath.Glob("/proc/[0-9]*") // The pattern is well-formed.
+	for _, dir := range dirs {
+		// A command line can claim anything; the program's path cannot.
+		if program, _ := os.Readlink(dir + "/exe"); strings.HasPrefix(program, releases+"/") {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
+			args, _ := os.ReadFile(dir + "/cmdline")
+			found[pid] = strings.Split(string(args), "\x00")
+		}
+	}
+	return found
+}
+
+// helpersOf gives the shim of a sandbox, and any runsc that works on it.
+func (r *Runtime) helpersOf(id string) (pids []int) {
+	for pid, args := range r.helpers() {
+		if slices.Contains(args, id) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 // ids gives the sandboxes that have a cgroup.
 func (h hierarchy) ids() []string {
-	pattern := h.of("*")
+	pattern := h.named("*")
 	before, after, _ := strings.Cut(filepath.Base(pattern.path), "*")
 	var ids []string
 	for _, dir := range pattern.dirs() {
