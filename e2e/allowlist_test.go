@@ -119,3 +119,57 @@ for flow in flows:
 		d.Do("PATCH /sessions/"+d.Session().ID, list).Refused(422, api.CodeInvalidRequest, "allow_hosts")
 	})
 }
+
+// holdFlows connects by name, and later says what has become of each connection.
+const holdFlows = `
+import socket
+flows = [socket.create_connection((name, 443), 30) for name in ["public.example", "other.example"]]
+def fate(flow):
+    try:
+        flow.send(b"x")
+        return "kept" if flow.recv(1) else "closed"
+    except ConnectionError:
+        return "cut"`
+
+func TestAListKnowsEarlierLookups(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	d := w.Start()
+	const both = `{"allow_hosts":["public.example","other.example"]}`
+	narrow := func(t *testing.T, s *harness.Session) {
+		t.Helper()
+		s.Do("PATCH ", `{"allow_hosts":["public.example"]}`).OK()
+		equal(t, "the connections", evaluate(t, s, "print(*map(fate, flows))"), "kept cut")
+	}
+	onlyPublic := func(t *testing.T, s *harness.Session) {
+		t.Helper()
+		expect(t, s, answered, tcp(harness.Public, 443))
+		expect(t, s, refused, tcp(harness.Public, 7), tcp(harness.Other, 443))
+	}
+	s := d.Create(api.CreateRequest{Network: true, MemoryMB: 128, DiskMB: 16})
+
+	w.Step("on a session that had no list", func(t *testing.T) {
+		evaluate(t, s, holdFlows)
+		narrow(t, s)
+	})
+	w.Step("after a crash of the daemon", func(t *testing.T) {
+		s.Do("PATCH ", both).OK()
+		evaluate(t, s, holdFlows)
+		d.Kill()
+		d.Restart()
+		narrow(t, s)
+		onlyPublic(t, s)
+	})
+	w.Step("after a wake", func(t *testing.T) {
+		expect(t, s, answered, tcp("public.example", 443))
+		s.Do("POST /hibernate", "").OK()
+		onlyPublic(t, s)
+	})
+	w.Step("in a fork, within its own list", func(t *testing.T) {
+		expect(t, s, answered, tcp("public.example", 443))
+		snapshot := snapshotOf(t, d, s)
+		onlyPublic(t, d.Create(api.CreateRequest{Snapshot: snapshot, Network: true, AllowHosts: []string{"public.example"}}))
+		closed := d.Create(api.CreateRequest{Snapshot: snapshot, Network: true, AllowHosts: []string{}})
+		expect(t, closed, refused, tcp(harness.Public, 443))
+	})
+}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"net/netip"
 	"os"
@@ -87,6 +88,34 @@ for _ in range(5000):
 		d.Restart()
 		d.CheckNoLeaks()
 	})
+}
+
+// A crash can leave a result without its lease, or a lease that names nobody.
+func TestCleanRemovesWhatCNILeft(t *testing.T) {
+	t.Parallel()
+	d := harness.NewWorld(t).Start()
+	s := d.Create(networked)
+	d.Kill()
+	const id = "00000000000000e0"
+	results := filepath.Join(d.RunDir, "cni/results")
+	result, err := os.ReadFile(filepath.Join(results, "llm-sandbox-"+s.ID+"-eth0"))
+	check(t, err)
+	// Its address has since gone to the live session.
+	stray, blank := filepath.Join(results, "llm-sandbox-"+id+"-eth0"), s.Address().Next()
+	check(t, os.WriteFile(stray, bytes.ReplaceAll(result, []byte(s.ID), []byte(id)), 0o600))
+	check(t, os.WriteFile(filepath.Join(d.RunDir, "cni/leases/llm-sandbox", blank.String()), nil, 0o600))
+
+	d.Restart()
+	_, err = d.Operate("clean")
+	check(t, err)
+	equal(t, "the result is left", exists(stray), false)
+	equal(t, "the blank lease is left", d.IsLeased(blank), false)
+	expect(t, s, answered, tcp("public.example", 80))
+	s.Delete()
+	d.CheckNoLeaks()
+	left, err := os.ReadDir(results)
+	check(t, err)
+	equal(t, "results left", len(left), 0)
 }
 
 func TestNetworkBehindOtherFirewalls(t *testing.T) {

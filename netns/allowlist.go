@@ -2,6 +2,7 @@ package netns
 
 import (
 	"errors"
+	"iter"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -92,13 +93,14 @@ func (l AllowList) ports(name string) []uint16 {
 	return slices.Compact(ports)
 }
 
-// destinations gives all that these answers let a session reach.
-func (l AllowList) destinations(answers []answer) []netip.AddrPort {
+// destinations gives all that these answers let a session reach, in order.
+func (l AllowList) destinations(answers iter.Seq[answer]) []netip.AddrPort {
 	var all []netip.AddrPort
-	for _, a := range answers {
-		for _, port := range l.ports(a.name) {
-			all = append(all, netip.AddrPortFrom(a.address, port))
+	for a := range answers {
+		for _, port := range l.ports(a.Name) {
+			all = append(all, netip.AddrPortFrom(a.Address, port))
 		}
 	}
-	return all
+	slices.SortFunc(all, netip.AddrPort.Compare)
+	return slices.Compact(all)
 }

@@ -81,10 +81,10 @@ func TestNoEntryPutsTextInTheRuleset(t *testing.T) {
 		s := n.attach("a1", "10.213.0.3", list)
 		for _, allowed := range list.names {
 			for _, name := range []string{allowed.name, "sub." + allowed.name} {
-				s.resolved[answer{name, netip.MustParseAddr("192.0.2.7")}] = struct{}{}
+				n.learn(s, name, []netip.Addr{netip.MustParseAddr("192.0.2.7")})
 			}
 		}
-		return strings.Split(render("session", n.rulesOf(s)), "\n")
+		return strings.Split(render("session", n.config.rulesOf(s, testSubnet)), "\n")
 	}
 	fixed := linesFor(AllowList{})
 	numbers := regexp.MustCompile(`^add element inet fence (ranges|resolved)_a1 \{ [0-9./, ]+ \}$`)

@@ -12,98 +12,105 @@ import (
 
 	"github.com/containerd/nerdctl/v2/pkg/defaults"
 	"github.com/containernetworking/cni/libcni"
-	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 )
 
 const (
 	// cniName is the folder in RunDir for leases and libcni's results.
 	cniName     = "cni"
+	cniVersion  = "1.0.0"
 	networkName = "llm-sandbox"
 	sandboxLink = "eth0"
 )
 
-// cni is the ptp plugin with host-local: a veth for each sandbox, and no bridge
-// over which two could meet.
-type cni struct {
-	*libcni.CNIConfig
-	network *libcni.NetworkConfigList
+func (c Config) leasesDir() string { return c.path(cniName + "/leases/" + networkName) }
+
+// resultFile is where libcni keeps what attach gave a sandbox.
+func (c Config) resultFile(id string) string {
+	return c.path(cniName + "/results/" + networkName + "-" + id + "-" + sandboxLink)
 }
 
-func (c Config) leasesDir() string { return filepath.Join(c.path(cniName), "leases") }
+func (c Config) cni() *libcni.CNIConfig {
+	return libcni.NewCNIConfigWithCacheDir([]string{c.PluginDir, defaults.CNIPath()}, c.path(cniName), nil)
+}
 
-func newCNI(config Config, s subnet) (cni, error) {
+// attach connects the namespace at path to the one that the thread is in. The ptp
+// plugin makes a veth for each sandbox, and no bridge over which two could meet.
+func (c Config) attach(ctx context.Context, id, path string, s subnet) error {
 	type object = map[string]any
-	text, err := json.Marshal(object{
-		"cniVersion": "1.0.0",
+	text, _ := json.Marshal(object{ // It holds only plain values.
+		"cniVersion": cniVersion,
 		"name":       networkName,
 		"plugins": []object{{
 			"type": "ptp",
 			"mtu":  1500, // The host clamps TCP to a smaller uplink.
 			"ipam": object{
 				"type":    "host-local",
-				"dataDir": config.leasesDir(),
+				"dataDir": filepath.Dir(c.leasesDir()),
 				"ranges":  [][]object{{{"subnet": s.Prefix, "gateway": s.gateway(), "rangeStart": s.firstSession()}}},
 				"routes":  []object{{"dst": "0.0.0.0/0"}},
 			},
 		}},
 	})
-	if err != nil {
-		return cni{}, err
-	}
 	network, err := libcni.NetworkConfFromBytes(text)
-	return cni{libcni.NewCNIConfigWithCacheDir([]string{config.PluginDir, defaults.CNIPath()}, config.path(cniName), nil), network}, err
-}
-
-// add connects the namespace at path to the one that the thread is in.
-func (c cni) add(ctx context.Context, id, path string) (*session, error) {
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandTimeout)
 	defer cancel()
-	result, err := c.AddNetworkList(ctx, c.network, &libcni.RuntimeConf{ContainerID: id, NetNS: path, IfName: sandboxLink})
-	if err != nil {
-		return nil, fmt.Errorf("%w: check that runtime/cni is installed, and that SANDBOX_NETWORK_SUBNET has room", err)
+	if _, err := c.cni().AddNetworkList(ctx, network, &libcni.RuntimeConf{ContainerID: id, NetNS: path, IfName: sandboxLink}); err != nil {
+		return fmt.Errorf("%w: check that runtime/cni is installed, and that SANDBOX_NETWORK_SUBNET has room", err)
 	}
-	return sessionOf(id, result)
+	return nil
 }
 
-// cached gives what add gave an earlier daemon.
-func (c cni) cached(id string) (*session, error) {
-	result, err := c.GetNetworkListCachedResult(c.network, &libcni.RuntimeConf{ContainerID: id, IfName: sandboxLink})
-	if err != nil {
-		return nil, err
+// attached gives the session that attach made, in this daemon or an earlier one.
+func (c Config) attached(id string) (*session, error) {
+	network := &libcni.NetworkConfigList{Name: networkName, CNIVersion: cniVersion}
+	result, err := c.cni().GetNetworkListCachedResult(network, &libcni.RuntimeConf{ContainerID: id, IfName: sandboxLink})
+	if r, ok := result.(*current.Result); ok && len(r.Interfaces) > 0 && len(r.IPs) > 0 {
+		return newSession(id, r.Interfaces[0].Name, addrOf(r.IPs[0].Address.IP), c.lookupsFile(id)), nil
 	}
-	return sessionOf(id, result)
+	return nil, errors.Join(errors.New("CNI has no link and address for "+id), err)
 }
 
-// release gives back a lease.
-func (c cni) release(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-	defer cancel()
-	return c.DelNetworkList(ctx, c.network, &libcni.RuntimeConf{ContainerID: id, IfName: sandboxLink})
+// release removes a sandbox's files, which is all that the plugins would do once its
+// namespace is gone. They would remove the lease first, and a crash could leave the result.
+func (c Config) release(id string, address netip.Addr) error {
+	if err := os.RemoveAll(c.resultFile(id)); err != nil || !address.IsValid() {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(c.leasesDir(), address.String()))
 }
 
-func sessionOf(id string, result types.Result) (*session, error) {
-	if result != nil {
-		if r, err := current.GetResult(result); err == nil && len(r.Interfaces) > 0 && len(r.IPs) > 0 {
-			return newSession(id, r.Interfaces[0].Name, addrOf(r.IPs[0].Address.IP)), nil
+// holders gives the sandbox that each leased address belongs to. It is empty if
+// host-local was killed before it wrote one.
+func (c Config) holders() map[netip.Addr]string {
+	files, _ := os.ReadDir(c.leasesDir()) // There is no folder before the first.
+	holders := map[netip.Addr]string{}
+	for _, file := range files {
+		address, notLease := netip.ParseAddr(file.Name())
+		if text, gone := os.ReadFile(filepath.Join(c.leasesDir(), file.Name())); notLease == nil && gone == nil {
+			holders[address], _, _ = strings.Cut(string(text), "\r\n")
 		}
 	}
-	return nil, errors.New("CNI has no link and address for " + id)
+	return holders
 }
 
 // Leases gives the address of each sandbox that holds one. A lease is the first
-// thing that a sandbox gets and the last that it gives back.
+// thing that a sandbox gets and the last that it gives back. A sandbox of which
+// only CNI's result is left has the zero address.
 func (n *Network) Leases() map[string]netip.Addr {
-	dir := filepath.Join(n.config.leasesDir(), networkName)
-	files, _ := os.ReadDir(dir) // There is no folder before the first.
 	leases := map[string]netip.Addr{}
-	for _, file := range files {
-		if addr, err := netip.ParseAddr(file.Name()); err == nil {
-			text, _ := os.ReadFile(filepath.Join(dir, file.Name())) // It may just have been given back.
-			if fields := strings.Fields(string(text)); len(fields) > 0 {
-				leases[fields[0]] = addr
-			}
+	results, _ := os.ReadDir(filepath.Dir(n.config.resultFile(""))) // There is no folder before the first.
+	for _, result := range results {
+		if rest, own := strings.CutPrefix(result.Name(), networkName+"-"); own {
+			leases[strings.TrimSuffix(rest, "-"+sandboxLink)] = netip.Addr{}
 		}
 	}
+	for address, id := range n.config.holders() {
+		leases[id] = address
+	}
+	delete(leases, "")
 	return leases
 }

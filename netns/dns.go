@@ -3,6 +3,7 @@ package netns
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -25,53 +26,41 @@ const (
 	udpSize = 1232
 	// maxAddresses bounds how far one answer can open the fence.
 	maxAddresses = 32
-	// maxTTL makes a session ask again soon, since a new daemon forgets what was resolved.
+	// maxTTL makes a session ask again soon, since its lookups are not remembered for good.
 	maxTTL = 30
 )
 
-// forwarder listens in the gateway and asks from the host. So the host's
-// resolver serves sessions, while its address stays closed to them.
-type forwarder struct{ sockets []interface{ Close() error } }
-
-func (n *Network) startForwarder() (*forwarder, error) {
-	address := netip.AddrPortFrom(n.subnet.gateway(), 53)
-	var udp *net.UDPConn
-	var tcp *net.TCPListener
-	err := n.gateway.do(func() (err error) {
-		if udp, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address)); err != nil {
-			return err
-		}
-		if tcp, err = net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address)); err != nil {
-			return errors.Join(err, udp.Close())
-		}
-		return nil
-	})
+// startForwarder listens in the thread's namespace, the gateway, and asks from the
+// host. So the host's resolver serves sessions, while its address stays closed to them.
+func (n *Network) startForwarder(address netip.Addr) error {
+	udp, err := net.ListenUDP("udp4", &net.UDPAddr{IP: address.AsSlice(), Port: 53})
 	if err != nil {
-		return nil, err
+		return err
+	}
+	tcp, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: address.AsSlice(), Port: 53})
+	if err != nil {
+		return errors.Join(err, udp.Close())
 	}
 	for _, server := range []*dns.Server{{PacketConn: udp}, {Listener: tcp}} {
 		server.Handler = dns.HandlerFunc(n.serveDNS)
 		go server.ActivateAndServe() //nolint:errcheck // It ends when its socket is closed.
 	}
-	return &forwarder{[]interface{ Close() error }{udp, tcp}}, nil
-}
-
-func (f *forwarder) close() {
-	for _, socket := range f.sockets {
-		_ = socket.Close()
-	}
+	n.dnsSockets = []io.Closer{udp, tcp}
+	return nil
 }
 
 func (n *Network) serveDNS(w dns.ResponseWriter, query *dns.Msg) {
 	// The fence has checked that the source is the session's own.
 	from, _ := netip.ParseAddrPort(w.RemoteAddr().String())
-	found, ok := n.byAddress.Load(from.Addr().Unmap())
-	if !ok || len(query.Question) != 1 {
+	n.mu.Lock()
+	s := n.byAddress[from.Addr().Unmap()]
+	n.mu.Unlock()
+	if s == nil || len(query.Question) != 1 {
 		return
 	}
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
-	reply.Rcode, reply.Answer = n.resolve(context.Background(), found.(*session), query.Question[0])
+	reply.Rcode, reply.Answer = n.resolve(context.Background(), s, query.Question[0])
 	size := dns.MinMsgSize
 	if query.IsEdns0() != nil {
 		size = min(int(query.IsEdns0().UDPSize()), udpSize)
@@ -88,7 +77,7 @@ func (n *Network) serveDNS(w dns.ResponseWriter, query *dns.Msg) {
 
 func (n *Network) resolve(ctx context.Context, s *session, question dns.Question) (rcode int, records []dns.RR) {
 	name, list := dns.CanonicalName(question.Name), s.allowed()
-	closed := slices.Concat(n.config.denied(), n.hostAddresses())
+	closed := slices.Concat(n.config.denied(), *n.hostRanges.Load())
 	switch {
 	case !s.queries.Allow():
 		s.deniedLookups.Add(1)
@@ -109,14 +98,8 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	if dropped {
 		s.deniedLookups.Add(1)
 	}
-	if !list.open {
-		answers := make([]answer, len(addresses))
-		for i, address := range addresses {
-			answers[i] = answer{name, address}
-		}
-		if err := n.admit(ctx, s, answers); err != nil {
-			return dns.RcodeServerFailure, nil
-		}
+	if err := n.openFor(ctx, s, name, addresses); err != nil {
+		return dns.RcodeServerFailure, nil
 	}
 	return upstream.Rcode, records
 }

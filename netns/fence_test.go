@@ -2,29 +2,30 @@ package netns
 
 import (
 	"flag"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 )
 
 var update = flag.Bool("update", false, "rewrite the rulesets in testdata")
 
+var testSubnet = subnet{netip.MustParsePrefix("10.213.0.0/20")}
+
 // testNetwork has no gateway, so it can decide and render but changes no kernel.
 func testNetwork() *Network {
 	config := Config{Owner: "0123abcd", Deny: []netip.Prefix{netip.MustParsePrefix("198.51.100.0/25")}, MaxFlows: 1024}
 	n := New(config, slog.New(slog.DiscardHandler))
-	n.subnet = subnet{netip.MustParsePrefix("10.213.0.0/20")}
 	n.hostRanges.Store(&[]netip.Prefix{netip.MustParsePrefix("198.51.100.200/32")})
 	return n
 }
 
 func (n *Network) attach(id, address string, list AllowList) *session {
-	s := newSession(id, "veth"+id, netip.MustParseAddr(address))
-	s.list.Store(&list)
+	s := newSession(id, "veth"+id, netip.MustParseAddr(address), "")
 	n.register(s)
+	n.setList(s, &list, testSubnet)
 	return s
 }
 
@@ -33,15 +34,12 @@ func TestRulesets(t *testing.T) {
 	n := testNetwork()
 	n.attach("a1", "10.213.0.3", listOf(t))
 	listed := n.attach("b2", "10.213.0.4", listOf(t, "pypi.example", "203.0.113.0/24"))
-	listed.resolved[answer{"pypi.example.", netip.MustParseAddr("192.0.2.7")}] = struct{}{}
+	n.learn(listed, "pypi.example.", []netip.Addr{netip.MustParseAddr("192.0.2.7")})
 
 	for file, got := range map[string]string{
-		"fence.nft":  n.wholeFence(),
-		"detach.nft": render("no session", n.rulesOf(listed)),
-		"host.nft": render("host table", hostRules{
-			Table: n.config.table(), Link: n.config.link(), Prefix: linkPrefix,
-			Subnet: n.subnet.Prefix, Denied: n.config.denied(), Guarded: []string{"eth0"},
-		}),
+		"fence.nft":  n.wholeFence(testSubnet),
+		"detach.nft": render("no session", n.config.rulesOf(listed, testSubnet)),
+		"host.nft":   n.config.hostTable(testSubnet, []string{"eth0"}),
 	} {
 		path := filepath.Join("testdata", file)
 		if *update {
@@ -57,19 +55,20 @@ func TestRulesets(t *testing.T) {
 
 func TestSessionWithoutAListIsNotInTheFence(t *testing.T) {
 	n := testNetwork()
-	without := n.wholeFence()
-	n.register(newSession("a1", "vetha1", netip.MustParseAddr("10.213.0.3")))
-	if n.wholeFence() != without {
-		t.Errorf("a session has rules before Allow:\n%s", n.wholeFence())
+	without := n.wholeFence(testSubnet)
+	n.register(newSession("a1", "vetha1", netip.MustParseAddr("10.213.0.3"), ""))
+	if n.wholeFence(testSubnet) != without {
+		t.Errorf("a session has rules before Allow:\n%s", n.wholeFence(testSubnet))
 	}
 }
 
 func TestAnswersOpenOnlyWhatTheListStillNames(t *testing.T) {
 	n := testNetwork()
-	s := n.attach("a1", "10.213.0.3", listOf(t, "kept.example:22"))
-	s.resolved[answer{"kept.example.", netip.MustParseAddr("192.0.2.7")}] = struct{}{}
-	s.resolved[answer{"gone.example.", netip.MustParseAddr("192.0.2.8")}] = struct{}{}
-	if got := strings.TrimSpace(render("resolved", n.rulesOf(s))); got != "add element inet fence resolved_a1 { 192.0.2.7 . 22 }" {
+	s := n.attach("a1", "10.213.0.3", listOf(t))
+	n.learn(s, "kept.example.", []netip.Addr{netip.MustParseAddr("192.0.2.7")})
+	n.learn(s, "gone.example.", []netip.Addr{netip.MustParseAddr("192.0.2.8")})
+	n.setList(s, new(listOf(t, "kept.example:22")), testSubnet)
+	if got := fmt.Sprint(s.resolved); got != "[192.0.2.7:22]" {
 		t.Errorf("got %q", got)
 	}
 }

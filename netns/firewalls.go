@@ -17,23 +17,24 @@ import (
 // accept the daemon's link. These come last, after the operator's own.
 const ruleComment = "llm-sandbox"
 
-// nftObject is a chain or a rule, as `nft --json` has them.
+// nftObject is a chain, a rule or a counter, as `nft --json` has them.
 type nftObject struct {
 	Family, Table, Name, Hook, Policy string
 	Handle                            int
+	Packets                           uint64
 	Expr                              json.RawMessage
 }
 
 func (c nftObject) String() string { return c.Family + " " + c.Table + " " + c.Name }
 
 func listObjects(ctx context.Context, kind string, args ...string) ([]nftObject, error) {
-	output, err := nft(ctx, "", append([]string{"--json", "list"}, args...)...)
+	output, err := nft(ctx, "", append([]string{"--json"}, args...)...)
 	if err != nil {
 		return nil, err
 	}
 	var listing struct{ Nftables []map[string]nftObject }
 	if err := json.Unmarshal(output, &listing); err != nil {
-		return nil, fmt.Errorf("read the host's ruleset: %w", err)
+		return nil, fmt.Errorf("read nft's listing: %w", err)
 	}
 	var objects []nftObject
 	for _, item := range listing.Nftables {
@@ -46,18 +47,18 @@ func listObjects(ctx context.Context, kind string, args ...string) ([]nftObject,
 
 // forwardChains gives the chains of others that see forwarded IPv4 packets.
 func forwardChains(ctx context.Context) ([]nftObject, error) {
-	chains, err := listObjects(ctx, "chain", "chains")
+	chains, err := listObjects(ctx, "chain", "list", "chains")
 	return slices.DeleteFunc(chains, func(c nftObject) bool {
 		return c.Hook != "forward" || (c.Family != "ip" && c.Family != "inet") || strings.HasPrefix(c.Table, ruleComment)
 	}), err
 }
 
-func rulesOf(ctx context.Context, chain nftObject) ([]nftObject, error) {
-	return listObjects(ctx, "rule", "chain", chain.Family, chain.Table, chain.Name)
+func chainRules(ctx context.Context, chain nftObject) ([]nftObject, error) {
+	return listObjects(ctx, "rule", "list", "chain", chain.Family, chain.Table, chain.Name)
 }
 
-// names tells the rules that name link.
-func names(link string) func(nftObject) bool {
+// namesLink tells the rules that name link.
+func namesLink(link string) func(nftObject) bool {
 	return func(rule nftObject) bool { return bytes.Contains(rule.Expr, []byte(`"`+link+`"`)) }
 }
 
@@ -91,8 +92,8 @@ func openChain(ctx context.Context, chain nftObject, link string) error {
 			return err
 		}
 	}
-	present, err := rulesOf(ctx, chain)
-	if err != nil || slices.ContainsFunc(present, names(link)) {
+	present, err := chainRules(ctx, chain)
+	if err != nil || slices.ContainsFunc(present, namesLink(link)) {
 		return err
 	}
 	place := "add rule " + chain.String()
@@ -119,10 +120,10 @@ func closeFirewalls(ctx context.Context, link string) error {
 		if chain.Table == "firewalld" {
 			_, _ = run(ctx, "", "firewall-cmd", "--zone=trusted", "--remove-interface="+link) // It may never have been added.
 		}
-		present, listErr := rulesOf(ctx, chain)
+		present, listErr := chainRules(ctx, chain)
 		err = errors.Join(err, listErr)
 		for _, rule := range present {
-			if names(link)(rule) {
+			if namesLink(link)(rule) {
 				err = errors.Join(err, load(ctx, "delete rule "+chain.String()+" handle "+strconv.Itoa(rule.Handle)))
 			}
 		}

@@ -1,7 +1,6 @@
 package netns
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -32,25 +31,24 @@ type hostRules struct {
 	Guarded             []string
 }
 
+func (c Config) hostTable(s subnet, guarded []string) string {
+	return render("host table", hostRules{Table: c.table(), Link: c.link(), Prefix: linkPrefix, Subnet: s.Prefix, Denied: c.denied(), Guarded: guarded})
+}
+
 // hostState is what the host's firewall was like when it was last in order.
 type hostState struct {
-	script     string
-	listing    []byte
-	generation uint32
-	checked    time.Time
+	script, listing string
+	generation      uint32
+	checked         time.Time
 }
 
 // repairHost lets the sessions' packets through the host, and nobody else's.
-func (n *Network) repairHost(ctx context.Context, routes []netlink.Route) error {
+func (n *Network) repairHost(ctx context.Context, s subnet, routes []netlink.Route) error {
 	guarded, err := n.config.linksToGuard(routes)
 	if err != nil {
 		return err
 	}
-	script := render("host table", hostRules{
-		Table: n.config.table(), Link: n.config.link(), Prefix: linkPrefix,
-		Subnet: n.subnet.Prefix, Denied: n.config.denied(), Guarded: guarded,
-	})
-	if err := n.repairHostTable(ctx, script); err != nil {
+	if err := n.repairHostTable(ctx, n.config.hostTable(s, guarded)); err != nil {
 		return err
 	}
 	for _, link := range guarded {
@@ -70,11 +68,10 @@ func (n *Network) repairHostTable(ctx context.Context, script string) error {
 		return nil
 	}
 	// Others change the host's ruleset all the time, mostly not in this table.
-	list := func() ([]byte, error) { return nft(ctx, "", "list", "table", "inet", n.config.table()) }
-	listing, err := list()
-	if err != nil || script != n.host.script || !bytes.Equal(listing, n.host.listing) {
+	listing, err := listTable(ctx, n.config.table())
+	if err != nil || script != n.host.script || listing != n.host.listing {
 		if err = load(ctx, script); err == nil {
-			listing, err = list()
+			listing, err = listTable(ctx, n.config.table())
 		}
 		if err != nil {
 			return fmt.Errorf("load the host's table: %w", err)

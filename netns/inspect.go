@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/containerd/nerdctl/v2/pkg/defaults"
 	"github.com/containernetworking/cni/pkg/invoke"
+	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -38,20 +37,16 @@ func CheckFence(ctx context.Context, config Config, id string) (denied []netip.P
 }
 
 func (c Config) compareFence(ctx context.Context, id string) error {
-	gateway, err := openNamespace(c.path(pinName))
+	gateway, err := ns.GetNS(c.path(pinName))
 	if err != nil {
 		return fmt.Errorf("open the gateway: %w: run as root, with the daemon's settings", err)
 	}
-	defer func() { _ = gateway.close() }()
+	defer func() { _ = gateway.Close() }()
 	inUse, err := c.subnetInUse()
 	if err != nil {
 		return err
 	}
-	plugins, err := newCNI(c, inUse)
-	if err != nil {
-		return err
-	}
-	s, err := plugins.cached(id)
+	s, err := c.attached(id)
 	if err != nil {
 		return err
 	}
@@ -59,47 +54,35 @@ func (c Config) compareFence(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	fence, err := listingOf(ctx, "fence", render("fence", fenceRules{
-		Denied: c.denied(), Host: localRanges(routes), Mark: passMark,
-		Sessions: []sessionRules{{ID: id, Link: s.link, Address: s.address, Gateway: inUse.gateway(), MaxFlows: c.MaxFlows, Listed: true}},
-	}))
-	if err != nil {
-		return err
-	}
-	hostTable, err := listingOf(ctx, c.table(), render("host table", hostRules{
-		Table: c.table(), Link: c.link(), Prefix: linkPrefix, Subnet: inUse.Prefix, Denied: c.denied(), Guarded: c.guardedLinks(),
-	}))
-	if err != nil {
-		return err
-	}
+	fence := render("fence", fenceRules{Denied: c.denied(), Host: localRanges(routes), Mark: passMark, Sessions: []sessionRules{c.rulesOf(s, inUse)}})
 	return errors.Join(
-		gateway.do(func() error { return errors.Join(compareTable(ctx, "fence", fence), checkRouting()) }),
-		compareTable(ctx, c.table(), hostTable),
+		namespace{gateway}.do(func() error { return errors.Join(compareTable(ctx, "fence", fence), checkRouting()) }),
+		compareTable(ctx, c.table(), c.hostTable(inUse, c.guardedLinks())),
 	)
-}
-
-func listTable(ctx context.Context, table string) (string, error) {
-	listing, err := nft(ctx, "", "--stateless", "list", "table", "inet", table)
-	return string(listing), err
 }
 
 // listingOf shows how this host's nft spells a script, by loading it in a throwaway namespace.
 func listingOf(ctx context.Context, table, script string) (listing string, err error) {
-	err = onOwnThread(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err != nil {
-			return os.NewSyscallError("unshare", err)
-		}
+	throwaway, err := ns.TempNetNS()
+	if err != nil {
+		return "", fmt.Errorf("make a network namespace: %w", err)
+	}
+	err = namespace{throwaway}.do(func() (err error) {
 		if err = load(ctx, script); err == nil {
 			listing, err = listTable(ctx, table)
 		}
 		return err
 	})
-	return listing, err
+	return listing, errors.Join(err, throwaway.Close())
 }
 
-// compareTable expects each set and chain of want in the kernel's table, which
+// compareTable expects each set and chain of a script in the kernel's table, which
 // may also hold those of other sessions.
-func compareTable(ctx context.Context, table, want string) error {
+func compareTable(ctx context.Context, table, script string) error {
+	want, err := listingOf(ctx, table, script)
+	if err != nil {
+		return err
+	}
 	got, err := listTable(ctx, table)
 	if err != nil {
 		return fmt.Errorf("read the table %s: %w", table, err)
@@ -141,15 +124,6 @@ func checkRouting() error {
 	return err
 }
 
-func (c Config) subnetInUse() (subnet, error) {
-	text, err := os.ReadFile(c.path(subnetName))
-	if err != nil {
-		return subnet{}, err
-	}
-	prefix, err := netip.ParsePrefix(string(text))
-	return subnet{prefix}, err
-}
-
 func (c Config) connected() bool {
 	_, err := netlink.LinkByName(c.link())
 	return err == nil
@@ -169,7 +143,7 @@ func CheckPlugins(config Config) (string, error) {
 	var path string
 	for _, plugin := range []string{"host-local", "ptp"} {
 		var err error
-		if path, err = invoke.FindInPath(plugin, []string{config.PluginDir, defaults.CNIPath()}); err != nil {
+		if path, err = invoke.FindInPath(plugin, config.cni().Path); err != nil {
 			return "", fmt.Errorf("%s lacks the plugin %s: install llm-sandbox again, or run `make setup`", config.PluginDir, plugin)
 		}
 	}
@@ -260,21 +234,21 @@ func (c Config) checkChain(ctx context.Context, chain nftObject) (drops bool, er
 		}
 		return true, nil
 	}
-	rules, err := rulesOf(ctx, chain)
+	rules, err := chainRules(ctx, chain)
 	if err != nil {
 		return false, err
 	}
 	// An extension may only log, so it counts in the last place alone.
-	wall := slices.IndexFunc(rules, func(r nftObject) bool { return refusesAll(r) && !bytes.Contains(r.Expr, []byte(`"xt":`)) })
-	if last := len(rules) - 1; wall < 0 && last >= 0 && refusesAll(rules[last]) {
-		wall = last
-	} else if wall < 0 && chain.Policy != "drop" {
+	refusal := slices.IndexFunc(rules, func(r nftObject) bool { return refusesAll(r) && !bytes.Contains(r.Expr, []byte(`"xt":`)) })
+	if last := len(rules) - 1; refusal < 0 && last >= 0 && refusesAll(rules[last]) {
+		refusal = last
+	} else if refusal < 0 && chain.Policy != "drop" {
 		return false, nil
-	} else if wall < 0 {
-		wall = len(rules)
+	} else if refusal < 0 {
+		refusal = len(rules)
 	}
-	willOpen := !c.connected() && wall >= len(rules)-1
-	if willOpen || slices.ContainsFunc(rules[:wall], names(c.link())) {
+	willOpen := !c.connected() && refusal >= len(rules)-1
+	if willOpen || slices.ContainsFunc(rules[:refusal], namesLink(c.link())) {
 		return true, nil
 	}
 	return true, fmt.Errorf("the chain %[1]s drops forwarding: run `nft insert rule %[1]s iifname %[2]s accept`, and the same with oifname", chain, c.link())

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -59,9 +60,8 @@ func routeOnlyMarked() error {
 }
 
 // repairUplink makes the link between the host and the gateway, and the routes over it.
-func (n *Network) repairUplink() error {
-	name := n.config.link()
-	if n.gateway.do(func() error { _, err := netlink.LinkByName(uplinkName); return err }) != nil {
+func (g *gateway) repairUplink(name string) error {
+	if g.do(func() error { _, err := netlink.LinkByName(uplinkName); return err }) != nil {
 		// One that is there leads to a gateway that is lost.
 		if err := deleteLink(name); err != nil {
 			return err
@@ -69,17 +69,17 @@ func (n *Network) repairUplink() error {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name = name
 		veth := netlink.NewVeth(attrs)
-		veth.PeerName, veth.PeerNamespace = uplinkName, netlink.NsFd(n.gateway.file.Fd())
+		veth.PeerName, veth.PeerNamespace = uplinkName, netlink.NsFd(g.Fd())
 		if err := netlink.LinkAdd(veth); err != nil {
 			return fmt.Errorf("add the link %s: %w", name, err)
 		}
 	}
-	host, gateway := n.subnet.host(), n.subnet.gateway()
+	host, gateway := g.subnet.host(), g.subnet.gateway()
 	return errors.Join(
 		disableIPv6(name),
 		setSysctl(forwardingOf(name), "1"),
-		configureEnd(name, host, gateway, n.subnet.Prefix, unix.RT_TABLE_MAIN),
-		n.gateway.do(func() error { return configureEnd(uplinkName, gateway, host, prefixOf(nil), passTable) }),
+		configureEnd(name, host, gateway, g.subnet.Prefix, unix.RT_TABLE_MAIN),
+		g.do(func() error { return configureEnd(uplinkName, gateway, host, prefixOf(nil), passTable) }),
 	)
 }
 
@@ -106,11 +106,9 @@ func configureEnd(name string, own, peer netip.Addr, to netip.Prefix, table int)
 
 // raiseLoopback is for a sandbox's namespace, where gVisor skips a link that is down.
 func raiseLoopback(path string) error {
-	ns, err := openNamespace(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(ns.do(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}) }), ns.close())
+	return ns.WithNetNSPath(path, func(ns.NetNS) error {
+		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}})
+	})
 }
 
 func deleteLink(name string) error {

@@ -3,21 +3,21 @@ package netns
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"runtime"
 
+	"github.com/containernetworking/plugins/pkg/ns"
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// pinName is the file in RunDir on which the gateway is mounted, so that it outlives the daemon.
-	pinName         = "gateway"
-	threadNamespace = "/proc/thread-self/ns/net"
-)
+// pinName is the file in RunDir on which the gateway is mounted, so that it outlives the daemon.
+const pinName = "gateway"
 
 // namespace is an open network namespace.
-type namespace struct{ file *os.File }
+type namespace struct{ ns.NetNS }
+
+// do runs f in the namespace. The sockets and processes that f itself makes are
+// in there too; those of other goroutines are not.
+func (n namespace) do(f func() error) error { return n.Do(func(ns.NetNS) error { return f() }) }
 
 // Pin makes an empty gateway namespace unless there is one. A daemon whose
 // mounts the host cannot see needs another process to do this for it.
@@ -26,80 +26,28 @@ func Pin(config Config) error {
 	if err != nil {
 		return err
 	}
-	return gateway.close()
+	return gateway.Close()
 }
 
-func isPinned(path string) bool {
-	var stat unix.Statfs_t
-	return unix.Statfs(path, &stat) == nil && stat.Type == unix.NSFS_MAGIC
-}
+func isPinned(path string) bool { return ns.IsNSorErr(path) == nil }
 
-func openNamespace(path string) (*namespace, error) {
-	if !isPinned(path) {
-		return nil, fmt.Errorf("no network namespace at %s: %w", path, fs.ErrNotExist)
-	}
-	file, err := os.Open(path)
-	return &namespace{file}, err
-}
-
-func ensureNamespace(path string) (*namespace, error) {
+func ensureNamespace(path string) (opened namespace, err error) {
 	if isPinned(path) {
-		return openNamespace(path)
-	}
-	ns := new(namespace)
-	err := onOwnThread(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			ns.file, err = os.Open(threadNamespace)
+		opened.NetNS, err = ns.GetNS(path)
+	} else if opened.NetNS, err = ns.TempNetNS(); err == nil {
+		if err = opened.pin(path); err != nil {
+			err = errors.Join(err, opened.Close())
 		}
-		return err
-	})
-	if err != nil {
-		return nil, err
 	}
-	if err := ns.pin(path); err != nil {
-		return nil, errors.Join(err, ns.close())
-	}
-	return ns, nil
+	return opened, err
 }
 
-func (ns *namespace) pin(path string) error {
+func (n namespace) pin(path string) error {
 	if isPinned(path) {
 		return nil
 	}
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return err
 	}
-	return os.NewSyscallError("mount", unix.Mount(fmt.Sprintf("/proc/self/fd/%d", ns.file.Fd()), path, "", unix.MS_BIND, ""))
-}
-
-func (ns *namespace) close() error { return ns.file.Close() }
-
-// do runs f in the namespace. The sockets and processes that f itself makes are
-// in there too; those of other goroutines are not.
-func (ns *namespace) do(f func() error) error {
-	return onOwnThread(func() error {
-		if err := unix.Setns(int(ns.file.Fd()), unix.CLONE_NEWNET); err != nil {
-			return os.NewSyscallError("setns", err)
-		}
-		return f()
-	})
-}
-
-// onOwnThread runs f, which may change its thread's network namespace.
-func onOwnThread(f func() error) error {
-	done := make(chan error)
-	go func() {
-		// A thread that cannot go back stays locked, and ends with this goroutine.
-		runtime.LockOSThread()
-		home, err := os.Open(threadNamespace)
-		if err == nil {
-			err = f()
-			if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
-				runtime.UnlockOSThread()
-			}
-			_ = home.Close()
-		}
-		done <- err
-	}()
-	return <-done
+	return os.NewSyscallError("mount", unix.Mount(fmt.Sprintf("/proc/self/fd/%d", n.Fd()), path, "", unix.MS_BIND, ""))
 }

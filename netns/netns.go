@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/netip"
 	"path/filepath"
@@ -34,7 +35,7 @@ const (
 type Config struct {
 	// Owner tells apart the daemons of one host. It has eight characters.
 	Owner string
-	// RunDir holds the gateway's pin and the leases.
+	// RunDir holds the gateway's pin and the leases. It is the runtime's too.
 	RunDir string
 	// PluginDir holds the CNI plugins.
 	PluginDir string
@@ -67,25 +68,44 @@ type Network struct {
 	stop context.CancelFunc
 	work sync.WaitGroup
 
-	// byAddress lets the DNS forwarder find a session without waiting for mu.
-	byAddress sync.Map
+	gateway atomic.Pointer[gateway] // nil until it is needed
 	// hostRanges are the host's own addresses, as the fence has them.
 	hostRanges atomic.Pointer[[]netip.Prefix]
 
-	// mu puts changes to the kernel in order, and guards what follows.
-	mu       sync.Mutex
-	gateway  *namespace // nil until it is needed
-	subnet   subnet
-	sessions map[string]*session
-	dns      *forwarder
+	// repairing lets one repair run at a time, and guards what follows.
+	repairing  sync.Mutex
+	dnsSockets []io.Closer
+	host       hostState
+
+	// counting lets one nft reset the counters at a time. Two at once would miscount.
+	counting sync.Mutex
+
+	// writer has room for the one caller that writes a batch, and guards what follows.
+	writer chan struct{}
 	// fenceGeneration is that of the gateway's ruleset after the last change made here.
 	fenceGeneration uint32
-	host            hostState
+
+	// mu guards what follows. It comes after every other lock, and nothing waits under it.
+	mu        sync.Mutex
+	sessions  map[string]*session
+	byAddress map[netip.Addr]*session
+	next      *batch
+}
+
+// gateway is the namespace that holds the fence.
+type gateway struct {
+	namespace
+	subnet subnet
 }
 
 // New gives a network that does nothing until Start.
 func New(config Config, log *slog.Logger) *Network {
-	return &Network{config: config, log: log, sessions: map[string]*session{}, stop: func() {}}
+	n := &Network{
+		config: config, log: log, stop: func() {}, writer: make(chan struct{}, 1),
+		sessions: map[string]*session{}, byAddress: map[netip.Addr]*session{}, next: newBatch(),
+	}
+	n.hostRanges.Store(new([]netip.Prefix))
+	return n
 }
 
 // Start takes over the sessions that an earlier daemon attached, with the lists
@@ -97,7 +117,7 @@ func (n *Network) Start(ctx context.Context, lists map[string]AllowList, report 
 		n.log.Error("take over the network", "error", err)
 	}
 	// Names must resolve before any call is served. The next round logs what fails here.
-	_ = n.tend(ctx)
+	_ = n.check(ctx)
 	n.work.Go(func() { n.keepInRepair(ctx) })
 }
 
@@ -105,11 +125,10 @@ func (n *Network) Start(ctx context.Context, lists map[string]AllowList, report 
 func (n *Network) Close() {
 	n.stop()
 	n.work.Wait()
-	n.mu.Lock()
-	forwarder := n.dns
-	n.mu.Unlock()
-	if forwarder != nil {
-		forwarder.close()
+	n.repairing.Lock()
+	defer n.repairing.Unlock()
+	for _, socket := range n.dnsSockets {
+		_ = socket.Close()
 	}
 }
 
@@ -117,7 +136,7 @@ func (n *Network) keepInRepair(ctx context.Context) {
 	changed := n.watchAddresses(ctx)
 	for lastFault := ""; ; {
 		fault := ""
-		if err := n.tend(ctx); err != nil && ctx.Err() == nil {
+		if err := n.check(ctx); err != nil && ctx.Err() == nil {
 			if fault = err.Error(); fault != lastFault {
 				n.log.Error("the network needs repair", "error", err)
 			}
@@ -153,10 +172,8 @@ func (n *Network) watchAddresses(ctx context.Context) <-chan struct{} {
 	return changed
 }
 
-func (n *Network) tend(ctx context.Context) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.gateway == nil {
+func (n *Network) check(ctx context.Context) error {
+	if n.gateway.Load() == nil {
 		return nil
 	}
 	n.collectDenials(ctx)
@@ -166,24 +183,27 @@ func (n *Network) tend(ctx context.Context) error {
 // repair makes the kernel's state what it should be, from nothing if need be.
 // What denies comes before what connects.
 func (n *Network) repair(ctx context.Context) error {
-	if err := n.openGateway(); err != nil {
+	n.repairing.Lock()
+	defer n.repairing.Unlock()
+	g, err := n.openGateway()
+	if err != nil {
 		return err
 	}
-	if err := n.gateway.do(routeOnlyMarked); err != nil {
+	if err := g.do(routeOnlyMarked); err != nil {
 		return fmt.Errorf("set up routing in the gateway: %w", err)
 	}
 	routes, err := hostRoutes()
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(n.repairFence(ctx, localRanges(routes)), n.repairHost(ctx, routes)); err != nil {
+	if err := errors.Join(n.repairFence(ctx, localRanges(routes)), n.repairHost(ctx, g.subnet, routes)); err != nil {
 		return err
 	}
-	if err := n.repairUplink(); err != nil {
+	if err := g.repairUplink(n.config.link()); err != nil {
 		return fmt.Errorf("connect the gateway to the host: %w", err)
 	}
-	if n.dns == nil {
-		if n.dns, err = n.startForwarder(); err != nil {
+	if n.dnsSockets == nil {
+		if err := g.do(func() error { return n.startForwarder(g.subnet.gateway()) }); err != nil {
 			return fmt.Errorf("start the DNS forwarder: %w", err)
 		}
 	}
@@ -191,17 +211,17 @@ func (n *Network) repair(ctx context.Context) error {
 }
 
 // openGateway makes sure that the gateway exists and is pinned, and has a subnet.
-func (n *Network) openGateway() error {
-	if n.gateway != nil {
-		return n.gateway.pin(n.config.path(pinName))
+func (n *Network) openGateway() (g *gateway, err error) {
+	if g = n.gateway.Load(); g != nil {
+		return g, g.pin(n.config.path(pinName))
 	}
-	gateway, err := ensureNamespace(n.config.path(pinName))
-	if err != nil {
-		return fmt.Errorf("make the gateway namespace: %w", err)
+	g = new(gateway)
+	if g.namespace, err = ensureNamespace(n.config.path(pinName)); err != nil {
+		return nil, fmt.Errorf("make the gateway namespace: %w", err)
 	}
-	if n.subnet, err = n.settleSubnet(); err != nil {
-		return errors.Join(err, gateway.close())
+	if g.subnet, err = n.settleSubnet(); err != nil {
+		return nil, errors.Join(err, g.Close())
 	}
-	n.gateway = gateway
-	return nil
+	n.gateway.Store(g)
+	return g, nil
 }

@@ -79,6 +79,11 @@ func load(ctx context.Context, script string) error {
 	return err
 }
 
+func listTable(ctx context.Context, table string) (string, error) {
+	listing, err := nft(ctx, "", "--stateless", "list", "table", "inet", table)
+	return string(listing), err
+}
+
 // generation counts the changes to the ruleset of the thread's namespace. It
 // tells whether anybody has touched it, for the cost of one message.
 func generation() (uint32, error) {

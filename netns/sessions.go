@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -16,35 +18,32 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// maxResolved bounds the destinations that one session's allow-list remembers.
-const maxResolved = 4096
-
 // session is a sandbox's end of the network.
 type session struct {
 	id      string
 	link    string // in the gateway
 	address netip.Addr
-	// list is nil until Allow. Till then the fence drops all that the link brings.
-	list atomic.Pointer[AllowList]
+	file    string // for its answers
 
 	queries       *rate.Limiter
 	deniedLookups atomic.Uint64
 
-	admitting sync.Mutex
-
-	// resolved holds the answers for allowed names, and opened counts the
-	// destinations that they have added. Network.mu guards both.
-	resolved map[answer]struct{}
-	opened   int
+	// mu guards what follows, and keeps the session's scripts in the order of its changes.
+	mu sync.Mutex
+	// list is nil until Allow. Till then the fence drops all that the link brings.
+	// It can be read without mu.
+	list    atomic.Pointer[AllowList]
+	answers map[answer]bool
+	// resolved is what the list makes of the answers, in order. The fence has it
+	// all once opening is done.
+	resolved []netip.AddrPort
+	opening  *batch
+	// detached keeps an Allow that overlaps Detach from bringing rules back.
+	detached bool
 }
 
-type answer struct {
-	name    string
-	address netip.Addr
-}
-
-func newSession(id, link string, address netip.Addr) *session {
-	return &session{id: id, link: link, address: address, queries: rate.NewLimiter(queryRate, queryBurst), resolved: map[answer]struct{}{}}
+func newSession(id, link string, address netip.Addr, file string) *session {
+	return &session{id: id, link: link, address: address, file: file, queries: rate.NewLimiter(queryRate, queryBurst), answers: map[answer]bool{}}
 }
 
 func (s *session) allowed() AllowList {
@@ -54,85 +53,91 @@ func (s *session) allowed() AllowList {
 	return AllowList{}
 }
 
-// destinations gives all that the session may reach by name.
-func (s *session) destinations() []netip.AddrPort {
-	all := s.allowed().destinations(slices.Collect(maps.Keys(s.resolved)))
-	slices.SortFunc(all, netip.AddrPort.Compare)
-	return slices.Compact(all)
+// setList changes a session's list, and queues its rules. Nil takes it out of the fence.
+func (n *Network) setList(s *session, list *AllowList, in subnet) *batch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	template := "session"
+	if s.detached = s.detached || list == nil; s.detached {
+		template, list = "no session", nil
+	}
+	s.list.Store(list)
+	if s.resolved = s.allowed().destinations(maps.Keys(s.answers)); len(s.resolved) > maxResolved {
+		s.forgetAnswers()
+	}
+	s.opening = n.queue(render(template, n.config.rulesOf(s, in)))
+	return s.opening
 }
 
 func (n *Network) register(s *session) {
-	n.sessions[s.id] = s
-	n.byAddress.Store(s.address, s)
+	s.loadAnswers()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.sessions[s.id], n.byAddress[s.address] = s, s
+}
+
+func (n *Network) session(id string) *session {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.sessions[id]
+}
+
+func (n *Network) allSessions() []*session {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.SortedFunc(maps.Values(n.sessions), func(a, b *session) int { return strings.Compare(a.id, b.id) })
 }
 
 func (n *Network) adopt(lists map[string]AllowList) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	plugin, err := newCNI(n.config, subnet{netip.MustParsePrefix(candidates[0])}) // Reading a result takes no particular subnet.
-	if err != nil {
-		return err
-	}
-	for id := range n.Leases() {
-		// One with no result was never attached, and Detach needs none.
-		if s, err := plugin.cached(id); err == nil {
-			if list, ok := lists[id]; ok {
-				s.list.Store(&list)
-			}
+	inUse, _ := n.config.subnetInUse() // If it is needed, openGateway reports it.
+	for address, id := range n.config.holders() {
+		if id == "" {
+			_ = os.Remove(filepath.Join(n.config.leasesDir(), address.String())) // The next daemon tries again.
+		} else if s, err := n.config.attached(id); err == nil { // One with no result needs only Detach.
 			n.register(s)
+			if list, ok := lists[id]; ok {
+				n.setList(s, &list, inUse)
+			}
 		}
 	}
 	// What an earlier daemon has changed on the host needs its guard kept up.
-	if len(n.sessions) == 0 && len(n.config.guardedLinks()) == 0 {
+	if len(n.allSessions()) == 0 && len(n.config.guardedLinks()) == 0 {
 		return nil
 	}
-	return n.openGateway()
+	_, err := n.openGateway()
+	return err
 }
 
 // Attach connects the network namespace of a process to the gateway, and gives
 // the resolv.conf for it. Nothing passes until Allow.
 func (n *Network) Attach(ctx context.Context, id string, pid int) (resolvConf string, err error) {
-	n.mu.Lock()
-	err = n.repair(ctx)
-	gateway, subnet := n.gateway, n.subnet
-	n.mu.Unlock()
-	if err != nil {
+	if err := n.repair(ctx); err != nil {
 		return "", err
 	}
-	plugin, err := newCNI(n.config, subnet)
-	if err != nil {
-		return "", err
-	}
-	path := fmt.Sprintf("/proc/%d/ns/net", pid)
+	g, path := n.gateway.Load(), fmt.Sprintf("/proc/%d/ns/net", pid)
 	if err := raiseLoopback(path); err != nil {
 		return "", fmt.Errorf("bring up the loopback of %s: %w", id, err)
 	}
-	var s *session
-	err = gateway.do(func() (err error) {
-		s, err = plugin.add(ctx, id, path)
-		return err
-	})
+	if err := g.do(func() error { return n.config.attach(ctx, id, path, g.subnet) }); err != nil {
+		return "", err
+	}
+	s, err := n.config.attached(id)
 	if err != nil {
 		return "", err
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.register(s)
-	return fmt.Sprintf("nameserver %s\noptions edns0\n", subnet.gateway()), nil
+	return fmt.Sprintf("nameserver %s\noptions edns0\n", g.subnet.gateway()), nil
 }
 
 // Allow sets what a sandbox may reach, and cuts its flows to anywhere else.
 func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	s := n.sessions[id]
-	if s == nil || n.gateway == nil {
+	s, g := n.session(id), n.gateway.Load()
+	if s == nil || g == nil {
 		return fmt.Errorf("session %s has lost its network: make a new one", id)
 	}
 	// Trouble on the host's side must not keep a list from narrowing.
-	first := s.list.Swap(&list) == nil
-	maps.DeleteFunc(s.resolved, func(a answer, _ struct{}) bool { return len(list.ports(a.name)) == 0 })
-	if err := n.commit(ctx, render("session", n.rulesOf(s))); err != nil {
+	first := s.list.Load() == nil
+	if err := n.write(ctx, n.setList(s, &list, g.subnet)); err != nil {
 		return err
 	}
 	if first {
@@ -141,95 +146,52 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 		return nil
 	}
 	// The fence passes what conntrack knows. A flow that it has forgotten is judged anew.
-	named := s.destinations()
-	return n.gateway.do(func() error {
-		return forgetFlows(s.address, func(to netip.AddrPort) bool {
-			_, isNamed := slices.BinarySearchFunc(named, to, netip.AddrPort.Compare)
-			return isNamed || contains(list.ranges, to.Addr())
-		})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return g.do(func() error {
+		return forgetFlows(s.address, func(to netip.AddrPort) bool { return s.isResolved(to) || contains(list.ranges, to.Addr()) })
 	})
-}
-
-// admit opens the fence for the answers to an allowed name.
-func (n *Network) admit(ctx context.Context, s *session, answers []answer) error {
-	// One at a time, so that a session has only one place in the queue for mu.
-	s.admitting.Lock()
-	defer s.admitting.Unlock()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.sessions[s.id] != s {
-		return errors.New("the session has ended")
-	}
-	if !slices.ContainsFunc(answers, func(a answer) bool { _, known := s.resolved[a]; return !known }) {
-		return nil
-	}
-	change, opened := "", s.allowed().destinations(answers)
-	if s.opened += len(opened); s.opened > maxResolved {
-		// Open flows go on, and names are looked up again.
-		clear(s.resolved)
-		change, s.opened = "flush set inet fence resolved_"+s.id+"\n", len(opened)
-	}
-	for _, a := range answers {
-		s.resolved[a] = struct{}{}
-	}
-	return n.commit(ctx, change+render("resolved", sessionRules{ID: s.id, Resolved: opened}))
 }
 
 // Detach removes whatever exists of a sandbox's network, and its lease last.
 // The sandbox must be dead. After an error it can be called again.
 func (n *Network) Detach(ctx context.Context, id string) error {
-	address, leased := n.Leases()[id]
-	if !leased {
+	address, found := n.Leases()[id]
+	if !found {
 		return nil
-	}
-	gateway, link, err := n.unregister(ctx, id)
-	if err != nil {
-		return err
 	}
 	// The next holder of the address must not inherit its flows.
 	forgetAll := func() error { return forgetFlows(address, func(netip.AddrPort) bool { return false }) }
-	if link != "" {
-		// The kernel would remove it too, but only some time after the sandbox.
-		err = gateway.do(func() error { return deleteLink(link) })
-	}
-	if gateway != nil {
-		err = errors.Join(err, gateway.do(forgetAll))
-	}
-	if err := errors.Join(err, forgetAll()); err != nil {
-		return err
-	}
-	// Giving back a lease takes only some subnet that holds the address.
-	plugin, err := newCNI(n.config, subnet{netip.PrefixFrom(address, 8).Masked()})
-	if err == nil {
-		err = plugin.release(ctx, id)
-	}
-	if err != nil {
-		return fmt.Errorf("release the address of %s: %w", id, err)
-	}
-	return nil
-}
-
-// unregister takes a session out of the fence, and gives its link if it has one.
-func (n *Network) unregister(ctx context.Context, id string) (gateway *namespace, link string, err error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	s := n.sessions[id]
-	if s == nil {
-		return n.gateway, "", nil
-	}
-	if n.gateway != nil && s.list.Load() != nil {
-		n.collectDenials(ctx)
-		s.list.Store(nil)
-		if err := n.commit(ctx, render("no session", n.rulesOf(s))); err != nil {
-			return nil, "", err
+	if g := n.gateway.Load(); g != nil {
+		if err := errors.Join(n.disconnect(ctx, g, n.session(id)), g.do(forgetAll)); err != nil {
+			return err
 		}
 	}
-	delete(n.sessions, id)
-	n.byAddress.Delete(s.address)
-	if n.gateway == nil {
-		return nil, "", nil
+	if err := forgetAll(); err != nil {
+		return err
 	}
-	return n.gateway, s.link, nil
+	n.mu.Lock()
+	if s := n.sessions[id]; s != nil {
+		delete(n.sessions, id)
+		delete(n.byAddress, s.address)
+	}
+	n.mu.Unlock()
+	return n.config.release(id, address)
+}
+
+// disconnect takes a session, if there is one, out of the fence and the gateway.
+func (n *Network) disconnect(ctx context.Context, g *gateway, s *session) error {
+	if s == nil {
+		return nil
+	}
+	// One that never had rules must be removable while nft fails.
+	hadRules := s.list.Load() != nil
+	n.collectDenials(ctx)
+	if err := n.write(ctx, n.setList(s, nil, g.subnet)); err != nil && hadRules {
+		return err
+	}
+	// The kernel would remove it too, but only some time after the sandbox.
+	return g.do(func() error { return deleteLink(s.link) })
 }
 
 type flowFilter func(*netlink.ConntrackFlow) bool

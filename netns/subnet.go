@@ -25,16 +25,19 @@ func (s subnet) firstSession() netip.Addr { return s.gateway().Next() }
 // candidates are where the search for a free subnet starts, in each private range.
 var candidates = []string{"10.213.0.0/20", "172.29.0.0/20", "192.168.208.0/20", "100.109.0.0/20", "198.19.0.0/20"}
 
+func (c Config) subnetInUse() (subnet, error) {
+	text, err := os.ReadFile(c.path(subnetName))
+	if err != nil {
+		return subnet{}, err
+	}
+	prefix, err := netip.ParsePrefix(string(text))
+	return subnet{prefix}, err
+}
+
 // settleSubnet keeps the subnet of sessions that are attached, and else chooses anew.
 func (n *Network) settleSubnet() (subnet, error) {
-	file := n.config.path(subnetName)
-	if len(n.sessions) > 0 {
-		text, err := os.ReadFile(file)
-		if err != nil {
-			return subnet{}, err
-		}
-		prefix, err := netip.ParsePrefix(string(text))
-		return subnet{prefix}, err
+	if len(n.allSessions()) > 0 {
+		return n.config.subnetInUse()
 	}
 	// The routes of an earlier choice must not stand in the way of this one.
 	if err := deleteLink(n.config.link()); err != nil {
@@ -48,7 +51,7 @@ func (n *Network) settleSubnet() (subnet, error) {
 	if err != nil {
 		return subnet{}, err
 	}
-	return subnet{chosen}, os.WriteFile(file, []byte(chosen.String()), 0o600)
+	return subnet{chosen}, os.WriteFile(n.config.path(subnetName), []byte(chosen.String()), 0o600)
 }
 
 // chooseSubnet checks the subnet that the operator set, or finds one that no route leads to.
