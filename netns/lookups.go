@@ -26,7 +26,7 @@ func (c Config) lookupsFile(id string) string { return c.path("sandboxes/" + id 
 // loadAnswers reads as far as the file is whole. What is lost must be looked up again.
 func (s *session) loadAnswers() {
 	f, err := os.Open(s.file)
-	if err != nil {
+	if s.untracked = err != nil; s.untracked {
 		return
 	}
 	defer f.Close()
@@ -50,7 +50,7 @@ func (s *session) addAnswers(answers []answer) {
 func (s *session) forgetAnswers() {
 	clear(s.answers)
 	s.resolved = nil
-	_ = os.Remove(s.file) // There may be none.
+	_ = os.Truncate(s.file, 0) // There may be none.
 }
 
 // openFor returns when the fence lets a session reach what its list allows of a name's addresses.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,8 @@ type session struct {
 	link    string // in the gateway
 	address netip.Addr
 	file    string // for its answers
+	// untracked says that the daemon that attached it kept no such file.
+	untracked bool
 
 	queries       *rate.Limiter
 	deniedLookups atomic.Uint64
@@ -125,6 +128,7 @@ func (n *Network) Attach(ctx context.Context, id string, pid int) (resolvConf st
 	if err != nil {
 		return "", err
 	}
+	s.addAnswers(nil) // It makes the file.
 	n.register(s)
 	return fmt.Sprintf("nameserver %s\noptions edns0\n", g.subnet.gateway()), nil
 }
@@ -136,14 +140,14 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 		return fmt.Errorf("session %s has lost its network: make a new one", id)
 	}
 	// Trouble on the host's side must not keep a list from narrowing.
-	first := s.list.Load() == nil
+	before := s.list.Load()
 	if err := n.write(ctx, n.setList(s, &list, g.subnet)); err != nil {
 		return err
 	}
-	if first {
+	if before == nil {
 		return n.repair(ctx)
-	} else if list.open {
-		return nil
+	} else if list.open || (s.untracked && reflect.DeepEqual(*before, list)) {
+		return nil // This list has let every flow pass.
 	}
 	// The fence passes what conntrack knows. A flow that it has forgotten is judged anew.
 	s.mu.Lock()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/continuity/fs"
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
@@ -82,7 +83,7 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 }
 
 func copyLookups(fromDir, toDir string) error {
-	return ignoreMissing(copyFile(filepath.Join(fromDir, lookupsName), filepath.Join(toDir, lookupsName), 0o600))
+	return ignoreMissing(fs.CopyFile(filepath.Join(toDir, lookupsName), filepath.Join(fromDir, lookupsName)))
 }
 
 // pinImage keeps containerd from collecting the layers that a checkpoint needs.

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/containerd/continuity/fs"
 )
 
 // A release is a copy of the programs that a sandbox runs from, named by their
@@ -51,7 +53,7 @@ func installRelease(libDir, releasesDir string) (string, error) {
 	}
 	for _, program := range programs {
 		to := filepath.Join(partial, inRelease(program))
-		if err := errors.Join(copyFile(filepath.Join(libDir, program), to, 0o755), syncPath(to)); err != nil {
+		if err := errors.Join(fs.CopyFile(to, filepath.Join(libDir, program)), os.Chmod(to, 0o755), syncPath(to)); err != nil {
 			return "", err
 		}
 	}
@@ -66,19 +68,4 @@ func copyFrom(name string, to io.Writer) error {
 	defer f.Close()
 	_, err = io.Copy(to, f)
 	return err
-}
-
-// copyFile gives the copy that mode, whatever the daemon's umask.
-func copyFile(from, to string, mode os.FileMode) error {
-	content, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	f, err := os.Create(to)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	return errors.Join(err, f.Chmod(mode), f.Close())
 }
