@@ -9,46 +9,43 @@ import (
 	"testing"
 )
 
-// leaves stands for each package under internal that mayImport does not list.
-const leaves = "internal"
+// mayImport gives, for each package, the packages below it, from the top of the project down. One that
+// is not listed imports none of ours.
+var mayImport = map[string]string{
+	"cmd/llm-sandbox":        "internal/cli api/server daemon internal/config runtime netns internal/escape api",
+	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/config runtime netns internal/escape api",
+	"cmd/llm-sandbox/checks": "api/client internal/config runtime netns api",
+	"api/server":             "internal/ingress daemon api",
+	"internal/ingress":       "internal/config api",
+	"daemon":                 "internal/pool internal/session internal/snapshot internal/tenant internal/config runtime netns guest/link api",
+	"internal/pool":          "internal/session runtime",
+	"internal/session":       "internal/snapshot internal/tenant internal/config runtime netns guest/link api",
+	"internal/snapshot":      "internal/config runtime api",
+	"internal/config":        "runtime netns api",
+	"runtime":                "guest/link api",
 
-// mayImport gives, for each part of the project, the parts below it. A package that is not listed
-// belongs to the nearest folder above it that is.
-var mayImport = map[string][]string{
-	"cmd":               {"internal/cli", "cmd/llm-sandbox/checks", "api/server", "api/mcp", "api/client", "daemon", "internal/config", "runtime", "netns", "guest", "guest/link", leaves, "api"},
-	"internal/cli":      {"cmd/llm-sandbox/checks", "api/server", "api/mcp", "api/client", "daemon", "internal/config", "runtime", "netns", leaves, "api"},
-	"e2e":               {"api/client", "api"},
-	"api/server":        {"internal/ingress", "daemon", "internal/tenant", "internal/config", leaves, "api"},
-	"api/mcp":           {"api/client", leaves, "api"},
-	"api/client":        {leaves, "api"},
-	"internal/ingress":  {"internal/tenant", "internal/config", leaves, "api"},
-	"daemon":            {"internal/pool", "internal/session", "internal/snapshot", "internal/tenant", "internal/config", "runtime", "netns", "guest/link", leaves, "api"},
-	"internal/pool":     {"internal/session", "internal/snapshot", "internal/config", "runtime", "netns", "guest/link", leaves, "api"},
-	"internal/session":  {"internal/snapshot", "internal/tenant", "internal/config", "runtime", "netns", "guest/link", leaves, "api"},
-	"internal/snapshot": {"internal/config", "runtime", "netns", "guest/link", leaves, "api"},
-	"internal/tenant":   {"internal/config", leaves, "api"},
-	"internal/config":   {"runtime", "netns", "guest/link", leaves, "api"},
-	"runtime":           {"guest/link", leaves, "api"},
-	"netns":             {leaves, "api"},
-	"guest":             {"guest/link", leaves, "api"},
-	"guest/link":        {leaves, "api"},
-	leaves:              {"api"},
-	"api":               {},
+	"cmd/llm-sandbox-guest":  "guest guest/link",
+	"guest":                  "guest/internal/python guest/internal/process guest/link api",
+	"guest/internal/python":  "guest/internal/process guest/link api",
+	"guest/internal/process": "guest/link api",
+	"guest/link":             "api",
 
-	"cmd/llm-sandbox/checks": {"api/client", "daemon", "internal/config", "runtime", "netns", leaves, "api"},
+	"e2e/harness": "api/client api",
+	"api/mcp":     "api/client internal/escape api",
+	"api/client":  "api",
 }
 
-// libraryHomes keeps each large dependency in few parts. The harness may use any, to look from outside.
-var libraryHomes = map[string][]string{
-	"github.com/containerd/containerd":       {"runtime"},
-	"github.com/opencontainers/runtime-spec": {"runtime"},
-	"github.com/containerd/nerdctl":          {"netns"},
-	"github.com/containernetworking/cni":     {"netns"},
-	"github.com/julienschmidt/httprouter":    {"api/server"},
-	"github.com/spf13/cobra":                 {"cmd", "internal/cli"},
+// libraryHomes keeps each large dependency in one package. The harness may use any, to look from outside.
+var libraryHomes = map[string]string{
+	"github.com/containerd/containerd":       "runtime",
+	"github.com/opencontainers/runtime-spec": "runtime",
+	"github.com/containerd/nerdctl":          "netns",
+	"github.com/containernetworking/cni":     "netns",
+	"github.com/julienschmidt/httprouter":    "api/server",
+	"github.com/spf13/cobra":                 "internal/cli",
 }
 
-// core is the parts that know nothing of HTTP.
+// core is the packages that know nothing of HTTP.
 var core = []string{"daemon", "internal/pool", "internal/session", "internal/snapshot", "internal/tenant"}
 
 func TestImportsRunOneWay(t *testing.T) {
@@ -69,7 +66,7 @@ func TestImportsRunOneWay(t *testing.T) {
 func TestImportsAgainstTheDirectionAreRefused(t *testing.T) {
 	for dir, imported := range map[string]string{
 		"internal/session": module + "daemon",
-		"internal/leaf":    module + "internal/session",
+		"internal/escape":  module + "internal/session",
 		"guest/link":       module + "guest",
 		"runtime":          module + "netns",
 		"daemon":           "net/http",
@@ -83,26 +80,18 @@ func TestImportsAgainstTheDirectionAreRefused(t *testing.T) {
 	}
 }
 
-func partOf(dir string) string {
-	for mayImport[dir] == nil && dir != "." {
-		dir = path.Dir(dir)
-	}
-	return dir
-}
-
 func importAllowed(dir, imported string) bool {
-	part := partOf(dir)
 	if target, ours := strings.CutPrefix(imported, module); ours {
-		return partOf(target) == part || slices.Contains(mayImport[part], partOf(target))
+		return slices.Contains(strings.Fields(mayImport[dir]), target)
 	}
-	for library, homes := range libraryHomes {
+	for library, home := range libraryHomes {
 		if strings.HasPrefix(imported, library) {
-			return slices.Contains(homes, part) || part == "e2e"
+			return dir == home || dir == "e2e/harness"
 		}
 	}
-	if part == "api" {
+	if dir == "api" {
 		host, _, _ := strings.Cut(imported, "/")
 		return !strings.Contains(host, ".") // the standard library alone
 	}
-	return !slices.Contains(core, part) || !strings.HasPrefix(imported, "net/http")
+	return !slices.Contains(core, dir) || !strings.HasPrefix(imported, "net/http")
 }
