@@ -83,7 +83,7 @@ func (d *Daemon) Remove(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return session.Backend(ctx, s.Delete(ctx, api.ReasonRemoved))
+	return session.BackendError(ctx, s.Delete(ctx, api.ReasonRemoved))
 }
 
 // RemoveAll ends every session.

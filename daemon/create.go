@@ -77,7 +77,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}, from)
 	if err != nil {
 		d.admitted.Add(-1)
-		return nil, session.Backend(ctx, err)
+		return nil, session.BackendError(ctx, err)
 	}
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()
@@ -117,8 +117,11 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 	if err != nil {
 		return nil, "", err
 	}
-	if s = d.pool.Take(kind, image); s != nil && s.Grant(ctx, o.lease()) == nil {
-		return s, "pool", nil
+	if s = d.pool.Take(kind, image); s != nil {
+		// If it has died or hangs, a new one takes its place.
+		if err = s.Grant(ctx, o.lease()); err == nil || ctx.Err() != nil {
+			return s, "pool", err
+		}
 	}
 	if s, err = d.boot(ctx, kind.Shape, image); err == nil {
 		err = s.Grant(ctx, o.lease())

@@ -29,7 +29,7 @@ func (d *Daemon) ImportImage(ctx context.Context, name string, archive io.Reader
 
 func (d *Daemon) imageList(ctx context.Context, images []api.Image, err error) (api.ImageList, error) {
 	if err != nil {
-		return api.ImageList{}, session.Backend(ctx, err)
+		return api.ImageList{}, session.BackendError(ctx, err)
 	}
 	list := api.ImageList{Images: []api.Image{}}
 	for _, image := range images {

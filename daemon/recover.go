@@ -93,7 +93,7 @@ func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
 	defer cancel()
 	seen, err := d.sweep(ctx)
 	if err != nil {
-		return api.Cleaned{}, session.Backend(ctx, err)
+		return api.Cleaned{}, session.BackendError(ctx, err)
 	}
 	removed := []string{}
 	for _, s := range append(seen, d.recovered...) {

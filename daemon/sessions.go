@@ -33,7 +33,7 @@ func (d *Daemon) shortCall(ctx context.Context, id string, f session.Func) error
 func (d *Daemon) describeAfter(ctx context.Context, id string, f func(*session.Session) error) (api.Session, error) {
 	s, err := d.find(id)
 	if err == nil {
-		err = session.Backend(ctx, f(s))
+		err = session.BackendError(ctx, f(s))
 	}
 	if err != nil {
 		return api.Session{}, err
@@ -66,7 +66,7 @@ func (d *Daemon) Hibernate(ctx context.Context, id string) (api.Session, error) 
 // Delete ends a session. That it is gone already is no error.
 func (d *Daemon) Delete(ctx context.Context, id string) error {
 	if s, _ := d.find(id); s != nil {
-		return session.Backend(ctx, s.Delete(ctx, session.Deleted))
+		return session.BackendError(ctx, s.Delete(ctx, session.Deleted))
 	}
 	d.shared.Tombstones.Remove(id)
 	return nil

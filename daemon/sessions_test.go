@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -107,6 +108,7 @@ func TestAFailedUpdateIsUndoneOnceThatCanBeDone(t *testing.T) {
 		m.update(m.known[0], 3000)
 		r.pass(time.Minute)
 		r.hook(nil)
+		r.pass(time.Minute)
 		m.audit()
 	})
 }
@@ -220,6 +222,23 @@ func TestCheckpointsWaitForEachOthersRoom(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestASessionGoesOnWhileItsCheckpointWaitsForRoom(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.delay(30*time.Second, "Checkpoint")
+		first, second := r.session(api.CreateRequest{DiskMB: 4096}), r.session(api.CreateRequest{DiskMB: 4096})
+		writing, waiting := r.begin(r.hibernating(first)), r.begin(r.hibernating(second))
+		if got := <-r.begin(r.sleepIn(second, "0s")); got.err != nil || got.took > 0 {
+			r.t.Errorf("a call meanwhile: %+v", got)
+		}
+		// One that could never fit does not wait.
+		got := <-r.begin(r.hibernating(r.session(api.CreateRequest{DiskMB: 4096, Profile: api.ProfileStrict})))
+		if r.refused(got.err, api.CodeDiskFull, "SANDBOX_SNAPSHOT_QUOTA_MB"); got.took > 0 {
+			r.t.Errorf("the refusal took %v", got.took)
+		}
+		r.check(errors.Join((<-writing).err, (<-waiting).err))
+	}, "SANDBOX_SNAPSHOT_QUOTA_MB=5000")
 }
 
 func TestACheckpointWaitsForCallsAndCallsForIt(t *testing.T) {

@@ -28,7 +28,7 @@ func (d *Daemon) Snapshot(ctx context.Context, id string) (api.Snapshot, error) 
 	}
 	// A caller that has hung up would never learn the id.
 	if err := cmp.Or(err, ctx.Err()); err != nil {
-		return api.Snapshot{}, session.Backend(ctx, errors.Join(err, d.snapshots.Delete(context.WithoutCancel(ctx), name)))
+		return api.Snapshot{}, session.BackendError(ctx, errors.Join(err, d.snapshots.Delete(context.WithoutCancel(ctx), name)))
 	}
 	d.log.Info("snapshot made", "session", id, "snapshot", name, "bytes", made[0].SizeBytes)
 	return made[0].Snapshot, nil
@@ -37,12 +37,12 @@ func (d *Daemon) Snapshot(ctx context.Context, id string) (api.Snapshot, error) 
 // Snapshots lists the snapshots of the host.
 func (d *Daemon) Snapshots(ctx context.Context) (api.SnapshotList, error) {
 	list, err := d.snapshots.List()
-	return api.SnapshotList{Snapshots: list}, session.Backend(ctx, err)
+	return api.SnapshotList{Snapshots: list}, session.BackendError(ctx, err)
 }
 
 // DeleteSnapshot removes a snapshot. That it is gone already is no error, and sessions made from it go on.
 func (d *Daemon) DeleteSnapshot(ctx context.Context, id string) error {
-	return session.Backend(ctx, d.snapshots.Delete(ctx, id))
+	return session.BackendError(ctx, d.snapshots.Delete(ctx, id))
 }
 
 // inherit opens the snapshot that a request names, and fills in the request from

@@ -22,25 +22,14 @@ var errNotIdle = errors.New("the session is not idle")
 // Snapshot stores the session under a snapshot's id, and lets it go on.
 func (s *Session) Snapshot(ctx context.Context, id string) error {
 	s.update(func() { s.lastUse = time.Now() })
-	return s.change(ctx, func(ctx context.Context) error {
-		if err := s.wake(ctx); err != nil {
-			return err
-		}
-		return s.checkpoint(ctx, id, s.awaitCalls)
-	})
+	if err := s.change(ctx, s.wake); err != nil {
+		return err
+	}
+	return s.checkpoint(ctx, id, s.awaitCalls)
 }
 
 // Hibernate moves the session to disk. The next call wakes it.
-func (s *Session) Hibernate(ctx context.Context) error { return s.hibernate(ctx, s.awaitCalls) }
-
-func (s *Session) hibernate(ctx context.Context, ready func(context.Context) error) error {
-	return s.change(ctx, func(ctx context.Context) error {
-		if s.State() == Hibernated {
-			return nil
-		}
-		return s.checkpoint(ctx, s.ID, ready)
-	})
-}
+func (s *Session) Hibernate(ctx context.Context) error { return s.checkpoint(ctx, s.ID, s.awaitCalls) }
 
 func (s *Session) awaitCalls(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, callsWait, api.Errorf(api.CodeSessionBusy,
@@ -49,65 +38,79 @@ func (s *Session) awaitCalls(ctx context.Context) error {
 	return s.await(ctx, func() bool { return s.calls == 0 })
 }
 
-// checkpoint holds new calls back, and stores the session if ready lets it.
-// Under its own id the session is then Hibernated, and otherwise Running.
+// checkpoint waits for room while the session goes on. Then it holds new calls
+// back, and stores the session if ready lets it.
 func (s *Session) checkpoint(ctx context.Context, name string, ready func(context.Context) error) error {
-	if err := s.moveTo(Checkpointing); err != nil {
-		return err
+	stored := func() bool { return name == s.ID && s.State() == Hibernated }
+	if stored() {
+		return nil
 	}
-	defer s.host.Work.Begin()()
-	err := ready(ctx)
-	if err == nil {
-		err = s.store(ctx, name)
-	}
-	if !s.host.Runtime.HasCheckpoint(s.ID) {
-		return errors.Join(err, s.moveTo(Running))
-	}
-	s.warn("stop a hibernated sandbox", s.stop())
-	if err := s.moveTo(Hibernated); err != nil {
-		return err
-	}
-	s.host.Log.Info("session hibernated", "session", s.ID)
-	return nil
-}
-
-// store writes a checkpoint. Unless that hibernates the session, it has its link again after.
-func (s *Session) store(ctx context.Context, name string) error {
-	l, held := s.Lease(), s.host.Runtime.MemoryHeld(s.ID, 0)
+	ctx, cancel := s.bind(ctx)
+	defer cancel(nil)
 	// What the guest says of its disk is not to be believed.
-	release, err := s.host.Snapshots.Claim(ctx, name, max(held, s.restoredBytes)+s.Shape.DiskBytes())
+	release, err := s.host.Snapshots.Claim(ctx, name, max(s.host.Runtime.MemoryHeld(s.ID, 0), s.restoredBytes.Load())+s.Shape.DiskBytes())
 	if err != nil {
 		return err
 	}
 	defer release()
-	note := snapshot.Note{SessionID: s.ID, Image: l.Image, Env: l.Env, CreatedAt: time.Now().UTC(), HeldMB: int(held / mb)}
+	return s.change(ctx, func(ctx context.Context) error {
+		if stored() {
+			return nil
+		}
+		defer s.host.Work.Begin()()
+		if err := s.wake(ctx); err != nil {
+			return err
+		}
+		if err := s.moveTo(Checkpointing); err != nil {
+			return err
+		}
+		if err := ready(ctx); err != nil {
+			return errors.Join(err, s.moveTo(Running))
+		}
+		return s.store(ctx, name)
+	})
+}
+
+// store writes a checkpoint. If that has the session's own id, the session is
+// then Hibernated, and otherwise Running.
+func (s *Session) store(ctx context.Context, name string) error {
+	l := s.Lease()
+	note := snapshot.Note{SessionID: s.ID, Image: l.Image, Env: l.Env, CreatedAt: time.Now().UTC(), HeldMB: int(s.host.Runtime.MemoryHeld(s.ID, 0) / mb)}
 	if name == s.ID {
-		s.askDiskUsed(ctx) // Nobody can be asked later.
+		s.askDiskUsed(ctx) // A hibernated guest cannot be asked.
 	} else {
 		note.ExpiresAt = s.host.Snapshots.Expiry(note.CreatedAt)
 	}
+	s.disconnect()
+	err := s.host.Snapshots.Write(s.life, s.Sandbox, name, note)
+	if err == nil {
+		s.restoredBytes.Store(0)
+	}
+	// A write that has failed may have left a whole checkpoint all the same.
+	if name == s.ID && (err == nil || s.host.Runtime.HasCheckpoint(name)) {
+		s.warn("hibernate", errors.Join(err, s.stop()))
+		s.host.Log.Info("session hibernated", "session", s.ID)
+		return s.moveTo(Hibernated)
+	}
+	s.watchLink()
+	s.warn("resume after a checkpoint", s.markStale(s.setDeadline(s.life, l)))
+	return errors.Join(err, s.moveTo(Running))
+}
 
-	// gVisor cannot store a connection to the host. The guest is told first, if it can be reached.
-	parting, cancel := context.WithTimeout(s.life, s.slack())
+// disconnect ends the link, since gVisor cannot store a connection to the host.
+// A guest that can be reached first forgets its deadline, which a copy must not have.
+func (s *Session) disconnect() {
+	ctx, cancel := context.WithTimeout(s.life, s.slack())
 	defer cancel()
-	_, _ = s.awaitLink(parting)
+	_, _ = s.awaitLink(ctx)
 	s.unwatchLink()
 	if guest := s.latestLink(); guest != nil {
-		guest.Part(parting)
+		guest.Part(ctx)
 	}
-	if err = s.host.Snapshots.Write(s.life, s.Sandbox, name, note); err == nil {
-		s.restoredBytes = 0
-	}
-	if !s.host.Runtime.HasCheckpoint(s.ID) {
-		s.watchLink()
-		// Parting has taken the guest's deadline away.
-		s.warn("resume after a checkpoint", s.orStale(s.setDeadline(s.life, l)))
-	}
-	return err
 }
 
 // stop removes all of a sandbox but its record and its checkpoint.
-func (s *Session) stop() error { return s.orStale(s.tearDown(s.host.Runtime.Stop)) }
+func (s *Session) stop() error { return s.markStale(s.tearDown(s.host.Runtime.Stop)) }
 
 // wake restores the session if it is hibernated. If that fails, it stays so.
 func (s *Session) wake(ctx context.Context) error {
@@ -123,7 +126,7 @@ func (s *Session) wake(ctx context.Context) error {
 		err = s.moveTo(Waking)
 	}
 	if err != nil {
-		return Backend(ctx, err)
+		return BackendError(ctx, err)
 	}
 	if err = s.start(ctx, from); err == nil {
 		err = errors.Join(s.setDeadline(s.life, s.Lease()), s.setAllowList(s.life, s.Lease()))
@@ -133,9 +136,9 @@ func (s *Session) wake(ctx context.Context) error {
 	}
 	if err != nil && s.host.Runtime.HasCheckpoint(s.ID) {
 		err = errors.Join(err, s.stop(), s.moveTo(Hibernated))
-		return Backend(ctx, api.Errorf(api.CodeBackend, "wake session %s: %v: it is still stored, so try again", s.ID, err))
+		return BackendError(ctx, api.Errorf(api.CodeBackend, "wake session %s: %v: it is still stored, so try again", s.ID, err))
 	}
-	s.warn("wake", s.orStale(err))
+	s.warn("wake", s.markStale(err))
 	if err := s.moveTo(Running); err != nil {
 		return err
 	}
@@ -158,7 +161,7 @@ func (s *Session) hibernateWhenIdle(idle time.Duration) {
 	}
 	isIdle := func(ctx context.Context) error {
 		busy := true // A guest that does not answer is.
-		_ = s.tellWithin(ctx, s.slack(), func(ctx context.Context, guest *link.Client) error {
+		_ = s.callGuestWithin(ctx, s.slack(), func(ctx context.Context, guest *link.Client) error {
 			if remaining() > 0 {
 				return nil
 			}
@@ -171,7 +174,7 @@ func (s *Session) hibernateWhenIdle(idle time.Duration) {
 	}
 	for wait := idle; Sleep(s.life, wait); {
 		if wait = remaining(); wait <= 0 {
-			if err := s.hibernate(s.life, isIdle); !errors.Is(err, errNotIdle) {
+			if err := s.checkpoint(s.life, s.ID, isIdle); !errors.Is(err, errNotIdle) {
 				s.warn("hibernate an idle session", err)
 			}
 			wait = idle

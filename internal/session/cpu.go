@@ -59,7 +59,7 @@ func (s *Session) freeProcessTable(ctx context.Context, credit time.Duration) (r
 	s.host.Go(func() {
 		defer answered()
 		// The call itself reports a guest that is lost.
-		_ = s.tell(s.life, func(ctx context.Context, guest *link.Client) error { return guest.Tidy(ctx) })
+		_ = s.callGuest(s.life, func(ctx context.Context, guest *link.Client) error { return guest.Tidy(ctx) })
 	})
 	if Sleep(waiting, checkInterval) {
 		raised = s.raiseCPU(waiting, credit)

@@ -37,7 +37,7 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 
 // askDiskUsed leaves the last answer standing if the guest is too busy to give one.
 func (s *Session) askDiskUsed(ctx context.Context) {
-	_ = s.tellWithin(ctx, UsageTimeout, func(ctx context.Context, guest *link.Client) error {
+	_ = s.callGuestWithin(ctx, UsageTimeout, func(ctx context.Context, guest *link.Client) error {
 		used, err := guest.DiskUsed(ctx)
 		if err == nil {
 			s.diskUsed.Store(used)
@@ -54,8 +54,8 @@ func Profile(shape runtime.Shape) api.Profile {
 	return api.ProfileDefault
 }
 
-// Backend gives an error of the host, if there is one, the kind that callers know.
-func Backend(ctx context.Context, err error) error {
+// BackendError gives an error of the host, if there is one, the kind that callers know.
+func BackendError(ctx context.Context, err error) error {
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return context.Cause(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -14,22 +15,20 @@ import (
 const Deleted api.Reason = "deleted"
 
 // End is the one way out. It kills the sandbox, and has the rest removed in the
-// background, however many tries that takes. The first reason stands.
+// background, however many tries that takes. An earlier reason stands.
 func (s *Session) End(reason api.Reason) {
-	if s.end(reason) {
-		if err := s.kill(); err != nil {
-			s.host.Log.Error("kill sandbox", "session", s.ID, "error", err)
-		}
+	if _, err := s.end(reason); err != nil {
+		s.host.Log.Error("kill sandbox", "session", s.ID, "error", err)
 	}
 }
 
-// Delete is End for a caller. When it succeeds the sandbox can run no more code,
-// and no crash brings the session back.
+// Delete is End for a caller, whose reason replaces an earlier one. When it
+// succeeds the sandbox can run no more code, and no crash brings the session back.
 func (s *Session) Delete(ctx context.Context, reason api.Reason) error {
-	if !s.end(reason) && s.Lease() != nil {
+	first, err := s.end(reason)
+	if !first && s.Lease() != nil {
 		s.setTombstone(reason)
 	}
-	err := s.kill()
 	if s.endedIn == Checkpointing || s.endedIn == Waking {
 		// These cannot be cut short, and may yet leave a checkpoint or a process.
 		select {
@@ -47,8 +46,8 @@ func (s *Session) Delete(ctx context.Context, reason api.Reason) error {
 	return nil
 }
 
-// end reports whether the session had not yet ended.
-func (s *Session) end(reason api.Reason) (first bool) {
+// end reports whether the session had not yet ended, and gives the error of its kill.
+func (s *Session) end(reason api.Reason) (first bool, err error) {
 	s.update(func() {
 		was := s.state
 		if first = s.setState(Ended) == nil; !first {
@@ -66,13 +65,13 @@ func (s *Session) end(reason api.Reason) (first bool) {
 			s.endLife(fmt.Errorf("sandbox %s ended before it was ready (%s)", s.ID, reason))
 		}
 	})
-	if first {
+	if err = s.kill(); first {
 		s.host.Go(s.remove)
 		if s.endedIn.Live() {
 			s.host.Log.Info("session ended", "session", s.ID, "reason", reason)
 		}
 	}
-	return first
+	return first, err
 }
 
 func (s *Session) setTombstone(reason api.Reason) {
@@ -85,7 +84,7 @@ func (s *Session) setTombstone(reason api.Reason) {
 func (s *Session) kill() error {
 	err := s.host.Runtime.Kill(s.ID)
 	// The removal may drop it at the same moment.
-	if dropErr := s.host.Runtime.DropCheckpoint(s.ID); dropErr != nil && s.host.Runtime.HasCheckpoint(s.ID) {
+	if dropErr := s.host.Runtime.DropCheckpoint(s.ID); !errors.Is(dropErr, fs.ErrNotExist) {
 		return errors.Join(err, dropErr)
 	}
 	return err

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -23,7 +24,7 @@ func (s *Session) Lease() *Lease {
 }
 
 // Update gives the session that timeout from now, unless it is 0, and that
-// allow-list, unless it is nil. It changes all or nothing, and wakes nobody.
+// allow-list, unless it is nil. It changes all or nothing, and does not wake the session.
 func (s *Session) Update(ctx context.Context, timeout time.Duration, allowHosts []string) error {
 	return s.change(ctx, func(ctx context.Context) error {
 		old := s.Lease()
@@ -45,12 +46,12 @@ func (s *Session) Update(ctx context.Context, timeout time.Duration, allowHosts 
 		for i, step := range steps {
 			if err := step(ctx, &next); err != nil {
 				// A step that has failed may have taken effect too. What cannot be undone at once, repair will.
-				undo, cancel := context.WithTimeout(ctx, saveInterval)
-				defer cancel()
-				for _, step := range steps[:i+1] {
-					_ = step(undo, old)
+				for _, step := range slices.Backward(steps[:i+1]) {
+					brief, cancel := context.WithTimeout(ctx, time.Second)
+					_ = step(brief, old)
+					cancel()
 				}
-				return s.orStale(err)
+				return s.markStale(err)
 			}
 		}
 		// If the old deadline has passed meanwhile, expire may have seen that.
@@ -77,7 +78,7 @@ func (s *Session) setDeadline(ctx context.Context, l *Lease) error {
 	if err := s.host.Runtime.SetDeadline(s.ID, l.ExpiresAt); err != nil {
 		return err
 	}
-	return s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
+	return s.callGuest(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
 }
 
 // setAllowList applies a lease to the sandbox's network, if it has one.
@@ -128,42 +129,37 @@ func (s *Session) expire() {
 	}
 }
 
-// orStale passes err on. If there is one, repair has work to do.
-func (s *Session) orStale(err error) error {
+// saveRenewals moves the lease's deadline to where use has put it.
+func (s *Session) saveRenewals() {
+	for s.await(s.life, func() bool { return s.calls > 0 || s.deadline().After(s.lease.ExpiresAt) }) == nil {
+		s.warn("save a renewal", s.change(s.life, func(ctx context.Context) error {
+			next := *s.Lease()
+			s.update(func() { next.ExpiresAt, s.lease = s.deadline(), &next })
+			brief, cancel := context.WithTimeout(ctx, saveInterval)
+			defer cancel()
+			return s.markStale(errors.Join(s.setDeadline(brief, &next), s.saveRecord(ctx, &next)))
+		}))
+		Sleep(s.life, saveInterval)
+	}
+}
+
+// markStale passes err on. If there is one, repair has work to do.
+func (s *Session) markStale(err error) error {
 	if err != nil {
 		s.update(func() { s.stale = true })
 	}
 	return err
 }
 
-// keepRepaired saves renewals, and repeats a repair until it succeeds.
+// keepRepaired repeats a repair, less and less often, until it succeeds.
 func (s *Session) keepRepaired() {
-	renewed := func() bool { return s.lease.RenewFor > 0 && (s.calls > 0 || s.deadline().After(s.lease.ExpiresAt)) }
-	for s.await(s.life, func() bool { return s.stale || renewed() }) == nil {
-		s.warn("bring the host up to date", s.change(s.life, func(ctx context.Context) error {
-			if err := s.saveRenewal(ctx); err != nil {
-				return err
-			}
-			return s.repair(ctx)
-		}))
-		Sleep(s.life, saveInterval)
-	}
-}
-
-func (s *Session) saveRenewal(ctx context.Context) error {
-	var renewed *Lease
-	s.update(func() {
-		if deadline := s.deadline(); deadline.After(s.lease.ExpiresAt) {
-			renewed = new(*s.lease)
-			renewed.ExpiresAt, s.lease = deadline, renewed
+	for pause := time.Second; s.await(s.life, func() bool { return s.stale }) == nil; Sleep(s.life, pause) {
+		err := s.change(s.life, s.repair)
+		s.warn("repair a session", err)
+		if pause = min(2*pause, time.Minute); err == nil {
+			pause = time.Second
 		}
-	})
-	if renewed == nil {
-		return nil
 	}
-	brief, cancel := context.WithTimeout(ctx, saveInterval)
-	defer cancel()
-	return s.orStale(errors.Join(s.setDeadline(brief, renewed), s.saveRecord(ctx, renewed)))
 }
 
 // repair makes the host agree with the state and the lease, if it may not.
@@ -174,10 +170,10 @@ func (s *Session) repair(ctx context.Context) error {
 	}
 	l := s.Lease()
 	if s.State() == Hibernated {
-		return s.orStale(errors.Join(s.stop(), s.saveRecord(ctx, l)))
+		return s.markStale(errors.Join(s.stop(), s.saveRecord(ctx, l)))
 	}
 	err := s.setAllowList(ctx, l)
 	brief, cancel := context.WithTimeout(ctx, s.slack())
 	defer cancel()
-	return s.orStale(errors.Join(err, s.setDeadline(brief, l), s.saveRecord(ctx, l)))
+	return s.markStale(errors.Join(err, s.setDeadline(brief, l), s.saveRecord(ctx, l)))
 }

@@ -114,10 +114,12 @@ func IsClosed(guest *link.Client) bool {
 	}
 }
 
-// tell makes a short call of the daemon's own, which waits behind no caller's.
-func (s *Session) tell(ctx context.Context, f Func) error { return s.tellWithin(ctx, overtime, f) }
+// callGuest makes a short call of the daemon's own, which waits behind no caller's.
+func (s *Session) callGuest(ctx context.Context, f Func) error {
+	return s.callGuestWithin(ctx, overtime, f)
+}
 
-func (s *Session) tellWithin(ctx context.Context, limit time.Duration, f Func) error {
+func (s *Session) callGuestWithin(ctx context.Context, limit time.Duration, f Func) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()

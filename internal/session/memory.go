@@ -93,7 +93,7 @@ func (s *Session) killLargest(allowed int64) {
 	ctx, cancel := context.WithTimeout(s.life, overtime)
 	defer cancel()
 	for growing := true; growing && ctx.Err() == nil; _, growing = s.awaitRelease(allowed) {
-		s.warn("kill for memory", s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }))
+		s.warn("kill for memory", s.callGuest(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }))
 	}
 }
 
@@ -103,7 +103,7 @@ func (s *Session) stopForkServer() (had bool) {
 		return false
 	}
 	// If it does not answer, the kill comes next.
-	_ = s.tellWithin(s.life, s.slack()/8, func(ctx context.Context, guest *link.Client) (err error) {
+	_ = s.callGuestWithin(s.life, s.slack()/8, func(ctx context.Context, guest *link.Client) (err error) {
 		had, err = guest.Shed(ctx)
 		return err
 	})

@@ -62,6 +62,8 @@ type Session struct {
 	DeniedConnections, DeniedLookups atomic.Uint64
 	diskUsed                         atomic.Int64
 	outOfMemory                      atomic.Bool
+	// restoredBytes is the memory that a restore may still be loading.
+	restoredBytes atomic.Int64
 
 	// life ends with the session, or with the daemon. Its cause is what calls are told.
 	life    context.Context
@@ -80,10 +82,8 @@ type Session struct {
 	changing *semaphore.Weighted
 	// unwatchLink ends watchLink, and leaves the link as it is.
 	unwatchLink func()
-	// restoredBytes is the memory that a restore may still be loading.
-	restoredBytes int64
 
-	// mu is held briefly. Whoever changes what it guards does so through update.
+	// mu is held over no wait. Whoever changes what it guards does so through update.
 	mu      sync.Mutex
 	changed chan struct{} // closed at the next update
 	state   State
@@ -134,7 +134,7 @@ func (s *Session) setState(next State) error {
 	return nil
 }
 
-// moveTo is setState for the holder of changing.
+// moveTo is setState for a caller that does not hold mu.
 func (s *Session) moveTo(next State) (err error) {
 	s.update(func() { err = s.setState(next) })
 	return err

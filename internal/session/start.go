@@ -29,7 +29,7 @@ func (s *Session) Boot(ctx context.Context, from snapshot.Checkpoint) error {
 			return nil
 		}
 		// A copy needs random numbers of its own.
-		return s.tell(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Forked(ctx) })
+		return s.callGuest(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Forked(ctx) })
 	})
 	if err == nil {
 		return nil
@@ -53,7 +53,8 @@ func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
 	if err := s.host.Runtime.Create(ctx, s.Sandbox, from.Checkpoint, s.record(s.Lease())); err != nil {
 		return err
 	}
-	if s.restoredBytes = int64(from.Note.HeldMB) * mb; from.Checkpoint != nil {
+	if from.Checkpoint != nil {
+		s.restoredBytes.Store(int64(from.Note.HeldMB) * mb)
 		s.MarkBackground()
 	}
 	attach := func(pid int) (string, error) {
@@ -79,7 +80,7 @@ func (s *Session) Park() error {
 // WarmUp starts the guest's warm Python, and reports whether it has one.
 func (s *Session) WarmUp() (warm bool) {
 	// On a busy host a pooled sandbox gets little CPU. Without a warm Python it serves all the same.
-	_ = s.tellWithin(s.life, 10*time.Minute, func(ctx context.Context, guest *link.Client) (err error) {
+	_ = s.callGuestWithin(s.life, 10*time.Minute, func(ctx context.Context, guest *link.Client) (err error) {
 		warm, err = guest.WarmUp(ctx, s.host.Settings().Shell)
 		return err
 	})
@@ -127,6 +128,9 @@ func (s *Session) watch() {
 	s.host.Go(s.expire)
 	s.host.Go(s.keepRepaired)
 	s.host.Go(s.watchMemory)
+	if s.Lease().RenewFor > 0 {
+		s.host.Go(s.saveRenewals)
+	}
 	if idle := time.Duration(s.host.Settings().HibernateSeconds) * time.Second; idle > 0 {
 		s.host.Go(func() { s.hibernateWhenIdle(idle) })
 	}

@@ -105,22 +105,23 @@ func (s *Store) tryClaim(name string, bytes int64) (retry <-chan struct{}, err e
 		for _, others := range s.claims {
 			claimed += others
 		}
-		if err := s.checkRoom(bytes, claimed); err != nil && claimed > 0 {
-			return s.released, nil // Most checkpoints take far less than they have claimed.
-		} else if err != nil {
+		if err := s.checkRoom(bytes); err != nil {
 			return nil, err
+		}
+		if claimed > 0 && s.checkRoom(bytes+claimed) != nil {
+			return s.released, nil // Most checkpoints take far less than they have claimed.
 		}
 	}
 	s.claims[name] = bytes
 	return nil, nil
 }
 
-func (s *Store) checkRoom(bytes, claimed int64) error {
+func (s *Store) checkRoom(bytes int64) error {
 	all, err := s.Runtime.Checkpoints()
 	if err != nil {
 		return err
 	}
-	used := claimed
+	var used int64
 	for _, stored := range all {
 		if !stored.Partial {
 			used += stored.Bytes
@@ -130,7 +131,7 @@ func (s *Store) checkRoom(bytes, claimed int64) error {
 	case used+bytes > quota*mb:
 		return api.Errorf(api.CodeDiskFull, "this may take %d MB, and %d of the %d MB for snapshots are taken: delete one, or raise SANDBOX_SNAPSHOT_QUOTA_MB",
 			bytes/mb, used/mb, quota)
-	case claimed+bytes > s.Runtime.FreeBytes():
+	case bytes > s.Runtime.FreeBytes():
 		return errDiskFull
 	}
 	return nil
