@@ -72,12 +72,10 @@ func openFirewalls(ctx context.Context, link string) error {
 			return fmt.Errorf("the chain %s stops forwarding: have it accept the link %s in both directions (%w)", chain, link, err)
 		}
 	}
-	if hasLegacyFilter() {
-		for _, rule := range legacyRules(link) {
-			if legacy(ctx, "-C", rule) != nil {
-				if err := legacy(ctx, "-A", rule); err != nil {
-					return fmt.Errorf("have iptables' FORWARD chain accept the link %s in both directions (%w)", link, err)
-				}
+	for _, rule := range legacyRules(link) {
+		if legacy(ctx, "-C", rule) != nil {
+			if err := legacy(ctx, "-A", rule); err != nil {
+				return fmt.Errorf("have iptables' FORWARD chain accept the link %s in both directions (%w)", link, err)
 			}
 		}
 	}
@@ -86,11 +84,9 @@ func openFirewalls(ctx context.Context, link string) error {
 
 func openChain(ctx context.Context, chain nftObject, link string) error {
 	// firewalld lets nobody else change its table.
-	if chain.Table == "firewalld" {
-		if _, err := findTool("firewall-cmd"); err == nil && chain.Name == "filter_FORWARD" {
-			_, err = run(ctx, "", "firewall-cmd", "--zone=trusted", "--change-interface="+link)
-			return err
-		}
+	if chain.Table == "firewalld" && chain.Name == "filter_FORWARD" && hasTool("firewall-cmd") {
+		_, err := run(ctx, "", "firewall-cmd", "--zone=trusted", "--change-interface="+link)
+		return err
 	}
 	present, err := chainRules(ctx, chain)
 	if err != nil || slices.ContainsFunc(present, namesLink(link)) {
@@ -128,24 +124,22 @@ func closeFirewalls(ctx context.Context, link string) error {
 			}
 		}
 	}
-	if hasLegacyFilter() {
-		for _, rule := range legacyRules(link) {
-			if legacy(ctx, "-C", rule) == nil {
-				err = errors.Join(err, legacy(ctx, "-D", rule))
-			}
+	for _, rule := range legacyRules(link) {
+		if legacy(ctx, "-C", rule) == nil {
+			err = errors.Join(err, legacy(ctx, "-D", rule))
 		}
 	}
 	return err
 }
 
-// hasLegacyFilter reports whether the iptables from before nftables is in use.
-func hasLegacyFilter() bool {
+// legacyRules gives the rules that link needs in the iptables from before nftables, if that is in use.
+func legacyRules(link string) [][]string {
 	tables, _ := os.ReadFile("/proc/thread-self/net/ip_tables_names") // It is missing with the module.
-	_, err := findTool("iptables-legacy")
-	return err == nil && slices.Contains(strings.Fields(string(tables)), "filter")
+	if !hasTool("iptables-legacy") || !slices.Contains(strings.Fields(string(tables)), "filter") {
+		return nil
+	}
+	return [][]string{{"-i", link}, {"-o", link}}
 }
-
-func legacyRules(link string) [][]string { return [][]string{{"-i", link}, {"-o", link}} }
 
 func legacy(ctx context.Context, verb string, match []string) error {
 	_, err := run(ctx, "", "iptables-legacy", slices.Concat([]string{"-w", verb, "FORWARD"}, match, []string{"-m", "comment", "--comment", ruleComment, "-j", "ACCEPT"})...)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -23,16 +22,11 @@ const (
 	recheckInterval = 30 * time.Second
 )
 
-// hostRules fills in host.nft.
-type hostRules struct {
-	Table, Link, Prefix string
-	Subnet              netip.Prefix
-	Denied              []netip.Prefix
-	Guarded             []string
-}
-
+// hostTable fills in host.nft.
 func (c Config) hostTable(s subnet, guarded []string) string {
-	return render("host table", hostRules{Table: c.table(), Link: c.link(), Prefix: linkPrefix, Subnet: s.Prefix, Denied: c.denied(), Guarded: guarded})
+	return render("host table", map[string]any{
+		"Table": c.table(), "Link": c.link(), "Prefix": linkPrefix, "Subnet": s.Prefix, "Denied": c.denied(), "Guarded": guarded,
+	})
 }
 
 // hostState is what the host's firewall was like when it was last in order.
@@ -141,8 +135,8 @@ func Remove(ctx context.Context, config Config) error {
 			}
 		}
 	}
-	if _, err := findTool("nft"); err == nil {
-		errs = append(errs, closeFirewalls(ctx, config.link()), load(ctx, render("no host table", hostRules{Table: config.table()})))
+	if hasTool("nft") {
+		errs = append(errs, closeFirewalls(ctx, config.link()), load(ctx, render("no host table", config.table())))
 	}
 	if pin := config.path(pinName); isPinned(pin) {
 		errs = append(errs, os.NewSyscallError("unmount", unix.Unmount(pin, unix.MNT_DETACH)))

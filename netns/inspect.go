@@ -208,9 +208,9 @@ func CheckFirewalls(ctx context.Context, config Config) (string, error) {
 			closed = append(closed, chain.String())
 		}
 	}
-	if hasLegacyFilter() {
+	if rules := legacyRules(config.link()); rules != nil {
 		closed = append(closed, "iptables-legacy's FORWARD")
-		for _, rule := range legacyRules(config.link()) {
+		for _, rule := range rules {
 			if config.connected() && legacy(ctx, "-C", rule) != nil {
 				return "", fmt.Errorf("iptables-legacy's FORWARD does not accept the sessions: run `iptables-legacy -A FORWARD %s -j ACCEPT`", strings.Join(rule, " "))
 			}
@@ -225,7 +225,7 @@ func CheckFirewalls(ctx context.Context, config Config) (string, error) {
 // checkChain reports whether a chain drops by default. It is an error if that
 // catches the sessions, or will do so after the daemon has added its rules.
 func (c Config) checkChain(ctx context.Context, chain nftObject) (drops bool, err error) {
-	if _, err := findTool("firewall-cmd"); err == nil && chain.Table == "firewalld" {
+	if chain.Table == "firewalld" && hasTool("firewall-cmd") {
 		if chain.Name != "filter_FORWARD" {
 			return false, nil
 		}

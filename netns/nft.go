@@ -22,7 +22,7 @@ var ruleFiles embed.FS
 
 // rules are the rulesets. Only addresses, numbers and names of the daemon's or
 // the kernel's own making go into them, never a caller's text.
-var rules = template.Must(template.New("").Funcs(template.FuncMap{"list": commaList}).ParseFS(ruleFiles, "*.nft"))
+var rules = template.Must(template.New("").Option("missingkey=error").Funcs(template.FuncMap{"list": commaList}).ParseFS(ruleFiles, "*.nft"))
 
 func commaList(items any) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(items), "[]"), " ", ", ")
@@ -44,6 +44,11 @@ func findTool(name string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
+}
+
+func hasTool(name string) bool {
+	_, err := findTool(name)
+	return err == nil
 }
 
 // run runs a tool in the namespace that the thread is in.

@@ -94,8 +94,8 @@ func (r *Runtime) deleteTask(ctx context.Context, id string) error {
 	if err = errgrpc.ToNative(err); err == nil || errdefs.IsUnavailable(err) {
 		return err
 	}
-	if pids := r.helpersOf(id); len(pids) > 0 {
-		for _, pid := range pids {
+	if helpers := r.helpers(id); len(helpers) > 0 {
+		for pid := range helpers {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended by itself.
 		}
 		r.awaitCleanup(id)
@@ -109,7 +109,7 @@ func (r *Runtime) awaitCleanup(id string) {
 	const quiet = 500 * time.Millisecond
 	began := time.Now()
 	for seen := began; time.Since(seen) < quiet && time.Since(began) < shimTimeout; time.Sleep(quiet / 20) {
-		if len(r.helpersOf(id)) > 0 {
+		if len(r.helpers(id)) > 0 {
 			seen = time.Now()
 		}
 	}

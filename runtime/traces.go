@@ -28,8 +28,8 @@ func (r *Runtime) Traces(ctx context.Context) (recorded map[string]bool, err err
 			found = append(found, folder.Name())
 		}
 	}
-	for _, args := range r.helpers() {
-		if at := slices.Index(args, "-id") + 1; at > 0 && at < len(args) {
+	for _, args := range r.helpers("-id") {
+		if at := slices.Index(args, "-id") + 1; at < len(args) {
 			found = append(found, args[at])
 		}
 	}
@@ -62,8 +62,9 @@ func (r *Runtime) bundles(pattern string) (found []string) {
 	return found
 }
 
-// helpers gives the arguments of each process that runs from a release.
-func (r *Runtime) helpers() map[int][]string {
+// helpers gives the arguments of each process that runs from a release and has that
+// argument. With a sandbox's id, those are its shim and any runsc that works on it.
+func (r *Runtime) helpers(argument string) map[int][]string {
 	found := map[int][]string{}
 	releases, err := filepath.EvalSymlinks(r.releasesDir())
 	if err != nil {
@@ -74,21 +75,13 @@ func (r *Runtime) helpers() map[int][]string {
 		// A command line can claim anything; the program's path cannot.
 		if program, _ := os.Readlink(dir + "/exe"); strings.HasPrefix(program, releases+"/") {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
-			args, _ := os.ReadFile(dir + "/cmdline")
-			found[pid] = strings.Split(string(args), "\x00")
+			line, _ := os.ReadFile(dir + "/cmdline")
+			if args := strings.Split(string(line), "\x00"); slices.Contains(args, argument) {
+				found[pid] = args
+			}
 		}
 	}
 	return found
-}
-
-// helpersOf gives the shim of a sandbox, and any runsc that works on it.
-func (r *Runtime) helpersOf(id string) (pids []int) {
-	for pid, args := range r.helpers() {
-		if slices.Contains(args, id) {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }
 
 // ids gives the sandboxes that have a cgroup.
