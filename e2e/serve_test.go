@@ -79,7 +79,11 @@ func TestBadSettingsStopTheStart(t *testing.T) {
 func TestATokenThatWasMeantIsNeverSkipped(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t, "LLM_SANDBOX_TOKEN")
-	for line, named := range map[string]string{"set LLM_SANDBOX_TOKEN=meant": ".env:1: LLM_SANDBOX_TOKEN", "LLM_SANDBOX_TOKN=meant": "LLM_SANDBOX_TOKN"} {
+	for line, named := range map[string]string{
+		"set LLM_SANDBOX_TOKEN=meant":      ".env:1: LLM_SANDBOX_TOKEN",
+		"LLM_SANDBOX_TOKN=meant":           "LLM_SANDBOX_TOKN",
+		"LLM_SANDBOX_PREVIOUS_TOKEN=meant": "LLM_SANDBOX_PREVIOUS_TOKEN",
+	} {
 		d.WriteEnv(line)
 		if d.TryStart() == nil {
 			t.Fatalf("the daemon started with %s", line)

@@ -21,7 +21,7 @@ const blank = `[\t\v\f\p{Zs}\p{Cf}]`
 // The grammar is python-dotenv's, which read the files that operators already have. godotenv
 // differs where it hurts: it takes the $ in a token for a variable, and stumbles on a BOM.
 var (
-	envSkipped    = regexp.MustCompile(`^(?:` + blank + `|\n|#.*)*`)
+	envSkipped    = regexp.MustCompile(`^(?:` + blank + `|\n|(?:#|;|//).*)*`)
 	envAssignment = regexp.MustCompile(`^(?:export` + blank + `+)?([\pL\pN\p{Cf}_.-]+)` + blank + `*=`)
 	envQuoted     = regexp.MustCompile(`(?s)^` + blank + `*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')` + blank + `*(?:#[^\n]*)?(?:\n|$)`)
 	envComment    = regexp.MustCompile(`[\t\p{Zs}]#.*`)
@@ -43,8 +43,8 @@ const (
 
 // readValues merges environ over envFiles, by upper-case name. Only a bad line for a name that
 // matters is an error. It returns what it could read even then, so that one start reports every mistake.
-func readValues(environ, envFiles []string, matters func(name string) bool) (map[string]string, error) {
-	env := envValues{values: map[string]string{}, fixed: map[string]bool{}, matters: matters}
+func readValues(environ, envFiles []string, matters func(name string) bool) (*envValues, error) {
+	env := &envValues{values: map[string]string{}, fixed: map[string]bool{}, matters: matters}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
 		if upper := plainName(name); name == upper || !env.fixed[upper] {
@@ -55,19 +55,16 @@ func readValues(environ, envFiles []string, matters func(name string) bool) (map
 		content, err := readText(file)
 		// .env is also a common name for the folder of a Python virtual environment.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EISDIR) {
-			return env.values, fmt.Errorf("read settings: %w", err)
+			return env, fmt.Errorf("read settings: %w", err)
 		}
 		if err := env.parse(file, content); err != nil {
-			return env.values, err
+			return env, err
 		}
 		for name := range env.values {
 			env.fixed[name] = true
 		}
 	}
-	if speaksOfToken(env.values) || !matters(tokenSetting) {
-		return env.values, nil
-	}
-	return env.values, env.buriedToken
+	return env, nil
 }
 
 func plainName(name string) string { return strings.ToUpper(envInvisible.ReplaceAllString(name, "")) }

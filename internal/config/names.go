@@ -42,19 +42,35 @@ func speaksOfToken(values map[string]string) bool {
 // likeToken matches names that may be a guess at the token's, but may also be another program's.
 var likeToken = regexp.MustCompile(`^SANDBOX_TOKEN(_FILE)?$|^LLM_SANDBOX_.*(TOKEN|KEY|SECRET|PASSWORD)`)
 
-// checkNames speaks of the values that no row takes. To ignore one that was meant as the token would leave auth off.
-func checkNames(values map[string]string) (warnings []string, err error) {
-	var retired []string
-	for _, name := range slices.Sorted(maps.Keys(values)) {
+// unknownNames lists the names that look like ours, and that no row takes.
+func unknownNames(values map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool {
+		return !isOurs(name) || isSetting(name) || name == "LLM_SANDBOX_URL" // which clients read
+	})
+}
+
+// missedToken names whatever seems to have been meant as the token.
+func (e *envValues) missedToken() (err error) {
+	if !speaksOfToken(e.values) {
+		err = e.buriedToken
+	}
+	for _, name := range unknownNames(e.values) {
 		switch {
-		case !isOurs(name) || isSetting(name) || name == "LLM_SANDBOX_URL": // which clients read
-		case name == "SANDBOX_DOCKER_NETWORK" || strings.HasPrefix(name, "SANDBOX_K8S_"):
-			retired = append(retired, name)
 		case nearToken(name) && !strings.Contains(name, tokenSetting):
 			err = errors.Join(err, fmt.Errorf("%s: no such setting: write %s or %s", name, tokenSetting, tokenFileSetting))
-		case (nearToken(name) || likeToken.MatchString(name)) && !speaksOfToken(values):
+		case (nearToken(name) || likeToken.MatchString(name)) && !speaksOfToken(e.values):
 			err = errors.Join(err, fmt.Errorf("%s: no such setting, and auth would be off: set %s, to nothing if that is meant", name, tokenSetting))
-		default:
+		}
+	}
+	return err
+}
+
+func unknownWarnings(values map[string]string) (warnings []string) {
+	var retired []string
+	for _, name := range unknownNames(values) {
+		if name == "SANDBOX_DOCKER_NETWORK" || strings.HasPrefix(name, "SANDBOX_K8S_") {
+			retired = append(retired, name)
+		} else {
 			warnings = append(warnings, fmt.Sprintf("ignoring %s: no such setting; check its spelling", name))
 		}
 	}
@@ -62,5 +78,5 @@ func checkNames(values map[string]string) (warnings []string, err error) {
 		warnings = append(warnings, fmt.Sprintf(
 			"ignoring %s: sandboxes run on containerd, without Docker or Kubernetes", strings.Join(retired, ", ")))
 	}
-	return warnings, err
+	return warnings
 }

@@ -82,6 +82,8 @@ type Settings struct {
 	values map[string]string
 	// warnings speak of the names that were ignored.
 	warnings []string
+	// missedToken stops a daemon that would otherwise start with auth off.
+	missedToken error
 }
 
 // setting is one row of the table that drives loading.
@@ -165,13 +167,12 @@ func (s *Settings) table() []setting {
 // environ lacks, from the first of envFiles that has them. These need not exist. The error reports
 // every bad value at once.
 func Load(environ []string, envFiles ...string) (s *Settings, warnings []string, err error) {
-	values, readErr := readValues(environ, envFiles, isOurs)
-	warnings, nameErr := checkNames(values)
-	s, err = parseSettings(values)
-	if err := errors.Join(readErr, nameErr, err); err != nil {
+	env, readErr := readValues(environ, envFiles, isOurs)
+	s, err = parseSettings(env.values)
+	if err := errors.Join(readErr, err); err != nil {
 		return nil, nil, err
 	}
-	s.warnings = warnings
+	s.warnings, s.missedToken = unknownWarnings(env.values), env.missedToken()
 	return s, Warnings(s), nil
 }
 
@@ -189,16 +190,16 @@ func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
 	isPlace := func(name string) bool {
 		return isOurs(name) && strings.HasSuffix(name, "_DIR") || name == "SANDBOX_CONTAINERD_ADDRESS"
 	}
-	values, err := readValues(environ, envFiles, isPlace)
+	env, err := readValues(environ, envFiles, isPlace)
 	if err != nil {
 		return nil, err
 	}
 	for _, row := range new(Settings).table() {
-		if !isPlace(row.name) && (row.load(strings.TrimSpace(values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
-			delete(values, row.name)
+		if !isPlace(row.name) && (row.load(strings.TrimSpace(env.values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
+			delete(env.values, row.name)
 		}
 	}
-	return parseSettings(values)
+	return parseSettings(env.values)
 }
 
 func parseSettings(values map[string]string) (*Settings, error) {
@@ -217,7 +218,9 @@ func (row setting) load(value string) error {
 	}
 	err := row.parse(value)
 	if pasted := checkPasted(value); pasted != nil && !row.secret {
-		err = pasted
+		if _, missing := os.Lstat(value); missing != nil { // A path that exists is meant as it is written.
+			err = pasted
+		}
 	}
 	switch {
 	case err == nil:

@@ -33,6 +33,21 @@ func mustLoadSettings(t *testing.T, envFile string, environ ...string) *Settings
 	return s
 }
 
+// startError is why a daemon would refuse settings that load. They must, for the commands that are only clients.
+func startError(t *testing.T, envFile string, environ ...string) error {
+	t.Helper()
+	s, _, err := Load(environ, envFile)
+	if err != nil {
+		t.Fatalf("Load(%q): %v", environ, err)
+	}
+	refusal := s.CheckListeners()
+	s.SetToken("made up, as by serve --dev")
+	if err := s.CheckListeners(); err != nil {
+		t.Errorf("%q with a token: %v", environ, err)
+	}
+	return refusal
+}
+
 func TestSettingsDefaults(t *testing.T) {
 	self, err := os.Executable()
 	if err != nil {
@@ -238,7 +253,7 @@ func TestEnvFileRefusesOtherSyntaxes(t *testing.T) {
 
 func TestEnvFileRefusesATokenInsideAnotherValue(t *testing.T) {
 	for _, content := range []string{"A=1LLM_SANDBOX_TOKEN=t", "A=1 LLM_SANDBOX_TOKEN_FILE=/t", "SANDBOX_SHELL=sh;LLM_SANDBOX_TOKEN=t", "A='it\nLLM_SANDBOX_TOKEN=t\n# callers'"} {
-		if _, _, err := Load(nil, envFileOf(t, content)); err == nil || !strings.Contains(err.Error(), ":1: ") {
+		if err := startError(t, envFileOf(t, content)); err == nil || !strings.Contains(err.Error(), ":1: ") {
 			t.Errorf("%q: %v; want an error with the line", content, err)
 		}
 	}
@@ -247,8 +262,8 @@ func TestEnvFileRefusesATokenInsideAnotherValue(t *testing.T) {
 func TestMisspeltTokenStopsTheStart(t *testing.T) {
 	refused := func(name string, environ ...string) {
 		t.Helper()
-		_, _, inFile := Load(environ, envFileOf(t, name+"=hunter2"))
-		_, _, inEnviron := Load(append(environ, name+"=hunter2"))
+		inFile := startError(t, envFileOf(t, name+"=hunter2"), environ...)
+		inEnviron := startError(t, "", append(environ, name+"=hunter2")...)
 		for _, err := range []error{inFile, inEnviron} {
 			if err == nil || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("%s beside %q: %v; want an error with the name, and not the value", name, environ, err)
@@ -257,13 +272,18 @@ func TestMisspeltTokenStopsTheStart(t *testing.T) {
 	}
 	for _, name := range []string{"LLM_SANDBOX_TOKN", "LLM_SANDBOX_TOEKN", "LLM_SANBOX_TOKEN", "LLM-SANDBOX-TOKEN", "LMM_SANDBOX_TOKEN_FILE", "LLM_SANDBOX_T\u041eKEN"} {
 		refused(name)
-		refused(name, "LLM_SANDBOX_TOKEN=t")
+		refused(name, "LLM_SANDBOX_TOKEN=")
+		if s, warnings, err := Load([]string{name + "=x", "LLM_SANDBOX_TOKEN=t"}); err != nil || len(warnings) != 1 || s.CheckListeners() != nil {
+			t.Errorf("%s beside a token: warnings %q, error %v; want a start with one warning", name, warnings, err)
+		}
 	}
+	refused("LLM_SANDBOX_PREVIOUS_TOKEN")
+	refused("LLM_SANDBOX_PREVIOUS_TOKEN", "LLM_SANDBOX_TOKEN=")
 	// These may be another program's, so they count only where nothing else speaks of a token.
 	for _, name := range []string{"SANDBOX_TOKEN", "LLM_SANDBOX_TOKENS", "LLM_SANDBOX_TOKEN_PATH", "LLM_SANDBOX_API_KEY", "LLM_SANDBOX_AUTH_TOKEN"} {
 		refused(name)
 		for _, meant := range []string{"LLM_SANDBOX_TOKEN=t", "LLM_SANDBOX_TOKEN=", "LLM_SANDBOX_TOKEN_FILE=/t"} {
-			if _, warnings, err := Load([]string{name + "=x", meant}); err != nil || len(warnings) != 1 {
+			if s, warnings, err := Load([]string{name + "=x", meant}); err != nil || len(warnings) != 1 || s.CheckListeners() != nil {
 				t.Errorf("%s beside %s: warnings %q, error %v; want one warning", name, meant, warnings, err)
 			}
 		}
@@ -275,8 +295,20 @@ func TestOtherProgramsVariablesAreHarmless(t *testing.T) {
 		"LLM_SANDBOX_URL=http://127.0.0.1:8900", "GITHUB_TOKEN=“x”", "E2B_SANDBOX_TOKEN=x", "LLM_TOKEN=x", "set PAYPAL_SANDBOX_IMAGE=x",
 		"ENVIRONMENT=sandbox", "NAME_OF_TOKEN=LLM_SANDBOX_TOKEN", `ARGS="-e LLM_SANDBOX_TOKEN=x"`, "A=1 # LLM_SANDBOX_TOKEN=x",
 		"\u00a0# set LLM_SANDBOX_TOKEN=x", "[sandbox]", "set SANDBOX_COLOUR=red", "echo $SANDBOX_IMAGE", "B='unclosed",
+		";SANDBOX_POOL_SIZE=4", "// SANDBOX_POOL_SIZE=4",
 	}, "\n")))
 	mustLoadSettings(t, envFileOf(t, "ARGS=-e LLM_SANDBOX_TOKEN=x\nLLM_SANDBOX_TOKEN=t"))
+}
+
+func TestAPathThatExistsIsMeantAsWritten(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "\u0646\u0631\u0645\u200c\u0627\u0641\u0632\u0627\u0631") // Persian spells with U+200C.
+	if _, _, err := Load([]string{"SANDBOX_STATE_DIR=" + dir}); err == nil {
+		t.Error("a new folder with an invisible character was taken")
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	mustLoadSettings(t, "", "SANDBOX_STATE_DIR="+dir)
 }
 
 func TestPastedValuesAreNamed(t *testing.T) {

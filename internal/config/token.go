@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -36,16 +37,22 @@ func (s *Settings) ReadTokenFile() error {
 	return nil
 }
 
-// CheckListeners refuses to serve beyond this host without a token. It is apart from
-// [Load] so that a caller can make up a token in between.
+// CheckListeners refuses to serve without a token beyond this host, or where one seems to be meant.
+// It is apart from [Load] so that a caller can read or make up a token in between, and a client need not care.
 func (s *Settings) CheckListeners() error {
+	if s.Token != "" {
+		return nil
+	}
+	if s.PreviousToken != "" {
+		return fmt.Errorf("%s is set without %s, so auth would be off: set both, or neither", previousTokenSetting, tokenSetting)
+	}
 	for _, address := range s.Listen {
-		if s.Token == "" && !isLocal(address) {
-			return fmt.Errorf("SANDBOX_LISTEN has %q, where other hosts could run code without a token: "+
-				"set %s, or listen on 127.0.0.1 or a Unix socket", address, tokenSetting)
+		if !isLocal(address) {
+			return errors.Join(s.missedToken, fmt.Errorf("SANDBOX_LISTEN has %q, where other hosts could run code without a token: "+
+				"set %s, or listen on 127.0.0.1 or a Unix socket", address, tokenSetting))
 		}
 	}
-	return nil
+	return s.missedToken
 }
 
 func isLocal(address string) bool {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -20,6 +21,16 @@ func TestTokenFileHoldsTokensAndNothingElse(t *testing.T) {
 		if err := s.ReadTokenFile(); (err != nil) != (want == "") || (err == nil && s.Token+","+s.PreviousToken != want) {
 			t.Errorf("%q gives %q and %q (%v), want %q", content, s.Token, s.PreviousToken, err, want)
 		}
+	}
+}
+
+func TestPreviousTokenGoesWithATokenFile(t *testing.T) {
+	s, _, err := Load([]string{"LLM_SANDBOX_PREVIOUS_TOKEN=old", "LLM_SANDBOX_TOKEN_FILE=" + envFileOf(t, "new\n")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(s.ReadTokenFile(), s.CheckListeners()); err != nil || s.Token != "new" || s.PreviousToken != "old" {
+		t.Errorf("got %q and %q (%v)", s.Token, s.PreviousToken, err)
 	}
 }
 
