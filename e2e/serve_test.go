@@ -191,6 +191,23 @@ func TestServeDev(t *testing.T) {
 	equal(t, "containerd's pid after a restart", d.PrivateContainerd(), containerd)
 }
 
+func TestSIGTERMAnswersAConnectionThatItHasAccepted(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	dial := func() net.Conn {
+		conn := given(net.Dial("tcp", d.Address))(t)
+		t.Cleanup(func() { _ = conn.Close() })
+		return conn
+	}
+	early := dial()
+	// Connections are accepted in order, so an answer on a later one shows that the early one is in.
+	equal(t, "before the stop", d.DoOn(dial(), "GET /healthz", "").Status, http.StatusOK)
+	check(t, d.Signal(syscall.SIGTERM))
+	eventually(t, "the stop to begin", func() bool { return strings.Contains(d.Log(), "stopping") })
+	equal(t, "during the stop", d.DoOn(early, "GET /healthz", "").Status, http.StatusOK)
+	eventually(t, "the daemon to exit", func() bool { return !d.Running() })
+}
+
 func TestSIGTERMLeavesNewCallsToTheNextDaemon(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t)

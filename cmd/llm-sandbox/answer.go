@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -14,19 +15,14 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
-// closeTimeout is what terminals, forwarded WebSockets and admin calls get to end, once all else has.
+// closeTimeout is what is left at a stop once the calls have ended: for a request that is still
+// on its way, for terminals and forwarded WebSockets, and then for admin calls.
 const closeTimeout = 2 * time.Second
 
 // answer serves until ctx ends, and then lets the calls in flight finish.
 func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
-	// Shutdown does not wait for a handler that has taken over its connection, so each holds a share of this.
-	handlers, routes := semaphore.NewWeighted(math.MaxInt64), server.New(d, s.log)
-	public := server.NewHTTPServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if handlers.TryAcquire(1) {
-			defer handlers.Release(1)
-		}
-		routes.ServeHTTP(w, r)
-	}), s.log)
+	public := server.NewHTTPServer(server.New(d, s.log), s.log)
+	awaitClosed := trackConns(public)
 	admin := server.NewAdminServer(server.NewAdmin(d, s.log), s.log)
 	var acceptingPublic, acceptingAdmin sync.WaitGroup
 	defer acceptingPublic.Wait()
@@ -51,8 +47,7 @@ func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 	case <-ctx.Done():
 	}
 
-	// Under systemd, new calls now wait in the socket for the next daemon. Shutdown would
-	// do these two as well, but would drop a request that it has accepted and not yet read.
+	// Under systemd, new calls now wait in the socket for the next daemon.
 	closeAll(s.listeners.public...)
 	public.SetKeepAlivesEnabled(false)
 	acceptingPublic.Wait()
@@ -63,13 +58,40 @@ func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
 	d.AwaitIdle(finish)
+	awaitClosed(finish)
 	if err := public.Shutdown(finish); err != nil {
 		return fmt.Errorf("calls were cut, %v after the stop began: %w", limit, err)
 	}
 	// What misses this is cut, and its caller can tell.
 	last, cancel := context.WithTimeout(finish, closeTimeout)
 	defer cancel()
-	_ = handlers.Acquire(last, math.MaxInt64)
 	_ = admin.Shutdown(last)
 	return nil
+}
+
+// trackConns gives a short wait for what Shutdown does not wait for: a request that has been accepted
+// and not yet read, and a handler that has taken over its connection. It is for after the last accept.
+func trackConns(srv *http.Server) (awaitClosed func(context.Context)) {
+	open := semaphore.NewWeighted(math.MaxInt64) // Each connection and each handler holds a share.
+	routes, connState := srv.Handler, srv.ConnState
+	srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if open.TryAcquire(1) {
+			defer open.Release(1)
+		}
+		routes.ServeHTTP(w, r)
+	})
+	srv.ConnState = func(conn net.Conn, state http.ConnState) {
+		connState(conn, state)
+		switch state {
+		case http.StateNew:
+			open.TryAcquire(1) // It succeeds, since nobody waits yet.
+		case http.StateClosed, http.StateHijacked:
+			open.Release(1)
+		}
+	}
+	return func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+		defer cancel()
+		_ = open.Acquire(ctx, math.MaxInt64)
+	}
 }
