@@ -20,7 +20,10 @@ const (
 )
 
 // reply is what a tool tells the model.
-type reply struct{ sdk.CallToolResult }
+type reply struct {
+	sdk.CallToolResult
+	maxBytes int64
+}
 
 func (r *reply) text(format string, args ...any) {
 	r.Content = append(r.Content, &sdk.TextContent{Text: fmt.Sprintf(format, args...)})
@@ -38,25 +41,33 @@ func (r *reply) image(data []byte) {
 	r.Content = append(r.Content, &sdk.ImageContent{Data: data, MIMEType: imageType(data)})
 }
 
-func (r *reply) result(result api.Result, maxBytes int64) {
-	if result.Stdout != "" {
-		r.text("%s", cutMiddle(result.Stdout, maxBytes))
+// cut adds text that may be long.
+func (r *reply) cut(heading, text string) {
+	if text != "" {
+		r.text("%s%s", heading, cutMiddle(text, r.maxBytes))
 	}
+}
+
+// result tells how code ended, unless the call itself failed.
+func (r *reply) result(result api.Result, err error) error {
+	if err != nil {
+		return err
+	}
+	r.cut("", result.Stdout)
 	if result.ContextResult != nil {
-		r.displays(result.Results, maxBytes)
+		r.displays(result.Results)
 	}
-	if result.Stderr != "" {
-		r.text("stderr:\n%s", cutMiddle(result.Stderr, maxBytes))
-	}
+	r.cut("stderr:\n", result.Stderr)
 	if result.Truncated {
 		r.text("Some output was too long, and is left out. Write it to a file to read it in pieces.")
 	}
 	if r.IsError = result.ExitCode != 0; r.IsError || len(r.Content) == 0 {
 		r.text("Exit code %d.", result.ExitCode)
 	}
+	return nil
 }
 
-func (r *reply) displays(displays []api.Display, maxBytes int64) {
+func (r *reply) displays(displays []api.Display) {
 	var texts []string
 	var images [][]byte
 	for _, display := range displays {
@@ -71,9 +82,7 @@ func (r *reply) displays(displays []api.Display, maxBytes int64) {
 			images = append(images, data)
 		}
 	}
-	if text := strings.Join(texts, "\n"); text != "" {
-		r.text("%s", cutMiddle(text, maxBytes))
-	}
+	r.cut("", strings.Join(texts, "\n"))
 	for _, data := range images {
 		r.image(data)
 	}

@@ -59,7 +59,7 @@ func handler[In any](s *server, act func(context.Context, *client.Session, In, *
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(s.TimeoutSeconds)*time.Second+callSlack)
 		defer cancel()
 		defer context.AfterFunc(s.stopping, cancel)()
-		var out reply
+		out := reply{maxBytes: s.MaxOutputBytes}
 		session, lost, err := s.sandbox.get(ctx)
 		if lost != "" {
 			out.text("Notice: the sandbox had ended (reason: %s). This call ran in a new one: earlier files, variables and processes are gone.", lost)

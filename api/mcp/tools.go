@@ -52,11 +52,8 @@ type pythonInput struct {
 }
 
 func (s *server) python(ctx context.Context, session *client.Session, in pythonInput, out *reply) error {
-	result, err := session.Run(ctx, api.RunRequest{Code: in.Code, Context: pythonContext, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds})
-	if err == nil {
-		out.result(result, s.MaxOutputBytes)
-	}
-	return err
+	req := api.RunRequest{Code: in.Code, Context: pythonContext, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds}
+	return out.result(session.Run(ctx, req))
 }
 
 type bashInput struct {
@@ -65,11 +62,8 @@ type bashInput struct {
 
 func (s *server) bash(ctx context.Context, session *client.Session, in bashInput, out *reply) error {
 	// By name, since the daemon's own shell may be a plain sh.
-	result, err := session.Exec(ctx, api.ExecRequest{Argv: []string{"bash", "-c", in.Command}, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds})
-	if err == nil {
-		out.result(result, s.MaxOutputBytes)
-	}
-	return err
+	req := api.ExecRequest{Argv: []string{"bash", "-c", in.Command}, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds}
+	return out.result(session.Exec(ctx, req))
 }
 
 type readInput struct {
@@ -136,7 +130,7 @@ type listInput struct {
 	Path string `json:"path,omitempty" jsonschema:"the folder; the workspace if left out"`
 }
 
-func (s *server) listFiles(ctx context.Context, session *client.Session, in listInput, out *reply) error {
+func (*server) listFiles(ctx context.Context, session *client.Session, in listInput, out *reply) error {
 	listing, err := session.ListFiles(ctx, in.Path)
 	if err != nil {
 		return err
@@ -157,6 +151,6 @@ func (s *server) listFiles(ctx context.Context, session *client.Session, in list
 	if listing.Truncated {
 		lines.WriteString("The folder holds more.\n")
 	}
-	out.text("%s", cutMiddle(lines.String(), s.MaxOutputBytes))
+	out.cut("", lines.String())
 	return nil
 }

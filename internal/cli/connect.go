@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"net/http"
 	"net/netip"
 	"os"
@@ -26,6 +27,9 @@ import (
 // adminTimeout bounds a call that has no long work to do.
 const adminTimeout = 30 * time.Second
 
+// noTimeout is for a command that bounds each of its calls instead.
+const noTimeout time.Duration = math.MaxInt64
+
 func loadSettings() (*config.Settings, error) {
 	settings, _, err := config.Load(os.Environ(), config.Files()...)
 	return settings, err
@@ -34,38 +38,22 @@ func loadSettings() (*config.Settings, error) {
 // adminAction does a command's work, and gives its reply, which it has also put in a table.
 type adminAction func(ctx context.Context, admin *client.Admin, args []string, out *table) (reply any, err error)
 
-// adminCommand completes cmd as one that calls the admin API and prints a table
-// or JSON. An action that fails may still give a reply. A timeout of 0 is none.
+// adminCommand is [printingCommand] for one that calls the admin API.
 func adminCommand(cmd *cobra.Command, timeout time.Duration, action adminAction) *cobra.Command {
-	asJSON := jsonFlag(cmd)
 	socket := cmd.Flags().String("socket", "", "`path` of the admin socket (default: from the settings)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return printingCommand(cmd, func(ctx context.Context, args []string, out *table) (any, error) {
 		if *socket == "" {
 			settings, err := loadSettings()
 			if err != nil {
-				return errors.Join(err, errors.New("mend the settings, or name the admin socket with --socket"))
+				return nil, errors.Join(err, errors.New("mend the settings, or name the admin socket with --socket"))
 			}
 			*socket = settings.AdminSocket
 		}
-		ctx := cmd.Context()
-		if timeout > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, timeout)
-			defer cancel()
-		}
-		var out table
-		reply, err := action(ctx, client.NewAdmin(*socket), args, &out)
-		err = explain(err, *socket)
-		switch {
-		case reply == nil:
-			return err
-		case *asJSON:
-			return errors.Join(err, printJSON(cmd.OutOrStdout(), reply))
-		default:
-			return errors.Join(err, out.print(cmd.OutOrStdout()))
-		}
-	}
-	return cmd
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		reply, err := action(ctx, client.NewAdmin(*socket), args, out)
+		return reply, explain(err, *socket)
+	})
 }
 
 // reportCommand is [adminCommand] for one quick call that takes no argument.
@@ -96,8 +84,6 @@ func peek[Reply any](ctx context.Context, call func(*client.Admin, context.Conte
 	}
 	return reply
 }
-
-func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
 // explain says the fix for a call that did not get through to the admin API.
 func explain(err error, socket string) error {

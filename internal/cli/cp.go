@@ -90,12 +90,17 @@ func copyFolderIn(ctx context.Context, session *client.Session, from, to string)
 
 func copyOut(ctx context.Context, session *client.Session, from, to string, r *receiver) error {
 	content, err := session.Download(ctx, from)
-	if api.CodeOf(err) == api.CodeIsDirectory {
-		return copyFolderOut(ctx, session, from, to, r)
-	} else if err != nil {
+	isFolder := api.CodeOf(err) == api.CodeIsDirectory
+	if isFolder {
+		content, err = session.DownloadArchive(ctx, from)
+	}
+	if err != nil {
 		return err
 	}
 	defer content.Close()
+	if isFolder {
+		return r.within(to, func() error { return r.unpack(content) })
+	}
 	if info, err := os.Stat(to); (err == nil && info.IsDir()) || strings.HasSuffix(to, "/") {
 		to = filepath.Join(to, path.Base(from))
 	}
@@ -106,13 +111,4 @@ func copyOut(ctx context.Context, session *client.Session, from, to string, r *r
 		mode = info.Mode()
 	}
 	return r.within(filepath.Dir(to), func() error { return r.file(filepath.Base(to), mode, content) })
-}
-
-func copyFolderOut(ctx context.Context, session *client.Session, from, to string, r *receiver) error {
-	archive, err := session.DownloadArchive(ctx, from)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	return r.within(to, func() error { return r.unpack(archive) })
 }

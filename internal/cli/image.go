@@ -21,13 +21,9 @@ import (
 const imageTimeout = runtime.ImageTimeout + adminTimeout
 
 func imageCommand() *cobra.Command {
+	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images on this host"}
 	return parentCommand(&cobra.Command{Use: "image", Short: "List, pull and import images"},
-		imageListCommand(), imagePullCommand(), imageImportCommand())
-}
-
-func imageListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images on this host"}
-	return reportCommand(cmd, (*client.Admin).Images, showImages)
+		reportCommand(ls, (*client.Admin).Images, showImages), imagePullCommand(), imageImportCommand())
 }
 
 func imagePullCommand() *cobra.Command {

@@ -3,7 +3,9 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,10 +14,28 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
+
+// printingCommand completes cmd as one that prints its action's table, or its reply as JSON.
+// An action that fails may still give a reply.
+func printingCommand(cmd *cobra.Command, action func(ctx context.Context, args []string, out *table) (reply any, err error)) *cobra.Command {
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var out table
+		reply, err := action(cmd.Context(), args, &out)
+		if *asJSON && reply != nil {
+			return errors.Join(err, printJSON(cmd.OutOrStdout(), reply))
+		}
+		return errors.Join(err, out.print(cmd.OutOrStdout()))
+	}
+	return cmd
+}
+
+func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
 func printJSON(w io.Writer, value any) error {
 	text, err := json.MarshalIndent(value, "", "  ")

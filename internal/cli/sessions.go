@@ -91,7 +91,7 @@ func rmCommand() *cobra.Command {
 		Long:              "End sessions. Their callers get session_ended with the reason removed.",
 		Args:              cobra.MatchAll(cobra.MinimumNArgs(1), sessionIDs),
 		ValidArgsFunction: completeSessions,
-	}, 0, func(ctx context.Context, admin *client.Admin, ids []string, out *table) (any, error) {
+	}, noTimeout, func(ctx context.Context, admin *client.Admin, ids []string, out *table) (any, error) {
 		removed := api.Cleaned{Removed: []string{}}
 		var refusals error
 		for _, id := range ids {

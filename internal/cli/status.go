@@ -59,7 +59,7 @@ func drainCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	wait := cmd.Flags().Bool("wait", false, "wait until the last session has ended")
-	return adminCommand(cmd, 0, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+	return adminCommand(cmd, noTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
 		status, err := ask(ctx, admin.Drain)
 		if err == nil && *wait {
 			status, err = awaitEmpty(ctx, admin, status)
@@ -131,17 +131,11 @@ type versions struct {
 
 func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Show the version of this program and of the running daemon", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return printingCommand(cmd, func(ctx context.Context, _ []string, out *table) (any, error) {
 		v := versions{Version: cmd.Root().Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-		v.Daemon = peek(cmd.Context(), (*client.Admin).Status).Version
-		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), v)
-		}
-		var out table
+		v.Daemon = peek(ctx, (*client.Admin).Status).Version
 		out.row("llm-sandbox:", fmt.Sprintf("%s (%s, %s)", v.Version, v.Go, v.Platform))
 		out.row("Daemon:", cmp.Or(v.Daemon, "not reached"))
-		return out.print(cmd.OutOrStdout())
-	}
-	return cmd
+		return v, nil
+	})
 }

@@ -20,6 +20,7 @@ const blank = `[\t\v\f\p{Zs}\p{Cf}]`
 
 // The grammar is python-dotenv's, which read the files that operators already have. godotenv
 // differs where it hurts: it takes the $ in a token for a variable, and stumbles on a BOM.
+// A line may also be commented out as in a systemd unit or in JSON.
 var (
 	envSkipped    = regexp.MustCompile(`^(?:` + blank + `|\n|(?:#|;|//).*)*`)
 	envAssignment = regexp.MustCompile(`^(?:export` + blank + `+)?([\pL\pN\p{Cf}_.-]+)` + blank + `*=`)

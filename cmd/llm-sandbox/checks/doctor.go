@@ -39,9 +39,9 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	report(to, "runtime files", d.runtimeFiles)
 	report(to, "shim", shim)
 	report(to, "token", d.token)
-	report(to, "daemon", func() Finding { return d.daemon(ctx) })
-	report(to, "containerd", func() Finding { return d.containerd(ctx) })
-	report(to, "image", func() Finding { return d.image(ctx) })
+	reportWithin(ctx, answerTimeout, to, "daemon", d.daemon)
+	reportWithin(ctx, answerTimeout, to, "containerd", d.containerd)
+	reportWithin(ctx, answerTimeout, to, "image", d.image)
 	report(to, "listeners", d.listeners)
 	setup.network(ctx, to)
 }

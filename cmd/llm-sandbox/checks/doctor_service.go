@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -35,10 +36,7 @@ type doctor struct {
 func (d *doctor) token() Finding {
 	const makeOne = "make one with `openssl rand -hex 32`"
 	fromFile := d.Token == "" && d.TokenFile != ""
-	if err := d.ReadTokenFile(); err != nil {
-		return failed("%v", err)
-	}
-	if err := d.CheckListeners(); err != nil {
+	if err := cmp.Or(d.ReadTokenFile(), d.CheckListeners()); err != nil {
 		return failed("%v", err)
 	}
 	odd := config.Warnings(&config.Settings{Token: d.Token, PreviousToken: d.PreviousToken})
@@ -71,8 +69,6 @@ func (d *doctor) daemon(ctx context.Context) Finding {
 	if d.stopped() {
 		return warning("it is not running").fix("run `systemctl start llm-sandbox`, or `llm-sandbox serve --dev`")
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
 	status, err := client.NewAdmin(d.AdminSocket).Status(ctx)
 	if err != nil {
 		return failed("%v", err).fix("wait if it has just been started, or see `journalctl -u llm-sandbox`")
@@ -92,8 +88,6 @@ func (d *doctor) privateContainerd() bool {
 }
 
 func (d *doctor) containerd(ctx context.Context) Finding {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
 	conn, err := grpc.NewClient("unix://"+d.ContainerdAddress, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err == nil {
 		defer conn.Close()
@@ -127,8 +121,6 @@ func (d *doctor) image(ctx context.Context) Finding {
 		}
 		return warning("there is no %s, so the daemon has only what was imported before", archive).fix("%s", fix)
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
 	list, err := client.NewAdmin(d.AdminSocket).Images(ctx)
 	if err != nil {
 		return failed("%v", err)

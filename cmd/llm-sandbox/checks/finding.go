@@ -2,7 +2,11 @@
 // the service on it really does.
 package checks
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+	"time"
+)
 
 // Outcome is how a check went.
 type Outcome string
@@ -35,6 +39,13 @@ func report(to Reporter, name string, check func() Finding) Outcome {
 	found.Name = name
 	to.End(found)
 	return found.Outcome
+}
+
+// reportWithin is [report] for a check that waits for others.
+func reportWithin(ctx context.Context, limit time.Duration, to Reporter, name string, check func(context.Context) Finding) Outcome {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return report(to, name, func() Finding { return check(ctx) })
 }
 
 func passed(format string, args ...any) Finding  { return finding(Passed, format, args...) }

@@ -52,9 +52,7 @@ func Verify(ctx context.Context, service Service, to Reporter) error {
 		if ctx.Err() != nil {
 			return Skipped
 		}
-		ctx, cancel := context.WithTimeout(ctx, Patience)
-		defer cancel()
-		return report(to, name, func() Finding { return check(ctx) })
+		return reportWithin(ctx, Patience, to, name, check)
 	}
 	if run("create", v.create) != Passed {
 		return v.deleteAll(ctx)

@@ -37,14 +37,11 @@ for path in "/etc/passwd", "/var/tmp/verify":
 
 func (v *verifier) writeToRoot(ctx context.Context) Finding {
 	result, err := v.strict.python(ctx, writeToRoot)
-	if err != nil {
-		return failed("%v", err)
-	}
 	// Anybody may write to /var/tmp, so only a read-only root refuses that.
-	if result.Stdout != "EACCES\nEROFS\n" {
+	if err == nil && result.Stdout != "EACCES\nEROFS\n" {
 		return failed("writes to /etc/passwd and /var/tmp should give EACCES and EROFS: %v", unexpected(result))
 	}
-	return passed("/etc/passwd refuses a write with EACCES, and /var/tmp with EROFS")
+	return judged("/etc/passwd refuses a write with EACCES, and /var/tmp with EROFS", err)
 }
 
 func (v *verifier) endlessSleep(ctx context.Context) Finding {
@@ -113,11 +110,9 @@ func (v *verifier) memoryHog(ctx context.Context) Finding {
 	result, err := v.strict.python(ctx, fmt.Sprintf(hogMemory, limit+1024))
 	if ended, ok := errors.AsType[*api.Error](err); ok && ended.Reason == api.ReasonOutOfMemory {
 		return passed("the host ended a session that took over %d MB, and the other goes on", limit)
-	} else if err != nil {
-		return failed("%v", err)
 	}
-	if result.Status != api.StatusOutOfMemory {
+	if err == nil && result.Status != api.StatusOutOfMemory {
 		return failed("it should have been killed at %d MB: %v", limit, unexpected(result))
 	}
-	return passed("code that took over %d MB was killed, and the other session goes on", limit)
+	return judged(fmt.Sprintf("code that took over %d MB was killed, and the other session goes on", limit), err)
 }

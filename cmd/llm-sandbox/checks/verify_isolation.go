@@ -111,12 +111,9 @@ func (v *verifier) noSecrets(ctx context.Context) Finding {
 			return failed("session %s did not show its environment", s.ID)
 		}
 		// Whole words, or a short token would be found everywhere.
-		shown := strings.FieldsFunc(seen, func(r rune) bool { return r <= ' ' })
-		for _, word := range shown {
+		for word := range strings.FieldsFuncSeq(seen, func(r rune) bool { return r <= ' ' }) {
 			name, value, _ := strings.Cut(word, "=")
-			if strings.HasPrefix(name, "LLM_SANDBOX_") || slices.ContainsFunc(v.Secrets, func(secret string) bool {
-				return secret != "" && (word == secret || value == secret)
-			}) {
+			if strings.HasPrefix(name, "LLM_SANDBOX_") || slices.Contains(v.Secrets, word) || (value != "" && slices.Contains(v.Secrets, value)) {
 				return failed("session %s can see the daemon's token", s.ID).fix("take it out of the image, and change it")
 			}
 		}
