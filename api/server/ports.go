@@ -68,7 +68,7 @@ func (c *call) proxy(id string, port uint64, prefix string) error {
 				MaxResponseHeaderBytes: maxHeaderBytes, ResponseHeaderTimeout: time.Duration(c.settings.MaxExecSeconds) * time.Second,
 			}},
 			ModifyResponse: func(reply *http.Response) error {
-				if c.status = reply.StatusCode; c.status < 100 || c.status > 599 {
+				if c.status = reply.StatusCode; c.status < 100 { // net/http would panic.
 					return fmt.Errorf("invalid status %03d", c.status)
 				}
 				dropBlocked(reply.Trailer)

@@ -57,7 +57,7 @@ func TestBlockedHeadersPassInNoPartOfAReply(t *testing.T) {
 }
 
 func TestAnInvalidStatusIsABadGateway(t *testing.T) {
-	for status, want := range map[string]string{"000": "502", "099": "502", "+20": "502", "101": "502", "600": "502", "599": "599"} {
+	for status, want := range map[string]string{"000": "502", "099": "502", "+20": "502", "101": "502", "1000": "502", "600": "600", "999": "999"} {
 		underLoad(t, func(t *testing.T, p *pipes) {
 			if got := p.proxied("HTTP/1.1 " + status + " Odd|Content-Length: 0||"); !strings.HasPrefix(got, "HTTP/1.1 "+want) {
 				t.Errorf("%s: got %q, want %s", status, got, want)
