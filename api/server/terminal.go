@@ -1,12 +1,15 @@
 package server
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
 	"math"
+	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/coder/websocket"
@@ -41,14 +44,15 @@ func (c *call) serveTerminal(id string, size api.TerminalSize) error {
 	defer hangUp()
 	return c.service.OpenTerminal(ctx, id, size, func(terminal daemon.Terminal) error {
 		// Access has been settled by the token, whatever the Origin.
-		socket, err := websocket.Accept(c.w, c.r, &websocket.AcceptOptions{InsecureSkipVerify: true})
+		upgrade := &hijacker{ResponseWriter: c.w}
+		socket, err := websocket.Accept(upgrade, c.r, &websocket.AcceptOptions{InsecureSkipVerify: true})
 		if c.status = http.StatusSwitchingProtocols; err != nil {
 			c.status = http.StatusBadRequest // Accept has answered.
 			return nil                       //nolint:nilerr // Likewise.
 		}
 		defer socket.CloseNow() //nolint:errcheck // It may be closed already.
 		socket.SetReadLimit(maxTyped)
-		screen := screen{ctx, socket}
+		screen := &screen{ctx: ctx, socket: socket, conn: upgrade.conn}
 		go func() {
 			defer hangUp()
 			screen.typeInto(terminal)
@@ -59,28 +63,55 @@ func (c *call) serveTerminal(id string, size api.TerminalSize) error {
 			return nil //nolint:nilerr // The caller has been told, or has gone.
 		}
 		exit, _ := json.Marshal(api.TerminalExit{ExitCode: code}) // It holds a number.
-		if _, err := screen.send(websocket.MessageText, exit); err == nil {
+		if screen.send(websocket.MessageText, exit) == nil {
 			_ = socket.Close(websocket.StatusNormalClosure, "")
 		}
 		return nil
 	})
 }
 
+// hijacker keeps the connection that it hands over.
+type hijacker struct {
+	http.ResponseWriter
+	conn net.Conn
+}
+
+func (h *hijacker) Hijack() (_ net.Conn, buffers *bufio.ReadWriter, err error) {
+	h.conn, buffers, err = http.NewResponseController(h.ResponseWriter).Hijack()
+	return h.conn, buffers, err
+}
+
+// screen is the caller's end of a terminal.
 type screen struct {
 	ctx    context.Context
 	socket *websocket.Conn
+
+	mu   sync.Mutex // keeps a pong out of the middle of a message
+	conn net.Conn   // below socket
 }
 
-func (s screen) Write(p []byte) (int, error) { return s.send(websocket.MessageBinary, p) }
+func (s *screen) Write(p []byte) (int, error) { return len(p), s.send(websocket.MessageBinary, p) }
 
-func (s screen) send(kind websocket.MessageType, p []byte) (int, error) {
-	ctx, cancel := context.WithDeadline(s.ctx, time.Now().Add(ingress.StreamTimeout))
+func (s *screen) send(kind websocket.MessageType, p []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(s.ctx, ingress.StreamTimeout)
 	defer cancel()
-	return len(p), s.socket.Write(ctx, kind, p)
+	return s.socket.Write(ctx, kind, p)
+}
+
+// pong sends the one frame that a client neither shows nor answers (RFC 6455, 5.5.3), for which
+// the library has no call. The answer to a ping would time out behind the client's own input.
+func (s *screen) pong() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer time.AfterFunc(ingress.StreamTimeout, func() { _ = s.socket.CloseNow() }).Stop()
+	_, err := s.conn.Write([]byte{0x8a, 0})
+	return err
 }
 
 // typeInto passes on what the caller sends, until it hangs up.
-func (s screen) typeInto(terminal daemon.Terminal) {
+func (s *screen) typeInto(terminal daemon.Terminal) {
 	for alive := true; alive; {
 		kind, message, err := s.socket.Read(s.ctx)
 		var size api.TerminalSize
@@ -99,9 +130,8 @@ func (s screen) typeInto(terminal daemon.Terminal) {
 	}
 }
 
-// probeDuring waits for send, unless the caller hangs up. Behind unread input only a write can
-// tell that. It is an empty message, since a client could not answer a ping behind its own input.
-func (s screen) probeDuring(send func()) (alive bool) {
+// probeDuring waits for send, unless the caller hangs up. Behind unread input only a write can tell that.
+func (s *screen) probeDuring(send func()) (alive bool) {
 	sent := make(chan struct{})
 	go func() { send(); close(sent) }()
 	for {
@@ -109,7 +139,7 @@ func (s screen) probeDuring(send func()) (alive bool) {
 		case <-sent:
 			return true
 		case <-time.After(probeInterval):
-			if _, err := s.Write(nil); err != nil {
+			if s.pong() != nil {
 				return false
 			}
 		}
