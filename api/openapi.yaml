@@ -474,7 +474,7 @@ paths:
       description: |
         Binary messages are keys one way and the screen the other. The text message `{"cols":N,"rows":N}` resizes.
         The last message is the text `{"exit_code":N}`. Hanging up ends the shell. While keys wait for the shell to
-        read them, the screen gets empty messages.
+        read them, the caller gets pong frames, which need no answer.
       parameters:
         - $ref: "#/components/parameters/SessionID"
         - name: cols
@@ -497,7 +497,7 @@ paths:
       description: |
         The server never sees `Authorization` or `Cookie`. Its reply loses the headers that act on a whole origin,
         and a `Location` that leads elsewhere, and gains `Content-Security-Policy: sandbox`. Trailers lose the same
-        headers. A 1xx reply other than 101 is skipped, and a status outside 100 to 599 is a 502. So is a server that
+        headers. A 1xx reply other than 101 is skipped, and a status outside 100 to 999 is a 502. So is a server that
         takes none of the body for 30 seconds.
       parameters:
         - $ref: "#/components/parameters/SessionID"
@@ -869,7 +869,9 @@ components:
 
     UpdateRequest:
       type: object
-      description: A new `allow_hosts` replaces the old, and cuts the open connections that it does not allow.
+      description: |
+        A new `allow_hosts` replaces the old, and cuts the open connections that it does not allow. `network` cannot be
+        changed: without `allow_hosts`, `"network": false` is a 422 if the session can still reach a host.
       properties:
         timeout_seconds:
           type: integer

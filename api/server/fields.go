@@ -160,18 +160,19 @@ func oneOf[T ~string](f field, choices ...T) T {
 	return ""
 }
 
+func (v value) isTrue() bool {
+	return slices.Contains([]string{"true", "t", "yes", "y", "on", "1", "1.0"}, strings.ToLower(v.text))
+}
+
+func (v value) isFalse() bool {
+	return slices.Contains([]string{"false", "f", "no", "n", "off", "0", "0.0"}, strings.ToLower(v.text))
+}
+
 func (f field) boolean() bool {
-	if f.kind == kindAbsent {
-		return false
-	}
-	switch strings.ToLower(f.text) {
-	case "true", "t", "yes", "y", "on", "1", "1.0":
-		return true
-	case "false", "f", "no", "n", "off", "0", "0.0":
-	default:
+	if f.kind != kindAbsent && !f.isTrue() && !f.isFalse() {
 		f.fault("bool_parsing", "Input should be a valid boolean")
 	}
-	return false
+	return f.isTrue()
 }
 
 // positive is a whole number, and a fault if it is below 1.

@@ -56,6 +56,7 @@ func TestWhatTheDaemonIsAsked(t *testing.T) {
 		{once, `{"code":"","allow_hosts":["a.example"]}`, oneShot{req: api.OneShotRequest{AllowHosts: []string{"a.example"}}}},
 		{create, `{"allow_hosts":[],"allowed_hosts":["a"],"profile":"strict","strict":true}`, api.CreateRequest{AllowHosts: []string{}, Profile: api.ProfileStrict}},
 		{create, `{"allowed_hosts":null,"hostname":"a","allow_failure":true}`, api.CreateRequest{}},
+		{create, `{"strict":false,"security_profile":"default","whitelist":"no"}`, api.CreateRequest{}},
 		{update, `{"allow_hosts":null}`, api.UpdateRequest{}},
 		{update, `{"allow_hosts":[]}`, api.UpdateRequest{AllowHosts: []string{}}},
 		{update, `{"timeout_seconds":"5","allow_hosts":["a","b"]}`, api.UpdateRequest{TimeoutSeconds: 5, AllowHosts: []string{"a", "b"}}},

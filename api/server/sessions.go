@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -44,7 +45,23 @@ func updateSession(c *call) action {
 		TimeoutSeconds: body.optional("timeout_seconds").positive(),
 		AllowHosts:     body.allowHosts(),
 	}
-	return func() error { return c.reply(c.service.Update(c.ctx(), id, req)) }
+	return func() error {
+		if req.AllowHosts == nil && body.optional("network").isFalse() {
+			if err := c.requireOffline(id); err != nil {
+				return err
+			}
+		}
+		return c.reply(c.service.Update(c.ctx(), id, req))
+	}
+}
+
+// requireOffline refuses "network": false, which no update applies, unless it would narrow nothing.
+func (c *call) requireOffline(id string) error {
+	s, err := c.service.Get(c.ctx(), id)
+	if s.Network && (s.AllowHosts == nil || len(s.AllowHosts) > 0) {
+		c.fault("missing", "The field network would be ignored, and access left open: send an empty allow_hosts", "body", "allow_hosts")
+	}
+	return cmp.Or(err, c.invalid())
 }
 
 func deleteSession(c *call) action {
@@ -102,7 +119,8 @@ func (o object) refuseNearMiss(name string) {
 		return
 	}
 	for key, v := range o.values {
-		if v.kind != kindNull && slices.Contains(nearMisses[name], withoutSeparators.Replace(strings.ToLower(key))) {
+		narrows := v.kind != kindNull && !v.isFalse() && v.text != string(api.ProfileDefault)
+		if narrows && slices.Contains(nearMisses[name], withoutSeparators.Replace(strings.ToLower(key))) {
 			meant.fault("missing", "A field of a similar name would be ignored, and access left open: spell it "+name)
 			return
 		}
