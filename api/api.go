@@ -4,6 +4,13 @@
 // In a request, a field left at its zero value takes the service's default.
 package api
 
+import _ "embed" // for OpenAPI
+
+// OpenAPI is the text of openapi.yaml.
+//
+//go:embed openapi.yaml
+var OpenAPI string
+
 // Provider names the isolation behind every session.
 const Provider = "gvisor"
 

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -262,4 +263,17 @@ func (r *dataReader) Read(p []byte) (int, error) {
 	n := copy(p, r.rest)
 	r.rest = r.rest[n:]
 	return n, nil
+}
+
+// WholeCharacters drops the start of a character that a cut left at the end of b.
+func WholeCharacters(b []byte) []byte {
+	for start := len(b) - 1; start >= max(0, len(b)-utf8.UTFMax+1); start-- {
+		if utf8.RuneStart(b[start]) {
+			if !utf8.FullRune(b[start:]) {
+				return b[:start]
+			}
+			break
+		}
+	}
+	return b
 }
