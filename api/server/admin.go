@@ -80,12 +80,13 @@ func (a admin) routes() []route {
 	}
 }
 
-func (a admin) status(c *call) error   { return c.reply(a.service.Status(c.ctx()), nil) }
-func (a admin) config(c *call) error   { return c.reply(a.service.Config(), nil) }
-func (a admin) sessions(c *call) error { return c.reply(a.service.Sessions(c.ctx()), nil) }
-func (a admin) images(c *call) error   { return c.reply(a.service.Images(c.ctx())) }
-func (a admin) reload(c *call) error   { return c.reply(a.service.Reload()) }
-func (a admin) clean(c *call) error    { return c.reply(a.service.Clean(c.ctx())) }
+func (a admin) status(c *call) error    { return c.reply(a.service.Status(c.ctx()), nil) }
+func (a admin) config(c *call) error    { return c.reply(a.service.Config(), nil) }
+func (a admin) sessions(c *call) error  { return c.reply(a.service.Sessions(c.ctx()), nil) }
+func (a admin) snapshots(c *call) error { return c.reply(a.service.Snapshots(c.ctx())) }
+func (a admin) images(c *call) error    { return c.reply(a.service.Images(c.ctx())) }
+func (a admin) reload(c *call) error    { return c.reply(a.service.Reload()) }
+func (a admin) clean(c *call) error     { return c.reply(a.service.Clean(c.ctx())) }
 
 func (a admin) drain(on bool) handler {
 	return plain(func(c *call) error {
@@ -95,17 +96,10 @@ func (a admin) drain(on bool) handler {
 }
 
 func (a admin) inspect(c *call) action { return onSession(c, a.service.Inspect) }
-
-func (a admin) remove(c *call) action {
-	id := c.sessionID()
-	return func() error { return c.replyOK(a.service.Remove(c.ctx(), id)) }
-}
-
-func (a admin) snapshots(c *call) error { return c.reply(a.service.Snapshots(c.ctx())) }
+func (a admin) remove(c *call) action  { return c.remove(c.sessionID(), a.service.Remove) }
 
 func (a admin) deleteSnapshot(c *call) action {
-	id := c.param("snapshot_id").snapshotID()
-	return func() error { return c.replyOK(a.service.DeleteSnapshot(c.ctx(), id)) }
+	return c.remove(c.param("snapshot_id").snapshotID(), a.service.DeleteSnapshot)
 }
 
 func (a admin) pullImage(c *call) action {

@@ -83,7 +83,7 @@ func (c *call) handle() (err error) {
 		return err
 	}
 	act := c.route.handle(c)
-	if !c.bodyTaken && !c.route.access.public() {
+	if c.r.Body != http.NoBody && !c.bodyTaken && !c.route.access.public() {
 		c.takeBody() // net/http looks for a hang-up only once the body has been read.
 	}
 	if err := c.invalid(); err != nil {

@@ -5,7 +5,6 @@ import (
 	_ "embed" // for the page's template
 	"fmt"
 	"html/template"
-	"maps"
 	"net/http"
 	"path"
 	"slices"
@@ -42,7 +41,7 @@ func specHTML() ([]byte, error) {
 	}
 	page, err := template.New("docs").Funcs(template.FuncMap{
 		"resolve": func(node map[string]any) map[string]any { return resolve(spec, node) },
-		"fields":  schemaFields,
+		"has":     slices.Contains[[]any],
 		"prose":   func(text string) []string { return strings.Split(text, "`") }, // the only Markdown that the spec uses
 		"odd":     func(i int) bool { return i%2 == 1 },
 		"base":    path.Base,
@@ -66,27 +65,4 @@ func resolve(spec, node map[string]any) map[string]any {
 		spec, _ = spec[key].(map[string]any)
 	}
 	return spec
-}
-
-type schemaField struct {
-	Name     string
-	Required bool
-	Schema   any
-}
-
-// schemaFields lists the properties of schema, the required ones first.
-func schemaFields(schema map[string]any) []schemaField {
-	properties, _ := schema["properties"].(map[string]any)
-	required, _ := schema["required"].([]any)
-	var fields []schemaField
-	for _, item := range required {
-		name := fmt.Sprint(item)
-		fields = append(fields, schemaField{name, true, properties[name]})
-	}
-	for _, name := range slices.Sorted(maps.Keys(properties)) {
-		if !slices.Contains(required, any(name)) {
-			fields = append(fields, schemaField{name, false, properties[name]})
-		}
-	}
-	return fields
 }

@@ -234,9 +234,9 @@ func (f field) number(kind, msg string) (float64, bool) {
 	return max(-maxNumber, min(n, maxNumber)), true
 }
 
-func (f field) matching(pattern *regexp.Regexp, rule string) string {
+func (f field) matching(valid func(string) bool, rule string) string {
 	s := f.string()
-	if f.kind == kindString && !pattern.MatchString(s) {
+	if f.kind == kindString && !valid(s) {
 		f.fault("string_pattern_mismatch", rule)
 	}
 	return s

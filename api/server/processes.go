@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -12,10 +11,9 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
 
-var processID = regexp.MustCompile(`^[0-9a-f]{16}$`)
-
+// processID has the form of a session's id.
 func (c *call) processID() string {
-	return c.param("process_id").matching(processID, "Process id should be 16 lower-case hex digits")
+	return c.param("process_id").matching(api.ValidSessionID, "Process id should be 16 lower-case hex digits")
 }
 
 func startProcess(c *call) action {

@@ -37,7 +37,7 @@ func (c *call) reject(kind, msg string, loc ...string) {
 
 // sessionID gives the id in the request's path.
 func (c *call) sessionID() string {
-	id := httprouter.ParamsFromContext(c.ctx()).ByName("id")
+	id := c.param("id").text
 	if !api.ValidSessionID(id) {
 		c.fault("string_pattern_mismatch", "Session id should be 16 lower-case hex digits", "path", "session_id")
 		return ""
@@ -46,7 +46,7 @@ func (c *call) sessionID() string {
 	return id
 }
 
-// param gives another part of the request's path.
+// param gives a part of the request's path.
 func (c *call) param(name string) field {
 	return field{value{kindString, httprouter.ParamsFromContext(c.ctx()).ByName(name)}, object{call: c, loc: []string{"path"}}, name}
 }

@@ -37,7 +37,20 @@ func onSession[Reply any](c *call, do func(context.Context, string) (Reply, erro
 	return func() error { return c.reply(do(c.ctx(), id)) }
 }
 
-func getSession(c *call) action { return onSession(c, c.service.Get) }
+func getSession(c *call) action   { return onSession(c, c.service.Get) }
+func makeSnapshot(c *call) action { return onSession(c, c.service.Snapshot) }
+func hibernate(c *call) action    { return onSession(c, c.service.Hibernate) }
+
+// remove serves a route that deletes what id names.
+func (c *call) remove(id string, do func(context.Context, string) error) action {
+	return func() error { return c.replyOK(do(c.ctx(), id)) }
+}
+
+func deleteSession(c *call) action { return c.remove(c.sessionID(), c.service.Delete) }
+
+func deleteSnapshot(c *call) action {
+	return c.remove(c.param("snapshot_id").snapshotID(), c.service.DeleteSnapshot)
+}
 
 func updateSession(c *call) action {
 	id, body := c.sessionID(), c.body()
@@ -64,9 +77,8 @@ func (c *call) requireOffline(id string) error {
 	return cmp.Or(err, c.invalid())
 }
 
-func deleteSession(c *call) action {
-	id := c.sessionID()
-	return func() error { return c.replyOK(c.service.Delete(c.ctx(), id)) }
+func (f field) snapshotID() string {
+	return f.matching(api.ValidSnapshotID, "Snapshot id should be 32 to 36 lower-case hex digits")
 }
 
 // sandbox reads the fields that a session and a one-shot run have in common.
@@ -125,21 +137,4 @@ func (o object) refuseNearMiss(name string) {
 			return
 		}
 	}
-}
-
-func (f field) snapshotID() string {
-	id := f.string()
-	if f.kind == kindString && !api.ValidSnapshotID(id) {
-		f.fault("string_pattern_mismatch", "Snapshot id should be 32 to 36 lower-case hex digits")
-	}
-	return id
-}
-
-func makeSnapshot(c *call) action { return onSession(c, c.service.Snapshot) }
-
-func hibernate(c *call) action { return onSession(c, c.service.Hibernate) }
-
-func deleteSnapshot(c *call) action {
-	id := c.param("snapshot_id").snapshotID()
-	return func() error { return c.replyOK(c.service.DeleteSnapshot(c.ctx(), id)) }
 }

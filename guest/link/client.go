@@ -130,7 +130,7 @@ func (c *Client) ask(ctx context.Context, req Request, answer any) error {
 // open makes a call that goes on once the guest has accepted it with an empty message.
 func (c *Client) open(ctx context.Context, req Request, talk func(*Stream) error) error {
 	return c.call(ctx, req, func(s *Stream) error {
-		if err := s.Receive(&struct{}{}); err != nil {
+		if err := receiveEmpty(s); err != nil {
 			return err
 		}
 		return talk(s)
@@ -211,9 +211,8 @@ func upload(s *Stream, answer func(*Stream) error, contents []io.Reader) error {
 }
 
 // Exec runs a command. Each writer gets at most cmd.MaxOutput bytes.
-func (c *Client) Exec(ctx context.Context, cmd Command, stdout, stderr io.Writer) (Exit, error) {
-	var exit Exit
-	err := c.submit(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
+func (c *Client) Exec(ctx context.Context, cmd Command, stdout, stderr io.Writer) (exit Exit, err error) {
+	err = c.submit(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
 		if err := receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit); err != nil || cmd.Context == "" {
 			return err
 		}
@@ -276,8 +275,7 @@ func (c *Client) ReadFile(ctx context.Context, file File, use func(FileInfo, io.
 }
 
 // ListFiles lists a folder.
-func (c *Client) ListFiles(ctx context.Context, path string) (Listing, error) {
-	var list Listing
-	err := c.ask(ctx, Request{Op: OpList, File: File{Path: Path(path)}}, &list)
+func (c *Client) ListFiles(ctx context.Context, path string) (list Listing, err error) {
+	err = c.ask(ctx, Request{Op: OpList, File: File{Path: Path(path)}}, &list)
 	return list, err
 }

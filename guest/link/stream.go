@@ -178,11 +178,7 @@ func decode(k kind, payload []byte, v any) error {
 
 // fail reports err to the peer.
 func (s *Stream) fail(err error) error {
-	code := api.CodeOf(err)
-	if code == "" {
-		code = api.CodeBackend
-	}
-	return s.sendJSON(kindError, failure{Code: code, Detail: err.Error()})
+	return s.sendJSON(kindError, failure{Code: cmp.Or(api.CodeOf(err), api.CodeBackend), Detail: err.Error()})
 }
 
 // SendData writes all of r, and then the end of the data.
