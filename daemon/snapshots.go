@@ -70,7 +70,7 @@ func (d *Daemon) inherit(req *api.CreateRequest) (snapshot.Checkpoint, error) {
 	req.Image, req.Env = from.Note.Image, env
 	req.MemoryMB, req.CPUs = cmp.Or(req.MemoryMB, from.Shape.MemoryMB), cmp.Or(req.CPUs, from.Shape.CPUs)
 	// Memory is restored in the background, so the create would succeed and the session then die.
-	if need := min(from.Note.HeldMB, from.Shape.MemoryMB); shapeOf(d.Settings(), *req).MemoryMB < need {
+	if need := min(from.HeldMB, from.Shape.MemoryMB); shapeOf(d.Settings(), *req).MemoryMB < need {
 		return from, invalid("value_error",
 			fmt.Sprintf("Input should be at least the %d MB that the snapshot holds, and SANDBOX_MAX_MEMORY_MB must allow that", need), "memory_mb")
 	}

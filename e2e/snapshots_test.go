@@ -270,3 +270,15 @@ func TestCheckpointsPinTheirImage(t *testing.T) {
 	_, err = d.Admin().Clean(t.Context())
 	check(t, err)
 }
+
+// A snapshot of a hibernated session is taken while the wake is still loading its memory.
+func TestAForkTooSmallForAWokenSessionIsRefused(t *testing.T) {
+	d := start(t)
+	s := d.Create(api.CreateRequest{MemoryMB: 1024})
+	evaluate(t, s, "ballast = b'x' * (600 << 20)")
+	s.Do("POST /hibernate", "").OK()
+	id := snapshotOf(t, d, s)
+	for _, megabytes := range []int{400, 599} {
+		d.Do("POST /sessions", fmt.Sprintf(`{"snapshot":%q,"memory_mb":%d}`, id, megabytes)).Refused(422, api.CodeInvalidRequest, "memory_mb")
+	}
+}

@@ -76,6 +76,8 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 		}
 		return fmt.Errorf("checkpoint %s: %w: %.500q", sb.ID, err, output)
 	}
+	// Only now has a sandbox that was just restored loaded all of its memory.
+	c.HeldMB = int(r.MemoryHeld(sb.ID, 0) / mb)
 	if err := errors.Join(copyLookups(r.dir(sb.ID), partial), c.seal(partial)); err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Checkpoint struct {
 	Spec    json.RawMessage `json:"spec"`
 	// Note is the daemon's.
 	Note json.RawMessage `json:"note"`
+	// HeldMB is the memory that was in use. Checkpoints of the first release lack it.
+	HeldMB int `json:"held_mb,omitempty"`
 	// Sums has a checksum for each of gVisor's files.
 	Sums map[string]uint32 `json:"sums"`
 

@@ -54,7 +54,7 @@ func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
 		return err
 	}
 	if from.Checkpoint != nil {
-		s.restoredBytes.Store(int64(from.Note.HeldMB) * mb)
+		s.restoredBytes.Store(int64(from.HeldMB) * mb)
 		s.MarkBackground()
 	}
 	attach := func(pid int) (string, error) {

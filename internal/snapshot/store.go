@@ -57,7 +57,7 @@ type Note struct {
 	Env       map[string]string `json:"env,omitempty"`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero"`
-	// HeldMB is the memory that was in use.
+	// HeldMB is the memory that was in use before the checkpoint began.
 	HeldMB int `json:"held_mb,omitempty"`
 }
 
@@ -166,6 +166,7 @@ func (s *Store) Open(name string) (c Checkpoint, err error) {
 	}
 	switch {
 	case err == nil:
+		c.HeldMB = max(c.HeldMB, c.Note.HeldMB)
 		return c, nil
 	case !s.Runtime.HasCheckpoint(name):
 		return c, NotFound(name)
