@@ -148,7 +148,7 @@ func TestSlowCallersHarmOnlyThemselves(t *testing.T) {
 	s.Exec("truncate -s 100M big").OK()
 	conn := sendAndStall(t, d, requestHead(d, "GET /sessions/"+s.ID+"/files/raw?path=big", 0))
 	given(conn.Read(make([]byte, 1)))(t)
-	s.Exec("sleep 1").OK()                    // Nothing shows when the buffers have filled. If they have not, the test only proves less.
+	s.Exec("sleep 1").OK() // Nothing shows when the buffers have filled. If they have not, the test only proves less.
 	token := &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + d.Token}}}
 	terminal, _, err := websocket.Dial(patiently(t), "ws://"+d.Address+"/sessions/"+s.ID+"/terminal", token) //nolint:bodyclose // Dial has.
 	check(t, err)
