@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"sync"
@@ -204,4 +205,14 @@ func TestSessionSurvivesVandalism(t *testing.T) {
 		s.Exec("pwd # after " + command).Prints("/workspace\n")
 		s.Run("print(1) # after " + command).Prints("1\n")
 	}
+}
+
+// Many programs close their standard files just before they exit.
+func TestProgramOutlivesItsTerminalsFiles(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	c := openConsole(t, unbuffered(t, d, d.Create(lean)))
+	c.types("exec sh -c 'exec <&- >&- 2>&-; sleep 0.3; exit 7'\n", "")
+	given(io.ReadAll(c.screen))(t)
+	equal(t, "exit code", c.ExitCode(), 7)
 }

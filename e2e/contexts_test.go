@@ -322,3 +322,15 @@ func TestContextsAreCapped(t *testing.T) {
 	check(t, s.API.DeleteContext(t.Context(), "c0"))
 	notebook{t, s, "more"}.gives("1", "1")
 }
+
+func TestContextStartsWithoutAWorkspace(t *testing.T) {
+	t.Parallel()
+	s := start(t).Create(lean)
+	n := notebook{t, s, "main"}
+	in := func(workdir string) api.Result {
+		return n.send(api.RunRequest{Code: "import os; print(os.getcwd())", Workdir: workdir})
+	}
+	equal(t, "exit code in a folder that is not there", in("/nowhere").ExitCode, 127)
+	s.Exec("! pgrep -f 'contex[t].py' && rmdir /workspace").OK()
+	equal(t, "its folder", in("/tmp").Stdout, "/tmp\n")
+}

@@ -4,17 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"net"
-	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -58,12 +53,14 @@ func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (
 		c.close()
 		return nil, err
 	}
-	c.startErr = g.launch(c, specOf(cmd))
+	if cmd.Context == "" {
+		c.startErr = g.launch(c, specOf(cmd))
+	}
 	return c, nil
 }
 
 func (g *guest) launch(c *command, spec process.Spec) (err error) {
-	if err := g.checkWorkdir(spec.Dir); err != nil || c.Context != "" {
+	if err := g.table.CheckDir(spec.Dir); err != nil {
 		return err
 	}
 	g.table.MakeRoom()
@@ -78,20 +75,6 @@ func (g *guest) launch(c *command, spec process.Spec) (err error) {
 		spec.Argv = c.script.shell(c.Shell)
 	}
 	return c.process.Start(spec, c.stdio)
-}
-
-// checkWorkdir makes the workspace anew if an earlier command removed it.
-func (g *guest) checkWorkdir(dir string) error {
-	return g.asUser(func() error {
-		_, err := os.Stat(dir + "/.")
-		if errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace {
-			err = os.MkdirAll(dir, 0o755)
-		}
-		if err != nil {
-			return fmt.Errorf("workdir %s: %w", dir, errors.Unwrap(err))
-		}
-		return nil
-	})
 }
 
 // wait passes on the command's output until its exit, its deadline, or the end of ctx.
@@ -137,7 +120,7 @@ func (g *guest) cacheShell(shell string) {
 // runCell has the command's context run it, in place of a process of its own.
 func (g *guest) runCell(c *command, s *link.Stream, conn net.Conn) error {
 	exit, report, err := g.contexts.Run(s.Context(), python.Cell{
-		Command: c.Command, File: c.script.file, Dir: specOf(c.Command).Dir, StartErr: c.startErr, Stdio: c.stdio, Stdout: s.Stdout(), Stderr: s.Stderr(),
+		Command: c.Command, File: c.script.file, Dir: resolve(link.Path(c.Workdir)), Stdio: c.stdio, Stdout: s.Stdout(), Stderr: s.Stderr(),
 		LinkLost: func() bool { return errors.Is(conn.SetDeadline(time.Time{}), net.ErrClosed) },
 	})
 	if err != nil {

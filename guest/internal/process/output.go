@@ -15,11 +15,10 @@ import (
 // output carries what a process writes to a pipe or a terminal, up to a cap.
 type output struct {
 	// from is nil for the stderr of a terminal.
-	from *os.File
-	// unseen is what from may hold beyond what Pending shows. gVisor's terminal shows 4 KiB at a time.
-	unseen int
-	to     io.Writer
-	room   int64
+	from     *os.File
+	terminal bool
+	to       io.Writer
+	room     int64
 	// tail is the latest of what is beyond room, of which keepTail bytes are sent at the end.
 	tail     []byte
 	keepTail int
@@ -42,12 +41,19 @@ func (o *output) relay(to io.Writer, cmd link.Command) {
 		// The process has ended, and a background job may hold the file. Take just
 		// what is in it now; discard the rest, so the job neither blocks nor dies.
 		_ = o.from.SetReadDeadline(time.Time{})
-		for left := Pending(o.from) + o.unseen; left > 0 && Pending(o.from) > 0; {
+		left := Pending(o.from)
+		if o.terminal {
+			left += 132 << 10 // gVisor holds about that much, and shows 4 KiB at a time.
+		}
+		for left > 0 && Pending(o.from) > 0 {
 			left -= max(o.copy(buf[:min(left, len(buf))]), 1)
 		}
 		close(o.flushed)
-		_, _ = io.Copy(io.Discard, o.from)
-		_ = o.from.Close()
+		// To close a terminal now would hang up on a program that has only closed its files.
+		if !o.terminal {
+			_, _ = io.Copy(io.Discard, o.from)
+			_ = o.from.Close()
+		}
 	}()
 }
 

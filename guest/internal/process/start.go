@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -46,6 +47,21 @@ func (s Spec) Find(name string) (string, error) {
 	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
 }
 
+// CheckDir tells whether a process could start in dir. It makes the workspace
+// anew if an earlier command removed it.
+func (t *Table) CheckDir(dir string) error {
+	return t.AsUser(func() error {
+		_, err := os.Stat(dir + "/.")
+		if errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace {
+			err = os.MkdirAll(dir, 0o755)
+		}
+		if err != nil {
+			return fmt.Errorf("workdir %s: %w", dir, errors.Unwrap(err))
+		}
+		return nil
+	})
+}
+
 // Start runs a program as p, in a session of its own.
 func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	program, err := spec.Find(spec.Argv[0])
@@ -60,7 +76,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	attr := &syscall.ProcAttr{
 		Dir: spec.Dir,
 		Env: lastWins(append(slices.Clip(spec.Env), "PWD="+path.Clean(spec.Dir))),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: stdio.terminal, UseCgroupFD: true, CgroupFD: cgroup},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: stdio.stdout.terminal, UseCgroupFD: true, CgroupFD: cgroup},
 	}
 	if p.table.boot.Strict {
 		attr.Sys.Credential = &syscall.Credential{Uid: link.StrictUser, Gid: link.StrictUser}

@@ -24,24 +24,23 @@ type Input struct {
 	Terminal *api.TerminalSize
 }
 
-// Stdio is the standard files of a process. Relay or Discard closes them in the end.
+// Stdio is the standard files of a process. Relay or Discard closes its pipes in the end, and Finish a terminal.
 type Stdio struct {
 	// Files are the process's ends, from descriptor 0 on.
 	Files []*os.File
 	// Stdin is the guest's end of a pipe or a terminal, or nil.
 	Stdin *os.File
 
-	terminal       bool
 	stdout, stderr output
 }
 
 // Open makes the files as the session's user: only the owner of a pipe can open
 // it again, as /dev/stdout.
 func (t *Table) Open(input Input) (*Stdio, error) {
-	s := &Stdio{Files: make([]*os.File, 3), terminal: input.Terminal != nil}
+	s := &Stdio{Files: make([]*os.File, 3)}
 	err := t.AsUser(func() (err error) {
 		switch {
-		case s.terminal:
+		case input.Terminal != nil:
 			return s.openTerminal(*input.Terminal)
 		case input.Pipe:
 			s.Files[0], s.Stdin, err = os.Pipe()
@@ -87,7 +86,7 @@ func (s *Stdio) openTerminal(size api.TerminalSize) error {
 		return fmt.Errorf("open a terminal: %w", err)
 	}
 	s.Stdin = os.NewFile(uintptr(fd), "terminal")
-	s.stdout = output{from: s.Stdin, unseen: 132 << 10}
+	s.stdout = output{from: s.Stdin, terminal: true}
 	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 	if err = cmp.Or(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err != nil {
 		return fmt.Errorf("unlock a terminal: %w", err)
@@ -131,7 +130,7 @@ func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
 // Finish passes on what has been written so far, and then any note of the
 // guest's. It adds to exit how much was beyond the caps.
 func (s *Stdio) Finish(exit link.Exit, note string) link.Exit {
-	if exit.Status == api.StatusOutOfMemory && !s.terminal {
+	if exit.Status == api.StatusOutOfMemory && !s.stdout.terminal {
 		note = "" // The caller gets the status, which says it.
 	}
 	exit.StdoutDropped, exit.StderrDropped = s.stdout.finish(""), s.stderr.finish(note)

@@ -48,9 +48,7 @@ type interpreter struct {
 type Cell struct {
 	link.Command
 	// File holds its source, and Dir is its Workdir, resolved.
-	File, Dir string
-	// StartErr says why it cannot run.
-	StartErr       error
+	File, Dir      string
 	Stdio          *process.Stdio
 	Stdout, Stderr io.Writer
 	// LinkLost tells a daemon that has gone from a caller who has hung up.
@@ -114,11 +112,10 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 		return cell.Stdio.Finish(process.ExitTimedOut, "not run: an earlier run still holds the context: wait for it, or delete the context"), nil, nil
 	}
 	defer in.turn.Release(1)
-	cell.Timeout = time.Until(deadline)
 	code, err := os.Open(cell.File)
-	if err == nil {
-		defer code.Close()
-		err = cmp.Or(cell.StartErr, in.start(cs.runner, cell))
+	defer code.Close()
+	if err = cmp.Or(err, cs.runner.table.CheckDir(cell.Dir)); err == nil {
+		err = in.start(cs.runner, cell.Env)
 	}
 	if err == nil {
 		_ = cell.Stdio.Send(in.conn, "\x00") // A Python that has gone is seen by its exit.
@@ -127,7 +124,7 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 	if err != nil {
 		return cell.Stdio.Finish(process.NotStarted(err)), nil, nil
 	}
-	exit, report = in.run(ctx, cell, code)
+	exit, report = in.run(ctx, cell, code, deadline)
 	exit.Background, exit.ContextReset = true, in.lost != nil
 	var note string
 	if in.lost != nil && in.lost.Note() != "" {
@@ -140,7 +137,7 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 }
 
 // start starts the context's Python unless it lives.
-func (in *interpreter) start(r *Runner, cell Cell) error {
+func (in *interpreter) start(r *Runner, env []string) error {
 	if in.process != nil {
 		select {
 		case <-in.process.Exited():
@@ -149,6 +146,10 @@ func (in *interpreter) start(r *Runner, cell Cell) error {
 			return nil
 		}
 	}
+	spec := process.Spec{Env: process.Environ(env...), Dir: api.Workspace}
+	if err := r.table.CheckDir(spec.Dir); err != nil {
+		return err
+	}
 	r.table.MakeRoom()
 	p, err := r.table.New()
 	if err != nil {
@@ -156,7 +157,6 @@ func (in *interpreter) start(r *Runner, cell Cell) error {
 	}
 	defer p.Detach()
 	p.Resident.Store(true)
-	spec := process.Spec{Env: process.Environ(cell.Env...), Dir: api.Workspace}
 	in.conn, _, err = r.startServer(func(stdio *process.Stdio) error {
 		warm, err := r.Start(p, sourceDir+"/context.py", "import sys", spec, stdio)
 		if warm {
@@ -178,13 +178,13 @@ func (in *interpreter) stop() {
 	}
 }
 
-func (in *interpreter) run(ctx context.Context, cell Cell, code *os.File) (link.Exit, []byte) {
-	p, deadline := in.process, time.Now().Add(cell.Timeout)
+func (in *interpreter) run(ctx context.Context, cell Cell, code *os.File, deadline time.Time) (link.Exit, []byte) {
+	p := in.process
 	p.Attach()
 	defer p.Detach()
 	defer context.AfterFunc(in.life, func() { p.Kill("deleted") })()
 	reported, exit := in.order(cell, code), link.Exit{Status: api.StatusExited}
-	hungUp, interrupt := ctx.Done(), time.After(cell.Timeout)
+	hungUp, interrupt := ctx.Done(), time.After(time.Until(deadline))
 	const maxInterrupts = 4
 	for interrupts := 0; ; interrupts++ {
 		select {
