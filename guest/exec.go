@@ -24,7 +24,7 @@ type command struct {
 	stdio   *process.Stdio
 	// startErr says why it never ran, which a caller learns as from a shell.
 	startErr error
-	// head is set for a script that suits the fork server, and warm if it runs there.
+	// head is set for a script that the fork server may run, and warm if it runs there.
 	head string
 	warm bool
 }
@@ -68,7 +68,8 @@ func (g *guest) launch(c *command, spec process.Spec) (err error) {
 		if len(c.CallEnv) == 0 {
 			c.head = g.python.Head(c.script.text)
 		}
-		c.warm, err = g.python.Start(c.process, c.script.file, c.head, spec, c.stdio)
+		spec.Argv = []string{c.script.file}
+		c.warm, err = g.python.Start(c.process, c.head, spec, c.stdio)
 		return err
 	}
 	if spec.Argv == nil {

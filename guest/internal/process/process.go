@@ -17,8 +17,6 @@ var (
 	ExitTimedOut    = link.Exit{Code: 124, Status: api.StatusTimedOut}
 	ExitKilledLate  = link.Exit{Code: 137, Status: api.StatusTimedOut}
 	exitOutOfMemory = link.Exit{Code: 137, Status: api.StatusOutOfMemory}
-	exitCannotRun   = link.Exit{Code: 126, Status: api.StatusExited}
-	exitNotFound    = link.Exit{Code: 127, Status: api.StatusExited}
 )
 
 const (

@@ -99,7 +99,7 @@ func (p *Process) Adopt(pid int) (err error) {
 // NotStarted answers as a shell does for a command that it cannot start.
 func NotStarted(cause error) (exit link.Exit, note string) {
 	if errors.Is(cause, exec.ErrNotFound) || errors.Is(cause, fs.ErrNotExist) {
-		return exitNotFound, cause.Error()
+		return link.Exit{Code: 127, Status: api.StatusExited}, cause.Error()
 	}
-	return exitCannotRun, cause.Error()
+	return link.Exit{Code: 126, Status: api.StatusExited}, cause.Error()
 }

@@ -36,8 +36,7 @@ func (t *Table) AsUser(f func() error) error {
 // would set those of all. The real ids stay root's, so the code cannot signal it.
 func becomeOnThread(id uintptr) error {
 	const keep = ^uintptr(0)
-	calls := []uintptr{syscall.SYS_SETRESGID, syscall.SYS_SETRESUID}
-	for _, call := range calls {
+	for _, call := range []uintptr{syscall.SYS_SETRESGID, syscall.SYS_SETRESUID} {
 		if _, _, errno := syscall.RawSyscall(call, keep, id, keep); errno != 0 {
 			return errno
 		}

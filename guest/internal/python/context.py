@@ -116,13 +116,13 @@ def display(*values: object) -> None:
 
 def show(*_args: object, **_options: object) -> None:
     """Add the open figures to the results of this run, and close them."""
-    pyplot = sys.modules.get("matplotlib.pyplot")
-    for number in pyplot.get_fignums() if pyplot and hasattr(pyplot, "get_fignums") else []:
-        figure = sys.modules["matplotlib.pyplot"].figure(number)
+    pyplot: typing.Any = sys.modules.get("matplotlib.pyplot")
+    for number in pyplot.get_fignums() if hasattr(pyplot, "get_fignums") else []:
+        figure = pyplot.figure(number)
         try:
             display(figure)
         finally:
-            sys.modules["matplotlib.pyplot"].close(figure)
+            pyplot.close(figure)
 
 
 class ShowHook(importlib.abc.MetaPathFinder):
@@ -148,14 +148,12 @@ class ShowHook(importlib.abc.MetaPathFinder):
 def environment(pairs: list[str]) -> Iterator[None]:
     """Set variables for one cell."""
     values = dict(pair.split("=", 1) for pair in pairs)
-    before = {name: os.environ.get(name) for name in values}
+    before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     yield
-    for name, value in before.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+    for name in values.keys() - before:
+        os.environ.pop(name, None)
+    os.environ.update(before)
 
 
 def run(order: dict[str, typing.Any], name: str, variables: dict[str, typing.Any]) -> None:

@@ -113,8 +113,11 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 	}
 	defer in.turn.Release(1)
 	code, err := os.Open(cell.File)
-	defer code.Close()
-	if err = cmp.Or(err, cs.runner.table.CheckDir(cell.Dir)); err == nil {
+	if err == nil {
+		defer code.Close()
+		err = cs.runner.table.CheckDir(cell.Dir)
+	}
+	if err == nil {
 		err = in.start(cs.runner, cell.Env)
 	}
 	if err == nil {
@@ -146,7 +149,7 @@ func (in *interpreter) start(r *Runner, env []string) error {
 			return nil
 		}
 	}
-	spec := process.Spec{Env: process.Environ(env...), Dir: api.Workspace}
+	spec := process.Spec{Argv: []string{sourceDir + "/context.py"}, Env: process.Environ(env...), Dir: api.Workspace}
 	if err := r.table.CheckDir(spec.Dir); err != nil {
 		return err
 	}
@@ -157,14 +160,7 @@ func (in *interpreter) start(r *Runner, env []string) error {
 	}
 	defer p.Detach()
 	p.Resident.Store(true)
-	in.conn, _, err = r.startServer(func(stdio *process.Stdio) error {
-		warm, err := r.Start(p, sourceDir+"/context.py", "import sys", spec, stdio)
-		if warm {
-			go r.WarmUp(spec.Env)
-		}
-		return err
-	})
-	if err == nil {
+	if in.conn, _, err = r.startServer(p, "import sys", spec); err == nil {
 		in.process = p
 	}
 	return err

@@ -40,14 +40,9 @@ type forkServer struct {
 }
 
 func (r *Runner) startForkServer(env []string) (*forkServer, error) {
-	began, spec := time.Now(), process.Spec{Env: env, Dir: "/"}
+	began, spec := time.Now(), process.Spec{Argv: append([]string{"--warm"}, r.boot.Preload...), Env: env, Dir: "/"}
 	program, _ := spec.Find(program) // The start fails without it.
-	conn, stdio, err := r.startServer(func(stdio *process.Stdio) (err error) {
-		if spec.Argv, err = r.argv(append([]string{"--warm"}, r.boot.Preload...)...); err != nil {
-			return err
-		}
-		return r.helper.Start(spec, stdio)
-	})
+	conn, stdio, err := r.startServer(r.helper, "", spec)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +115,7 @@ func (f *forkServer) fork() (err error) {
 }
 
 // run has the spare run a script as p. After an error the script has not begun.
-func (f *forkServer) run(p *process.Process, script, dir string, stdio *process.Stdio) error {
+func (f *forkServer) run(p *process.Process, spec process.Spec, stdio *process.Stdio) error {
 	if err := f.fork(); err != nil {
 		return err
 	}
@@ -134,7 +129,7 @@ func (f *forkServer) run(p *process.Process, script, dir string, stdio *process.
 	if err := p.Adopt(pid); err != nil {
 		return err
 	}
-	if err := stdio.Send(spare, script+"\x00"+dir+"\x00"+path.Clean(dir)); err != nil {
+	if err := stdio.Send(spare, spec.Argv[0]+"\x00"+spec.Dir+"\x00"+path.Clean(spec.Dir)); err != nil {
 		return err
 	}
 	f.spare = nil

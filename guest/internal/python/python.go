@@ -24,6 +24,7 @@ var sources embed.FS
 const (
 	program   = "python3"
 	sourceDir = link.ScratchDir + "/python"
+	runFile   = sourceDir + "/run.py"
 )
 
 // Runner starts Pythons, and keeps the fork server. In any doubt a script gets
@@ -51,18 +52,24 @@ func NewRunner(table *process.Table, boot link.Boot) *Runner {
 	return &Runner{table: table, boot: boot, wanted: importOf(boot.Preload), helper: table.Helper()}
 }
 
-// Start runs a script as p, and reports whether a spare took it. One may if the script has a Head.
-func (r *Runner) Start(p *process.Process, script, head string, spec process.Spec, stdio *process.Stdio) (warm bool, err error) {
-	if spec.Argv, err = r.argv(script); err != nil {
+// Start runs the script that spec.Argv names as p, and reports whether a spare
+// took it. One may if the script has a Head.
+func (r *Runner) Start(p *process.Process, head string, spec process.Spec, stdio *process.Stdio) (warm bool, err error) {
+	if err := install(); err != nil {
 		return false, err
 	}
-	if head != "" && r.startWarm(p, script, head, spec, stdio) {
+	if head != "" && r.startWarm(p, head, spec, stdio) {
 		return true, nil
 	}
+	var flags []string
+	if r.boot.Strict {
+		flags = []string{"-I", "-u", "-B"} // Isolated mode ignores the variables that -u and -B stand for.
+	}
+	spec.Argv = slices.Concat([]string{program}, flags, []string{runFile}, spec.Argv)
 	return false, p.Start(spec, stdio)
 }
 
-func (r *Runner) startWarm(p *process.Process, script, head string, spec process.Spec, stdio *process.Stdio) bool {
+func (r *Runner) startWarm(p *process.Process, head string, spec process.Spec, stdio *process.Stdio) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.server == nil {
@@ -72,7 +79,7 @@ func (r *Runner) startWarm(p *process.Process, script, head string, spec process
 	if current && r.server.shadowed(spec.Dir, head) {
 		return false
 	}
-	if !current || r.server.run(p, script, spec.Dir, stdio) != nil {
+	if !current || r.server.run(p, spec, stdio) != nil {
 		r.stopLocked()
 	}
 	return r.server != nil
@@ -128,22 +135,14 @@ func (r *Runner) stopLocked() {
 
 var installing sync.Mutex
 
-// argv gives the arguments that start run.py with args. It puts the guest's
-// Python files in place, also after a command has removed them.
-func (r *Runner) argv(args ...string) ([]string, error) {
-	const runner = sourceDir + "/run.py"
+// install puts the guest's Python files in place, also after a command has removed them.
+func install() error {
 	installing.Lock()
 	defer installing.Unlock()
-	if _, err := os.Stat(runner); err != nil {
-		if err := cmp.Or(os.RemoveAll(sourceDir), os.CopyFS(sourceDir, sources)); err != nil {
-			return nil, err
-		}
+	if _, err := os.Stat(runFile); err == nil {
+		return nil
 	}
-	if r.boot.Strict {
-		// Isolated mode ignores the variables that -u and -B stand for.
-		return append([]string{program, "-I", "-u", "-B", runner}, args...), nil
-	}
-	return append([]string{program, runner}, args...), nil
+	return cmp.Or(os.RemoveAll(sourceDir), os.CopyFS(sourceDir, sources))
 }
 
 // socketPair gives the guest's end of a new socket, and a child's.
@@ -161,10 +160,10 @@ func socketPair() (*net.UnixConn, *os.File, error) {
 	return conn.(*net.UnixConn), far, nil
 }
 
-// startServer has start run a Python that takes the guest's orders on descriptor 3.
+// startServer is Start for a Python that takes the guest's orders on descriptor 3.
 // Its output goes to pipes, as a script's does, since Python decides at its
 // start how to treat its output. What it prints is dropped.
-func (r *Runner) startServer(start func(*process.Stdio) error) (*net.UnixConn, *process.Stdio, error) {
+func (r *Runner) startServer(p *process.Process, head string, spec process.Spec) (*net.UnixConn, *process.Stdio, error) {
 	stdio, err := r.table.Open(process.Input{})
 	if err != nil {
 		return nil, nil, err
@@ -175,8 +174,10 @@ func (r *Runner) startServer(start func(*process.Stdio) error) (*net.UnixConn, *
 		return nil, nil, err
 	}
 	stdio.Files = append(stdio.Files, far)
-	if err := start(stdio); err != nil {
+	if warm, err := r.Start(p, head, spec, stdio); err != nil {
 		return nil, nil, cmp.Or(err, conn.Close())
+	} else if warm {
+		go r.WarmUp(spec.Env)
 	}
 	return conn, stdio, nil
 }

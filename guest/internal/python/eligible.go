@@ -21,8 +21,8 @@ func importOf(packages []string) *regexp.Regexp {
 // onlyImports matches the head of a script that does nothing but import.
 var onlyImports = regexp.MustCompile(`\A\x{FEFF}?(?:[\s;]|#[^\n]*\n|"""(?:[^"\\]|"[^"\\]|\\.)*"""|(?:import|from)[ \t][\w.,* \t]+(?:\([\w,\s]*\))?(?:\z|[;\r\n]|#[^\n]*\n))*\z`)
 
-// tellTales are signs of a script that looks at the interpreter, or changes what it imports.
-var tellTales = []string{"modules", "sys.path", "pip ", `pip"`, "pip'", "ctypes", "import gc", "gc.", "tracemalloc", "resource", "/proc/", "process_time"}
+// needsPlain are signs of a script that looks at the interpreter, or changes what it imports.
+var needsPlain = []string{"modules", "sys.path", "pip ", `pip"`, "pip'", "ctypes", "import gc", "gc.", "tracemalloc", "resource", "/proc/", "process_time"}
 
 // MaxExamined bounds the text that is examined. A longer script's own parsing takes long anyway.
 const MaxExamined = 1 << 20
@@ -31,8 +31,8 @@ const MaxExamined = 1 << 20
 // nothing unless the script begins so, and both ways lead to the same state.
 func (r *Runner) Head(source string) string {
 	at := r.wanted.FindStringIndex(source)
-	tells := func(sign string) bool { return strings.Contains(source, sign) }
-	if at == nil || slices.ContainsFunc(tellTales, tells) || !onlyImports.MatchString(source[:at[0]]) {
+	has := func(sign string) bool { return strings.Contains(source, sign) }
+	if at == nil || slices.ContainsFunc(needsPlain, has) || !onlyImports.MatchString(source[:at[0]]) {
 		return ""
 	}
 	return source[:at[1]]
