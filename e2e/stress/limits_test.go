@@ -50,7 +50,7 @@ func fillDisk(ctx context.Context, s *session) error {
 
 // TestLimits hits each limit again and again in one session, which must keep its files and go on working.
 func TestLimits(t *testing.T) {
-	rounds, seed := size(t, "STRESS_ROUNDS", 5, 1), uint64(size(t, "STRESS_SEED", 1, 0))
+	rounds, seed := size(t, "STRESS_ROUNDS", 20, 1), uint64(size(t, "STRESS_SEED", 1, 0))
 	r := newRun(t)
 	for _, cpus := range []float64{0.1, 2} {
 		passed, took := make([]int, len(limits)), make([]time.Duration, len(limits))

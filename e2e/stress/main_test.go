@@ -10,7 +10,7 @@
 //	STRESS_CALLERS           16    that run at once
 //	STRESS_DAEMON_KILLS      25    for each 1000 lifetimes, unless set
 //	STRESS_CONTAINERD_KILLS  5     likewise
-//	STRESS_ROUNDS            5     times that each limit is hit, at each CPU share
+//	STRESS_ROUNDS            20    times that each limit is hit, at each CPU share
 //	STRESS_SEED              1     picks the lifetimes, their data and the moments of the kills
 package stress
 
