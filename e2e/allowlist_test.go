@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -161,17 +159,6 @@ func TestAListKnowsEarlierLookups(t *testing.T) {
 		d.Restart()
 		narrow(t, s)
 		onlyPublic(t, s)
-	})
-	w.Step("an upgrade from a release that kept no lookups cuts nothing", func(t *testing.T) {
-		s.Do("PATCH ", both).OK()
-		evaluate(t, s, holdFlows)
-		d.Kill()
-		check(t, os.Remove(filepath.Join(d.RunDir, "sandboxes", s.ID, "lookups")))
-		d.Restart()
-		s.Do("PATCH ", both).OK() // as recovery does, in its own time
-		equal(t, "the connections", evaluate(t, s, "print(*map(fate, flows))"), "kept kept")
-		s.Do("PATCH ", `{"allow_hosts":["public.example"]}`).OK()
-		equal(t, "the one that is now forbidden", evaluate(t, s, "print(fate(flows[1]))"), "cut")
 	})
 	w.Step("after a wake", func(t *testing.T) {
 		expect(t, s, answered, tcp("public.example", 443))

@@ -146,3 +146,16 @@ func TestUpgradeKeepsTheNetworkAndItsRules(t *testing.T) {
 	expect(t, listed, answered, tcp("other.example", 80))
 	expect(t, listed, refused, tcp(harness.Public, 80))
 }
+
+func TestUpgradeWithTheNetworkOffCutsOpenConnections(t *testing.T) {
+	t.Parallel()
+	d := harness.NewWorld(t).New()
+	d.UseRelease()
+	d.Start()
+	s := d.Create(api.CreateRequest{MemoryMB: 128, Network: true})
+	awaitService(t, s)
+	evaluate(t, s, holdFlows)
+	d.Set("SANDBOX_NETWORK=0")
+	d.Upgrade()
+	eventually(t, "the connections to be cut", func() bool { return evaluate(t, s, "print(*map(fate, flows))") == "cut cut" })
+}

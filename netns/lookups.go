@@ -26,7 +26,7 @@ func (c Config) lookupsFile(id string) string { return c.path("sandboxes/" + id 
 // loadAnswers reads as far as the file is whole. What is lost must be looked up again.
 func (s *session) loadAnswers() {
 	f, err := os.Open(s.file)
-	if s.untracked = err != nil; s.untracked {
+	if err != nil {
 		return
 	}
 	defer f.Close()

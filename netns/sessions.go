@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -25,8 +24,6 @@ type session struct {
 	link    string // in the gateway
 	address netip.Addr
 	file    string // for its answers
-	// untracked says that the daemon that attached it kept no such file.
-	untracked bool
 
 	queries       *rate.Limiter
 	deniedLookups atomic.Uint64
@@ -128,7 +125,6 @@ func (n *Network) Attach(ctx context.Context, id string, pid int) (resolvConf st
 	if err != nil {
 		return "", err
 	}
-	s.addAnswers(nil) // It makes the file.
 	n.register(s)
 	return fmt.Sprintf("nameserver %s\noptions edns0\n", g.subnet.gateway()), nil
 }
@@ -146,8 +142,8 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 	}
 	if before == nil {
 		return n.repair(ctx)
-	} else if list.open || (s.untracked && reflect.DeepEqual(*before, list)) {
-		return nil // This list has let every flow pass.
+	} else if list.open {
+		return nil
 	}
 	// The fence passes what conntrack knows. A flow that it has forgotten is judged anew.
 	s.mu.Lock()
