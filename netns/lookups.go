@@ -86,8 +86,10 @@ func (n *Network) learn(s *session, name string, addresses []netip.Addr) *batch 
 		s.resolved = slices.Concat(s.resolved, change.Resolved) // wholeFence may be reading the old one.
 		slices.SortFunc(s.resolved, netip.AddrPort.Compare)
 		s.opening = n.queue(render("more resolved", change))
-	} else if len(needed) == 0 || s.opening.isDone() {
+	} else if len(needed) == 0 || (s.opening.isDone() && s.opening.err == nil) {
 		return nil
+	} else if s.opening.isDone() {
+		s.opening = n.queue("") // After a failure the whole fence is written.
 	}
 	return s.opening
 }

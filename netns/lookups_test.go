@@ -105,6 +105,18 @@ func TestASecondLookupWaitsForTheFirstsBatch(t *testing.T) {
 	}
 }
 
+func TestALookupAfterAFailedBatchWaitsForTheNext(t *testing.T) {
+	n := testNetwork()
+	s := n.attach("a1", "10.213.0.3", listOf(t, "*.wild.example"))
+	name, addresses := numbered(1)
+	failed := n.learn(s, name, addresses)
+	failed.err, n.next = os.ErrDeadlineExceeded, newBatch()
+	close(failed.done)
+	if n.learn(s, name, addresses) != n.next {
+		t.Error("a reply would come although the fence lacks its address")
+	}
+}
+
 func TestAnswersOutliveTheDaemonAsFarAsTheyAreWhole(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "lookups")
 	start := func() (*Network, *session) {
