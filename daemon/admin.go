@@ -61,7 +61,7 @@ func (d *Daemon) Inspect(ctx context.Context, id string) (api.SessionDetail, err
 		DeniedConnections: s.DeniedConnections.Load(), DeniedLookups: s.DeniedLookups.Load(),
 	}
 	detail.Cgroup, detail.HostLimits = d.host.Runtime.Cgroup(id)
-	if address, ok := d.host.Network.Leases()[id]; ok {
+	if address := d.host.Network.Leases()[id]; address.IsValid() {
 		detail.Address = address.String()
 	}
 	return detail, nil
