@@ -39,6 +39,7 @@ func (d *Daemon) Invoke(in Invocation) Outcome {
 	if in.UID != 0 {
 		// That user may be unable to enter the checkout or the daemon's folder.
 		cmd.Dir, cmd.Path = "/", "/proc/self/fd/3"
+		cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0") // A race then shows in stderr and the exit code.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: in.UID, Gid: in.UID}}
 		program, err := os.Open(in.Program)
 		if err != nil {
