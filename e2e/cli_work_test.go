@@ -160,9 +160,10 @@ func TestCLIOnATerminal(t *testing.T) {
 	shell := asCaller(t, d, "shell")
 	s := startOnTerminal(t, shell)
 	eventually(t, "raw mode", s.isRaw)
-	s.expect("stty size\r", "30 100")
+	// The resize comes while a command runs: before each prompt, readline writes back the size that it has just read.
+	s.expect("stty size; until stty size | grep ^41; do sleep .1; done\r", "30 100")
 	s.resize(41, 121)
-	s.expect("until stty size | grep ^41; do sleep .1; done\r", "41 121")
+	s.expect("", "41 121")
 	s.expect("sh -c 'echo $((6*7))go; exec sleep 500'\r", "42go")
 	s.expect("\x03", "# ")
 
