@@ -176,10 +176,17 @@ func (c cgroup) dirs() []string {
 	return dirs
 }
 
-// remove deletes the cgroup, which runsc leaves if it is interrupted.
+// remove deletes the cgroup. It stays busy for a moment after it has ceased to
+// list a process that is exiting.
 func (c cgroup) remove() error {
+	deadline := time.Now().Add(stepTimeout)
 	for _, dir := range c.dirs() {
-		if err := os.Remove(dir); ignoreMissing(err) != nil {
+		err := os.Remove(dir)
+		for errors.Is(err, syscall.EBUSY) && time.Now().Before(deadline) {
+			time.Sleep(10 * time.Millisecond)
+			err = os.Remove(dir)
+		}
+		if ignoreMissing(err) != nil {
 			return err
 		}
 	}

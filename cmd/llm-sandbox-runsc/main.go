@@ -2,12 +2,12 @@
 //
 // Whatever the shim starts inherits its OOM score of -999, so a host short of
 // memory would kill its own services before any sandbox. This puts sandboxes
-// first in line instead. And the shim cannot restore a checkpoint, so this turns
-// its start into a restore where the daemon has asked for one.
+// first in line instead. The shim cannot restore a checkpoint, so this turns
+// its start into a restore where the daemon has asked for one. And it answers
+// the commands that need no runsc, whose every start costs several times its own.
 package main
 
 import (
-	"io/fs"
 	"log"
 	"os"
 	"path/filepath"
@@ -21,39 +21,37 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	// Only create starts lasting processes. The commands that end a sandbox
-	// should keep the shim's protection.
-	if slices.Contains(os.Args, "create") {
-		if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
-			log.Fatal(err)
-		}
-	}
-	// containerd deletes each sandbox a second time when its shim exits, by when
-	// runsc's log is gone. That would cost a start of runsc, and log an error.
-	if slices.Contains(os.Args, "delete") && nothingToDelete() {
-		return
-	}
 	runsc := filepath.Join(filepath.Dir(self), "runsc")
 	args := append([]string{runsc}, os.Args[1:]...)
-	if at := slices.Index(args, "start"); at >= 0 {
-		if checkpoint, err := os.Readlink(filepath.Join(root(), "../restore")); err == nil {
-			args = slices.Replace(args, at, at+1, "restore", "--detach", "--background", "--image-path="+checkpoint)
+	// The shim writes each flag before the command as one argument.
+	if at := 1 + slices.IndexFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") }); at > 0 {
+		s := sandbox{root: flag("root"), bundle: filepath.Dir(flag("log"))}
+		switch command := args[at]; command {
+		case "create":
+			// Only create starts lasting processes. The commands that end a sandbox
+			// should keep the shim's protection.
+			if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
+				log.Fatal(err)
+			}
+		case "start":
+			if checkpoint, err := os.Readlink(filepath.Join(s.root, "../restore")); err == nil {
+				args = slices.Replace(args, at, at+1, "restore", "--detach", "--background", "--image-path="+checkpoint)
+			}
+		default:
+			if s.answer(command, os.Stdout) {
+				return
+			}
 		}
 	}
 	log.Fatal(syscall.Exec(runsc, args, os.Environ()))
 }
 
-// root is where runsc keeps its state. Each sandbox has one of its own, in its folder.
-func root() string {
+// flag gives the value of one of runsc's flags.
+func flag(name string) string {
 	for _, arg := range os.Args {
-		if root, ok := strings.CutPrefix(arg, "--root="); ok {
-			return root
+		if value, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+			return value
 		}
 	}
 	return ""
-}
-
-func nothingToDelete() bool {
-	state, err := fs.Glob(os.DirFS(root()), "*.state")
-	return root() != "" && err == nil && len(state) == 0
 }
