@@ -20,6 +20,8 @@ type HostStatus struct {
 	// PoolReady counts the sandboxes that wait for a create, and PoolWarm those of them whose Python is warm.
 	PoolReady int `json:"pool_ready"`
 	PoolWarm  int `json:"pool_warm"`
+	// Templates counts those that sandboxes can start from.
+	Templates int `json:"templates"`
 
 	// Listeners are the public API's addresses: http://host:port, https://host:port or unix:PATH.
 	Listeners []string `json:"listeners"`

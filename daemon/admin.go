@@ -27,7 +27,7 @@ func (d *Daemon) Counts() api.HostStatus {
 	return api.HostStatus{
 		Version: d.host.Version, NodeID: d.Settings().NodeID, StartedAt: d.started.UTC(), Draining: d.draining.Load(),
 		Sessions: len(d.sessions.live()), MaxSessions: d.Settings().MaxSessions, CallsInFlight: d.shared.Work.Count(),
-		PoolReady: ready, PoolWarm: warm, Listeners: d.host.Listeners,
+		PoolReady: ready, PoolWarm: warm, Templates: d.templates.Count(), Listeners: d.host.Listeners,
 	}
 }
 

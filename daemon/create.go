@@ -123,17 +123,23 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 			return s, "pool", err
 		}
 	}
-	if s, err = d.boot(ctx, kind.Shape, image); err == nil {
+	if s, err = d.templates.Boot(ctx, kind.Shape, image); err == nil {
 		err = s.Grant(ctx, o.lease())
+	}
+	if s.FromTemplate() {
+		return s, "template", err
 	}
 	return s, "boot", err
 }
 
-// boot starts a sandbox that is a copy of nothing. It gives it also after a failure, which has ended it.
-func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Image) (*session.Session, error) {
+// boot starts a sandbox from a template, or plainly if from is the zero value.
+// It gives it also after a failure, which has ended it.
+func (d *Daemon) boot(ctx context.Context, shape runtime.Shape, image runtime.Image, from snapshot.Checkpoint) (*session.Session, error) {
 	s := d.newSession(shape, image)
-	err := s.Boot(ctx, snapshot.Checkpoint{})
-	d.noteBoot(ctx, s, err)
+	err := s.Boot(ctx, from)
+	if err == nil || !from.Template {
+		d.noteBoot(ctx, s, err)
+	}
 	return s, err
 }
 
@@ -163,20 +169,6 @@ func (o order) lease() *session.Lease {
 		l.RenewFor = o.lifetime
 	}
 	return l
-}
-
-// wantInPool gives the kind of a create that asks for nothing, and the size of the pool.
-func (d *Daemon) wantInPool() (pool.Kind, int) {
-	settings := d.Settings()
-	kind := pool.Kind{Image: settings.Image, Shape: shapeOf(settings, api.CreateRequest{})}
-	if d.draining.Load() {
-		return kind, 0
-	}
-	return kind, settings.PoolSize
-}
-
-func (d *Daemon) busy(within time.Duration) bool {
-	return d.creates.Busy(within) || d.shared.Work.Busy(within)
 }
 
 func digest(data []byte) string {

@@ -105,8 +105,9 @@ type Daemon struct {
 	sessions  registry
 	snapshots *snapshot.Store
 	pool      *pool.Pool
-	// closePool returns when the pool has ended its sandboxes.
-	closePool func()
+	templates *pool.Templates
+	// stopTemplates leaves them as they are. closeAhead also ends the pool's sandboxes, and waits.
+	stopTemplates, closeAhead func()
 	// recovered is for the Clean of a daemon that serves nobody.
 	recovered []*session.Session
 
@@ -131,7 +132,7 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 
 // start is New, with the two uses of the host that Runtime does not cover.
 func start(ctx context.Context, settings *Settings, host Host, listen func(id string) (session.Listener, error), verify func(*runtime.Checkpoint) error) (*Daemon, error) {
-	d := &Daemon{host: host, log: host.Log, started: time.Now(), closePool: func() {}, retries: tenant.NewSerialQueue()}
+	d := &Daemon{host: host, log: host.Log, started: time.Now(), retries: tenant.NewSerialQueue()}
 	d.settings.Store(settings)
 	if _, err := os.Stat(d.drainMarker()); err == nil {
 		d.draining.Store(true)
@@ -144,7 +145,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		OnEnd:      d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
 	}
 	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
-	d.pool = pool.New(pool.Source{Want: d.wantInPool, Image: host.Runtime.Image, Boot: d.boot, Busy: d.busy, Go: d.shared.Go, Log: d.log})
+	d.setUpAhead()
 	life := d.shared.Open(ctx)
 	if err := d.recover(ctx, life); err != nil {
 		d.Close()
@@ -153,14 +154,14 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	if host.Load != nil {
 		d.shared.Go(func() { d.keepSwept(life) })
 		d.shared.Go(func() { d.retryBoots(life) })
-		d.closePool = d.pool.Start(life)
+		d.startAhead(life)
 	}
 	return d, nil
 }
 
 // Close stops the background work. Sessions go on, for the next daemon.
 func (d *Daemon) Close() {
-	d.closePool()
+	d.closeAhead()
 	d.shared.Close()
 	d.host.Network.Close()
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -44,6 +45,9 @@ type machine struct {
 	pins        map[string]bool
 	// deleted has the sessions whose DELETE has been answered.
 	deleted map[string]bool
+	// diskFull leaves no room for checkpoints. imageVersion is part of each image's digest.
+	diskFull     bool
+	imageVersion int
 }
 
 // sandbox exists from Create to Stop.
@@ -56,11 +60,14 @@ type sandbox struct {
 	held, memoryLimit           int64
 	cpus                        float64
 	busy, yielding              bool
+	// polls counts the looks at its memory.
+	polls int
 }
 
 type checkpoint struct {
 	runtime.Checkpoint
-	file string
+	file    string
+	written time.Time
 }
 
 func newMachine(t *testing.T) *machine {
@@ -157,8 +164,12 @@ func (b *backend) Ready(ctx context.Context) error {
 	return b.step(ctx, "Ready", func() error { return nil })
 }
 
-func (b *backend) Image(ctx context.Context, name string) (runtime.Image, error) {
-	return runtime.Image{Name: name, Digest: "sha256:" + name}, b.step(ctx, "Image", func() error { return nil })
+func (b *backend) Image(ctx context.Context, name string) (image runtime.Image, err error) {
+	err = b.step(ctx, "Image", func() error {
+		image = runtime.Image{Name: name, Digest: fmt.Sprint("sha256:", name, b.imageVersion)}
+		return nil
+	})
+	return image, err
 }
 
 func (b *backend) Images(context.Context) ([]api.Image, error) {
@@ -184,7 +195,18 @@ func (b *backend) Create(ctx context.Context, sb runtime.Sandbox, from *runtime.
 	})
 }
 
-func (b *backend) Start(ctx context.Context, sb runtime.Sandbox, _ *runtime.Checkpoint, connect func(int) (string, error)) error {
+func (b *backend) Start(ctx context.Context, sb runtime.Sandbox, from *runtime.Checkpoint, connect func(int) (string, error)) error {
+	if from != nil && isTemplate(from.Release) {
+		err := b.step(ctx, "Restore", func() error {
+			if b.checkpoints[from.Release] == nil {
+				b.t.Errorf("%s is removed before its restore has opened it", from.Release)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	if sb.Shape.Network {
 		if _, err := connect(1); err != nil {
 			return err
@@ -244,7 +266,7 @@ func (b *backend) Checkpoint(ctx context.Context, sb runtime.Sandbox, name strin
 				return errors.New("it is dead, or has a connection to the host")
 			}
 			delete(b.partial, name)
-			b.checkpoints[name] = &checkpoint{runtime.Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: name, Note: note}, source.file}
+			b.checkpoints[name] = &checkpoint{runtime.Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: name, Note: note, HeldMB: int(source.held / mb)}, source.file, time.Now()}
 			return nil
 		})
 	}
@@ -255,17 +277,32 @@ func (b *backend) Checkpoint(ctx context.Context, sb runtime.Sandbox, name strin
 	return err
 }
 
-func (b *backend) Checkpoints() (all []runtime.Stored, err error) {
-	b.locked(func() {
-		for name := range b.checkpoints {
-			all = append(all, runtime.Stored{Name: name, Bytes: 10 * mb, Written: time.Now()})
+func (m *machine) stored(templates bool) (all []runtime.Stored) {
+	m.locked(func() {
+		for name, c := range m.checkpoints {
+			all = append(all, runtime.Stored{Name: name, Bytes: 10 * mb, Written: c.written})
 		}
-		for name := range b.partial {
+		for name := range m.partial {
 			all = append(all, runtime.Stored{Name: name, Partial: true})
 		}
 	})
-	return all, nil
+	return slices.DeleteFunc(all, func(s runtime.Stored) bool { return isTemplate(s.Name) != templates })
 }
+
+func (b *backend) Checkpoints() ([]runtime.Stored, error) { return b.stored(false), nil }
+
+func (b *backend) Templates() ([]runtime.Stored, error) {
+	if err := b.step(context.Background(), "Templates", func() error { return nil }); err != nil {
+		return nil, err
+	}
+	return b.stored(true), nil
+}
+
+func (b *backend) TemplateKey(shape runtime.Shape, image runtime.Image) string {
+	return fmt.Sprint("template-", shape, image.Digest)
+}
+
+func isTemplate(name string) bool { return strings.HasPrefix(name, "template-") }
 
 func (b *backend) HasCheckpoint(name string) (has bool) {
 	b.locked(func() { has = b.checkpoints[name] != nil })
@@ -288,7 +325,7 @@ func (b *backend) verify(*runtime.Checkpoint) error {
 }
 
 func (b *backend) DropCheckpoint(name string) error {
-	if !api.ValidSessionID(name) && !api.ValidSnapshotID(name) {
+	if !api.ValidSessionID(name) && !api.ValidSnapshotID(name) && !isTemplate(name) {
 		b.t.Errorf("the core asks to remove the checkpoint %q", name)
 	}
 	if !b.HasCheckpoint(name) {
@@ -324,7 +361,10 @@ func (b *backend) Unpin(ctx context.Context, name string) error {
 	})
 }
 
-func (b *backend) FreeBytes() int64 { return 1 << 40 }
+func (b *backend) FreeBytes() (free int64) {
+	b.locked(func() { free = map[bool]int64{false: 1 << 40, true: 100 * mb}[b.diskFull] })
+	return free
+}
 
 func (b *backend) SaveRecord(ctx context.Context, id string, record []byte) error {
 	return b.step(ctx, "SaveRecord", func() error {
@@ -371,10 +411,14 @@ func (b *backend) LimitMemory(id string, bytes int64) error {
 	return b.local("LimitMemory", id, func(sb *sandbox) { sb.memoryLimit = bytes })
 }
 
-func (b *backend) CPUUsed(string) time.Duration        { return 0 }
-func (b *backend) MemoryHeld(id string, _ int64) int64 { return b.look(id).held }
-func (b *backend) Alive(id string) bool                { return b.look(id).running }
-func (b *backend) OutOfMemory(id string) bool          { return b.look(id).outOfMemory }
+func (b *backend) MemoryHeld(id string, _ int64) (held int64) {
+	b.change(id, func(sb *sandbox) { held, sb.polls = sb.held, sb.polls+1 })
+	return held
+}
+
+func (b *backend) CPUUsed(string) time.Duration { return 0 }
+func (b *backend) Alive(id string) bool         { return b.look(id).running }
+func (b *backend) OutOfMemory(id string) bool   { return b.look(id).outOfMemory }
 
 // network is the backend as a Network, whose Start is not the Runtime's.
 type network struct{ *backend }
@@ -497,7 +541,9 @@ func (g guest) handle(req link.Request, s *link.Stream) error {
 			sb.held = 20 * mb
 		case link.OpDiskUsed:
 			answer = len(sb.file)
-		case link.OpWarmUp, link.OpShed, link.OpBusy:
+		case link.OpWarmUp:
+			answer, sb.held = true, 100*mb
+		case link.OpShed, link.OpBusy:
 			answer = sb.busy
 		}
 		return nil

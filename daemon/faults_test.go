@@ -45,6 +45,17 @@ var scenarios = map[string]scenario{
 		m.restart(0)
 		return nil, func() { m.create(api.CreateRequest{}) }
 	},
+	"create from a template": func(m *model) (*belief, func()) {
+		m.reload(withTemplates)
+		return nil, func() { m.create(api.CreateRequest{Network: true}) }
+	},
+	"make a template": func(m *model) (*belief, func()) {
+		return nil, func() { m.reload(withTemplates) }
+	},
+	"remove a template": func(m *model) (*belief, func()) {
+		m.reload(withTemplates)
+		return nil, func() { m.reload(noTemplates) }
+	},
 	"fork":              onSnapshot(func(m *model, id string) { m.create(api.CreateRequest{Snapshot: id, Network: true}) }),
 	"delete a snapshot": onSnapshot((*model).deleteSnapshot),
 	"write":             onSession(false, (*model).write),

@@ -39,6 +39,7 @@ func (d *Daemon) newMetrics() *metrics {
 	gauge("calls_in_flight", "Calls that are running.", func(s api.HostStatus) int { return s.CallsInFlight })
 	gauge("pool_ready", "Sandboxes that wait for a create.", func(s api.HostStatus) int { return s.PoolReady })
 	gauge("pool_warm", "Those of them whose Python is warm.", func(s api.HostStatus) int { return s.PoolWarm })
+	gauge("templates", "Templates that sandboxes can start from.", func(s api.HostStatus) int { return s.Templates })
 	gauge("draining", "1 while new sessions are refused.", func(s api.HostStatus) int { return map[bool]int{true: 1}[s.Draining] })
 	factory.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "The version.", ConstLabels: prometheus.Labels{"version": d.host.Version}}).Set(1)
 	m := &metrics{
@@ -47,7 +48,7 @@ func (d *Daemon) newMetrics() *metrics {
 		requestTime: histogram("request_duration_seconds", "Time to answer a request.", "method", "route"),
 		refusals:    counter("refusals_total", "Requests answered with an error.", "code"),
 		created:     counter("sessions_created_total", "Sessions made, one-shots too.").WithLabelValues(),
-		obtained:    counter("sandboxes_obtained_total", "Sandboxes for creates, by their source: pool, boot or snapshot.", "source"),
+		obtained:    counter("sandboxes_obtained_total", "Sandboxes for creates, by their source: pool, template, boot or snapshot.", "source"),
 		ended:       counter("sessions_ended_total", "Sessions ended.", "reason"),
 		commands:    counter("commands_total", "Commands and scripts, by outcome.", "kind", "status"),
 		commandTime: histogram("command_duration_seconds", "Time that a command or script ran.", "kind"),

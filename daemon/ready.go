@@ -10,6 +10,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -61,9 +62,9 @@ func (d *Daemon) retryBoots(ctx context.Context) {
 		if d.bootFault.Load() == nil {
 			continue
 		}
-		kind, _ := d.wantInPool()
+		kind := d.wantInPool().Standard
 		if image, err := d.host.Runtime.Image(ctx, kind.Image); err == nil {
-			s, _ := d.boot(ctx, kind.Shape, image)
+			s, _ := d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{})
 			s.End(session.Deleted)
 			select {
 			case <-s.Removed():
@@ -80,6 +81,7 @@ func (d *Daemon) drainMarker() string { return filepath.Join(d.Settings().RunDir
 func (d *Daemon) Drain(on bool) {
 	if d.draining.Swap(on) != on {
 		d.pool.Check()
+		d.templates.Check()
 		d.log.Info("drain", "draining", on)
 	}
 	err := os.RemoveAll(d.drainMarker())
@@ -95,6 +97,7 @@ func (d *Daemon) Drain(on bool) {
 // Then it ends the streams that would never end by themselves.
 func (d *Daemon) AwaitIdle(ctx context.Context) {
 	defer d.shared.EndStreams()
+	d.stopTemplates() // A drain would remove them, and the next daemon can use them.
 	d.draining.Store(true)
 	for d.shared.Work.Count() > 0 {
 		if !session.Sleep(ctx, 10*time.Millisecond) {

@@ -92,6 +92,9 @@ func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	seen, err := d.sweep(ctx)
+	if d.host.Load == nil {
+		err = errors.Join(err, d.templates.Sweep(ctx)) // It has adopted none, so all go.
+	}
 	if err != nil {
 		return api.Cleaned{}, session.BackendError(ctx, err)
 	}

@@ -63,6 +63,7 @@ func (r *rig) start() {
 	r.check(err)
 	r.backend = &backend{machine: r.machine}
 	host := Host{Runtime: r.backend, Network: network{r.backend}, Log: slog.New(slog.NewTextHandler(r.t.Output(), nil)), Load: load}
+	host.Apply = func(*Settings) error { return nil }
 	r.Daemon, err = start(r.t.Context(), settings, host, r.backend.listen, r.backend.verify)
 	r.check(err)
 	synctest.Wait()
@@ -112,6 +113,14 @@ func (r *rig) restart(downtime time.Duration) {
 		}
 	})
 	r.start()
+}
+
+// reload applies more settings, and returns when all that follows at once has happened.
+func (r *rig) reload(settings ...string) {
+	r.environ = append(r.environ, settings...)
+	_, err := r.Reload()
+	r.check(err)
+	synctest.Wait()
 }
 
 // hook sets the machine's, until the next.

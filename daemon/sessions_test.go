@@ -52,7 +52,7 @@ func TestASessionPassesThroughEveryState(t *testing.T) {
 		}
 		r.check(r.Delete(r.t.Context(), id))
 		r.expectState(id, session.Ended)
-	}, "SANDBOX_POOL_SIZE=1")
+	}, "SANDBOX_POOL_SIZE=1", noTemplates)
 }
 
 func TestADeleteWhoseKillFailedIsAnError(t *testing.T) {
@@ -369,7 +369,7 @@ func TestAStopAfterAPooledSandboxHasDied(t *testing.T) {
 			r.t.Errorf("the pool leaves %v", left)
 		}
 		r.start()
-	}, "SANDBOX_POOL_SIZE=2")
+	}, "SANDBOX_POOL_SIZE=2", noTemplates)
 }
 
 func TestReadyKnowsOfFailingBoots(t *testing.T) {

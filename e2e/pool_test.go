@@ -20,7 +20,7 @@ func awaitPool(t *testing.T, d *harness.Daemon, ready int) []string {
 
 func TestPoolServesCreates(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_POOL_SIZE=2", "SANDBOX_MAX_SESSIONS=1")
+	d := start(t, "SANDBOX_POOL_SIZE=2", "SANDBOX_MAX_SESSIONS=1", "SANDBOX_TEMPLATES=0")
 	harness.Eventually(t, "a warm pool", func() bool { return d.Status().PoolWarm == 2 })
 	waiting := d.Sandboxes()
 	s := d.Session()
@@ -46,7 +46,7 @@ func TestPoolServesCreates(t *testing.T) {
 
 func TestPoolHandsOutNothingDeadOrOutdated(t *testing.T) {
 	t.Parallel()
-	d := harness.New(t, "SANDBOX_POOL_SIZE=1", "SANDBOX_PYTHON_PRELOAD=none")
+	d := harness.New(t, "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_PYTHON_PRELOAD=none")
 	d.Start()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		var victim string
@@ -77,7 +77,7 @@ func TestPoolHandsOutNothingDeadOrOutdated(t *testing.T) {
 
 func TestPoolLearnsWhatCallersAskFor(t *testing.T) {
 	t.Parallel()
-	d := harness.NewWorld(t).Start("SANDBOX_POOL_SIZE=1", "SANDBOX_PYTHON_PRELOAD=none")
+	d := harness.NewWorld(t).Start("SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_PYTHON_PRELOAD=none")
 	awaitPool(t, d, 1)
 	for i, req := range []api.CreateRequest{{Profile: api.ProfileStrict}, {Network: true}} {
 		d.Create(req).Delete()

@@ -32,8 +32,15 @@ const (
 	lookupsName = "lookups"
 )
 
-func (r *Runtime) checkpointsDir() string           { return filepath.Join(r.config.StateDir, "snapshots") }
-func (r *Runtime) checkpointDir(name string) string { return filepath.Join(r.checkpointsDir(), name) }
+func (r *Runtime) checkpointsDir() string { return filepath.Join(r.config.StateDir, "snapshots") }
+
+func (r *Runtime) checkpointDir(name string) string {
+	if isTemplate(name) {
+		return filepath.Join(r.templatesDir(), name)
+	}
+	return filepath.Join(r.checkpointsDir(), name)
+}
+
 func (r *Runtime) leaseOf(name string) leases.Lease {
 	return leases.Lease{ID: r.cgroups.prefix + "-" + name}
 }
@@ -57,7 +64,7 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 	}
 	c := Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: container.Labels[releaseLabel], Spec: container.Spec.GetValue(), Note: note}
 	partial := r.checkpointDir(name) + partialSuffix
-	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o700)); err != nil {
+	if err := errors.Join(os.RemoveAll(partial), os.MkdirAll(partial, 0o700)); err != nil {
 		return err
 	}
 	if err := r.pinImage(ctx, name, sb.Image); err != nil {
@@ -81,7 +88,7 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 	if err := errors.Join(copyLookups(r.dir(sb.ID), partial), c.seal(partial)); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(partial, r.checkpointDir(name)), syncPath(r.checkpointsDir()))
+	return errors.Join(os.Rename(partial, r.checkpointDir(name)), syncPath(filepath.Dir(partial)))
 }
 
 func copyLookups(fromDir, toDir string) error {
@@ -156,7 +163,7 @@ func (r *Runtime) DropCheckpoint(name string) error {
 	} else if !exists(partial) {
 		return nil
 	}
-	return syncPath(r.checkpointsDir())
+	return syncPath(filepath.Dir(dir))
 }
 
 // RemoveCheckpoint removes whatever exists of a checkpoint.

@@ -133,20 +133,28 @@ type Stored struct {
 	Partial bool
 }
 
-// Checkpoints lists all that is stored.
+// Checkpoints lists all that is stored, but the templates.
 func (r *Runtime) Checkpoints() ([]Stored, error) {
-	folders, err := os.ReadDir(r.checkpointsDir())
+	return listStored(r.checkpointsDir(), func(name string) bool { return !isTemplate(name) })
+}
+
+func listStored(dir string, belongs func(name string) bool) ([]Stored, error) {
+	folders, err := os.ReadDir(dir)
 	var all []Stored
 	for _, folder := range folders {
 		var s Stored
 		s.Name, s.Partial = strings.CutSuffix(folder.Name(), partialSuffix)
-		if checkName(s.Name) != nil {
+		if checkName(s.Name) != nil || !belongs(s.Name) {
 			continue // Somebody else put it there.
 		}
-		files, _ := os.ReadDir(r.checkpointDir(folder.Name())) // It may just have been removed.
+		files, _ := os.ReadDir(filepath.Join(dir, folder.Name())) // It may just have been removed.
 		for _, entry := range append(files, folder) {
 			if info, err := entry.Info(); err == nil {
-				s.Bytes, s.Written = s.Bytes+info.Size(), info.ModTime()
+				s.Bytes += info.Size()
+				// Any write to a template must show, since its checksums are read only once.
+				if !isTemplate(s.Name) || info.ModTime().After(s.Written) {
+					s.Written = info.ModTime()
+				}
 			}
 		}
 		all = append(all, s)

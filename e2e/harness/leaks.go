@@ -66,7 +66,11 @@ func (d *Daemon) Traces() ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ask containerd: %w", err)
 	}
-	add("pin", pins...)
+	// A template that is whole belongs to no sandbox, and neither does its pin.
+	add("checkpoint", glob(d.StateDir, "templates", "*.partial")...)
+	add("pin", slices.DeleteFunc(pins, func(pin string) bool {
+		return slices.ContainsFunc(d.Templates(), func(dir string) bool { return strings.HasSuffix(pin, filepath.Base(dir)) })
+	})...)
 	for _, process := range glob("/proc", "[0-9]*") {
 		command := strings.ReplaceAll(readText(process, "cmdline"), "\x00", " ")
 		program, _ := os.Readlink(process + "/exe") // it may have ended since

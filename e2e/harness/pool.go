@@ -25,13 +25,34 @@ func (d *Daemon) Sandboxes() (ids []string) {
 	return ids
 }
 
-// emptyPool drains a daemon that has a pool, whose sandboxes would pass for leaks.
+// Templates gives the folder of each template, whole or not.
+func (d *Daemon) Templates() []string { return glob(d.StateDir, "templates", "*") }
+
+// AwaitTemplate waits until the daemon has a template, and the sandbox that it was made from is gone.
+func (d *Daemon) AwaitTemplate() {
+	d.t.Helper()
+	Eventually(d.t, "a template", func() bool {
+		return d.Status().Templates > 0 && !slices.ContainsFunc(d.Sandboxes(), func(id string) bool {
+			return len(glob(d.StateDir, "templates", "*-"+id+"*")) > 0
+		})
+	})
+}
+
+// emptyPool drains a daemon that has a pool or templates, which then go.
 func (d *Daemon) emptyPool() {
-	if d.Running() && !slices.Contains(d.settings, noPool) {
+	if !d.Running() && len(d.Templates()) > 0 {
+		d.Restart()
+	}
+	if d.Running() && (!slices.Contains(d.settings, noPool) || slices.Contains(d.settings, WithTemplates)) {
 		_, err := client.NewAdmin(filepath.Join(d.RunDir, "admin.sock")).Drain(context.Background())
 		check(d.t, err)
+		Eventually(d.t, "the templates to go", func() bool { return len(d.Templates()) == 0 })
 	}
 }
 
-// noPool is the harness's default, since most tests would only wait for a pool.
-const noPool = "SANDBOX_POOL_SIZE=0"
+const (
+	// noPool is the harness's default, since most tests would only wait for a pool. It turns templates off too.
+	noPool = "SANDBOX_POOL_SIZE=0"
+	// WithTemplates is the setting for templates without a pool.
+	WithTemplates = "SANDBOX_TEMPLATES=1"
+)

@@ -58,8 +58,8 @@ func TestLifetimes(t *testing.T) {
 	s.checkSlots()
 }
 
-// phase runs n lifetimes with faults at seeded places among them. It begins with a sandbox in the
-// pool, and ends with the pool emptied and a leak check.
+// phase runs n lifetimes with faults at seeded places among them. It begins with a template and a
+// sandbox in the pool, and ends with neither, and with a leak check.
 func (s *storm) phase(n, daemonKills, containerdKills int) {
 	faults := map[int][]func(time.Duration){}
 	plan := func(count int, fault func(time.Duration)) {
@@ -97,6 +97,7 @@ func (s *storm) phase(n, daemonKills, containerdKills int) {
 	if _, err := s.daemon.Admin().Drain(s.t.Context()); err != nil {
 		s.t.Fatalf("drain: %v", err)
 	}
+	harness.Eventually(s.t, "the templates to go", func() bool { return len(s.daemon.Templates()) == 0 })
 	s.daemon.CheckNoLeaks()
 	s.daemon.Containerd.CheckEmpty(s.t)
 	if n := s.world.Contacts(harness.Denied...); n > 0 {
@@ -110,6 +111,7 @@ func (s *storm) fillPool() {
 		s.t.Fatalf("undrain: %v", err)
 	}
 	harness.Eventually(s.t, "a sandbox in the pool", func() bool { return s.daemon.Status().PoolReady > 0 })
+	s.daemon.AwaitTemplate()
 }
 
 func (s *storm) live(ctx context.Context, number int) {

@@ -20,7 +20,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
-// run is one daemon with its default pool, on the host of a world of mocks,
+// run is one daemon with its default pool and templates, on the host of a world of mocks,
 // and what its callers know of the faults done to it.
 type run struct {
 	t      *testing.T
@@ -44,6 +44,7 @@ type run struct {
 func newRun(t *testing.T, settings ...string) *run {
 	w := harness.NewWorld(t)
 	d := w.Start(append(settings, "SANDBOX_POOL_SIZE")...)
+	d.AwaitTemplate()
 	return &run{t: t, world: w, daemon: d, client: d.Client()}
 }
 

@@ -45,6 +45,7 @@ func statusCommand() *cobra.Command {
 			out.row("Sessions:", status.Sessions)
 		}
 		out.row("Pool:", fmt.Sprintf("%d ready, %d with a warm Python", status.PoolReady, status.PoolWarm))
+		out.row("Templates:", status.Templates)
 		out.row("Calls in flight:", status.CallsInFlight)
 		out.row("Listening on:", strings.Join(status.Listeners, ", "))
 		return status, err

@@ -49,6 +49,14 @@ func Network(s *Settings) netns.Config {
 	}
 }
 
+// hostMemoryMB is 0 if the host does not tell.
+func hostMemoryMB() int {
+	info, _ := os.ReadFile("/proc/meminfo")
+	var kilobytes int
+	_, _ = fmt.Sscanf(string(info), "MemTotal: %d kB", &kilobytes)
+	return kilobytes >> 10
+}
+
 // ErrLocked says that a daemon runs.
 var ErrLocked = errors.New("another daemon is using")
 

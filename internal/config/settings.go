@@ -22,6 +22,8 @@ const (
 	tokenSetting         = "LLM_SANDBOX_TOKEN"
 	tokenFileSetting     = tokenSetting + "_FILE"
 	previousTokenSetting = "LLM_SANDBOX_PREVIOUS_TOKEN" //nolint:gosec // A name, not a secret.
+	poolMemorySetting    = "SANDBOX_POOL_MEMORY_MB"
+	templatesSetting     = "SANDBOX_TEMPLATES"
 	retired              = "retired"
 )
 
@@ -60,8 +62,10 @@ type Settings struct {
 	SnapshotQuotaMB, SnapshotSeconds int
 	HibernateSeconds                 int // 0 is never
 
-	PoolSize int
-	Preload  []string
+	PoolSize     int
+	PoolMemoryMB int
+	Templates    bool
+	Preload      []string
 
 	Network         bool
 	NetworkSubnet   netip.Prefix     // zero picks a free one
@@ -138,8 +142,10 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_SNAPSHOT_SECONDS", fallback: "86400", help: "how long a snapshot is kept", parse: whole(&s.SnapshotSeconds, 1, maxSeconds), reloads: true},
 		{name: "SANDBOX_HIBERNATE_SECONDS", fallback: "0", help: "idle time before a session hibernates; 0 is never", parse: whole(&s.HibernateSeconds, 0, maxSeconds)},
 
-		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
-		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: into(&s.Preload, modules), reloads: true},
+		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "least sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
+		{name: poolMemorySetting, help: "memory within which the pool follows demand", parse: whole(&s.PoolMemoryMB, 0, maxMB), reloads: true},
+		{name: templatesSetting, help: "start sandboxes from a checkpoint with a warm Python", parse: into(&s.Templates, boolean), reloads: true},
+		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas,matplotlib.pyplot", help: "packages that the warm Python imports", parse: into(&s.Preload, modules), reloads: true},
 
 		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: into(&s.Network, boolean)},
 		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: into(&s.NetworkSubnet, privateSubnet)},
@@ -241,6 +247,13 @@ func (s *Settings) derive() error {
 	s.ContainerdAddress = cmp.Or(s.ContainerdAddress, runtime.PrivateAddress(s.RunDir))
 	s.AdminSocket = cmp.Or(s.AdminSocket, filepath.Join(s.RunDir, "admin.sock"))
 	s.MaxReadBytes = cmp.Or(s.MaxReadBytes, s.MaxOutputBytes)
+	if s.values[poolMemorySetting] == "" {
+		s.PoolMemoryMB = hostMemoryMB() / 4
+	}
+	// Who turns the pool off wants no memory spent on a Python that may never be used.
+	if s.values[templatesSetting] == "" {
+		s.Templates = s.PoolSize > 0
+	}
 	if (s.TLSCert == "") != (s.TLSKey == "") {
 		return errors.New("SANDBOX_TLS_CERT and SANDBOX_TLS_KEY go together: set both, or neither")
 	}

@@ -1,11 +1,10 @@
-// Package pool keeps sandboxes that have booted and have run nobody's code, so
-// that a create need not wait for a boot.
+// Package pool does the work of a create ahead of it. It keeps sandboxes that
+// have started and have run nobody's code, and templates that they start from.
 package pool
 
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,16 +14,9 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
+// A boot takes both a core and containerd's time, so a refill waits until no
+// caller has been served for quietTime, but not for longer than maxYield.
 const (
-	// maxKinds bounds the kinds of sandbox that are kept ready, beside the default one.
-	maxKinds   = 3
-	maxDemands = 64
-	// kindLife is how long a kind is kept ready after it was last asked for.
-	kindLife = 15 * time.Minute
-	// interval is how soon the pool notices a new image, or tries again after a failure.
-	interval = 5 * time.Second
-	// A boot takes both a core and containerd's time, so a refill waits until no
-	// caller has been served for quietTime, but not for longer than maxYield.
 	quietTime = 50 * time.Millisecond
 	maxYield  = 2 * time.Second
 )
@@ -35,10 +27,23 @@ type Kind struct {
 	Shape runtime.Shape
 }
 
+// Want is what the settings ask of a pool.
+type Want struct {
+	// Standard is the kind of a create that asks for nothing.
+	Standard Kind
+	// Size is the least to keep of each kind. With 0 the pool is empty.
+	Size int
+	// Beyond Size the pool grows only while all of it fits in Bytes, and is fewer
+	// than the Slots that are free for sessions.
+	Bytes int64
+	Slots int
+	// Copies says that it may hold copies of templates.
+	Copies bool
+}
+
 // Source is what a pool needs from its daemon.
 type Source struct {
-	// Want gives the default kind, and how many to keep of each kind.
-	Want  func() (Kind, int)
+	Want  func() Want
 	Image func(ctx context.Context, name string) (runtime.Image, error)
 	Boot  func(context.Context, runtime.Shape, runtime.Image) (*session.Session, error)
 	// Busy reports whether a caller is being served, or was within that time.
@@ -47,31 +52,33 @@ type Source struct {
 	Log  *slog.Logger
 }
 
-// Pool is the sandboxes that wait for a create.
+// Pool is the sandboxes that wait for a create. It keeps as many of a kind as
+// the largest burst that it remembers, within what is wanted.
 type Pool struct {
 	source  Source
-	changed chan struct{}
+	changed signal
 
 	mu      sync.Mutex
 	ready   []*entry // oldest first
-	demands map[Kind]demand
+	demands demands
 }
 
 type entry struct {
 	*session.Session
 	kind Kind
-	warm atomic.Bool
+	// warmedUp is nil until its warm-up has ended.
+	warmedUp atomic.Pointer[warmUp]
 }
 
-// demand is what callers have asked of one kind.
-type demand struct {
-	last  time.Time
-	count int
+// warmUp is how one has ended: whether there is a warm Python, and the memory of the sandbox.
+type warmUp struct {
+	warm  bool
+	bytes int64
 }
 
 // New gives an empty pool, which Start fills.
 func New(source Source) *Pool {
-	return &Pool{source: source, changed: make(chan struct{}, 1), demands: map[Kind]demand{}}
+	return &Pool{source: source, changed: newSignal(), demands: demands{}}
 }
 
 // Take gives a sandbox of that kind and image, or nil, and notes the demand.
@@ -79,7 +86,7 @@ func (p *Pool) Take(kind Kind, image runtime.Image) *session.Session {
 	defer p.Check()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.demands[kind] = demand{time.Now(), p.demands[kind].count + 1}
+	p.demands.note(kind)
 	for i, e := range p.ready {
 		if e.kind == kind && e.Image.Digest == image.Digest && e.State() == session.Pooled {
 			p.ready = slices.Delete(p.ready, i, i+1)
@@ -95,7 +102,8 @@ func (p *Pool) Counts() (ready, warm int) {
 	defer p.mu.Unlock()
 	for _, e := range p.ready {
 		if e.State() == session.Pooled {
-			if ready++; e.warm.Load() {
+			ready++
+			if w := e.warmedUp.Load(); w != nil && w.warm {
 				warm++
 			}
 		}
@@ -103,13 +111,16 @@ func (p *Pool) Counts() (ready, warm int) {
 	return ready, warm
 }
 
-// Check has the pool see at once whether it holds what is wanted.
-func (p *Pool) Check() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
+// Kinds gives the kinds that are in demand, the default first.
+func (p *Pool) Kinds() []Kind {
+	standard := p.source.Want().Standard
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.demands.kinds(standard)
 }
+
+// Check has the pool see at once whether it holds what is wanted.
+func (p *Pool) Check() { p.changed.send() }
 
 // Forget drops the demands, which were clamped by settings that may have changed.
 func (p *Pool) Forget() {
@@ -142,74 +153,77 @@ func (p *Pool) keepFull(ctx context.Context) {
 			p.source.Log.Warn("fill the pool", "error", err)
 		}
 		if !added {
-			select {
-			case <-p.changed:
-			case <-time.After(interval):
-			case <-ctx.Done():
-			}
+			p.changed.await(ctx)
 		}
 	}
 }
 
 // refill ends what is outdated, and boots at most one sandbox, of the kind that has fewest.
 func (p *Pool) refill(ctx context.Context) (added bool, err error) {
-	standard, size := p.source.Want()
-	kinds, have := p.kinds(standard), map[Kind]int{}
+	want, kinds, have := p.source.Want(), p.Kinds(), map[Kind]int{}
 	p.keep(func(e *entry) bool {
 		have[e.kind]++
-		return slices.Contains(kinds, e.kind) && have[e.kind] <= size
+		return slices.Contains(kinds, e.kind) && have[e.kind] <= p.target(e.kind, want) && (want.Copies || !e.FromTemplate())
 	})
-	if size == 0 {
+	if want.Size == 0 {
 		return false, nil
 	}
 	slices.SortStableFunc(kinds, func(a, b Kind) int { return have[a] - have[b] })
 	for _, kind := range kinds {
-		added, kindErr := p.refillKind(ctx, kind, size)
+		added, kindErr := p.refillKind(ctx, kind, want)
 		if added {
 			return true, err
 		}
-		if kindErr != nil {
+		if kindErr != nil && kind != want.Standard {
 			// A kind that fails is tried again only when a caller asks for it.
 			p.mu.Lock()
 			delete(p.demands, kind)
 			p.mu.Unlock()
+		}
+		if kindErr != nil {
 			err = kindErr
 		}
 	}
 	return false, err
 }
 
-// kinds gives the kinds to keep ready: the default, and those asked for lately.
-// Limits of a caller's own must be asked for twice, since they may never recur.
-func (p *Pool) kinds(standard Kind) []Kind {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	kinds := []Kind{standard}
-	for i, kind := range slices.SortedFunc(maps.Keys(p.demands), func(a, b Kind) int { return p.demands[b].last.Compare(p.demands[a].last) }) {
-		plain := kind.Shape
-		plain.Strict, plain.Network = false, false
-		if i >= maxDemands || time.Since(p.demands[kind].last) > kindLife {
-			delete(p.demands, kind)
-		} else if kind != standard && len(kinds) <= maxKinds && (plain == standard.Shape || p.demands[kind].count > 1) {
-			kinds = append(kinds, kind)
-		}
+// target gives the most to keep of a kind. mu must be held.
+func (p *Pool) target(kind Kind, want Want) int {
+	if want.Size == 0 {
+		return 0
 	}
-	return kinds
+	return max(want.Size, p.demands.burst(kind))
 }
 
-func (p *Pool) refillKind(ctx context.Context, kind Kind, size int) (added bool, err error) {
+// lacks reports whether to add one of a kind. Beyond the least size, that waits
+// for the warm-up of the others, which shows how much memory one takes.
+func (p *Pool) lacks(kind Kind, want Want) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var have int
+	var held, each int64
+	measured := true
+	for _, e := range p.ready {
+		var bytes int64
+		if w := e.warmedUp.Load(); w != nil {
+			bytes = w.bytes
+		} else {
+			measured = false
+		}
+		if held += bytes; e.kind == kind {
+			have, each = have+1, max(each, bytes)
+		}
+	}
+	return have < want.Size || (have < p.target(kind, want) && measured && held+each <= want.Bytes && len(p.ready) < want.Slots)
+}
+
+func (p *Pool) refillKind(ctx context.Context, kind Kind, want Want) (added bool, err error) {
 	image, err := p.source.Image(ctx, kind.Image)
 	if err != nil {
 		return false, err
 	}
-	p.keep(func(e *entry) bool {
-		if e.kind == kind && e.Image.Digest == image.Digest {
-			size--
-			return true
-		}
-		return e.kind != kind
-	})
-	if size <= 0 {
+	p.keep(func(e *entry) bool { return e.kind != kind || e.Image.Digest == image.Digest })
+	if !p.lacks(kind, want) {
 		return false, nil
 	}
 	s, err := p.source.Boot(ctx, kind.Shape, image)
@@ -224,12 +238,16 @@ func (p *Pool) refillKind(ctx context.Context, kind Kind, size int) (added bool,
 	p.ready = append(p.ready, e)
 	p.mu.Unlock()
 	// It can be taken at once, while its Python warms up.
-	p.source.Go(func() { e.warm.Store(s.WarmUp()) })
+	p.source.Go(func() {
+		warm := s.FromTemplate() || s.WarmUp()
+		e.warmedUp.Store(&warmUp{warm, s.MemoryHeld()})
+		p.Check()
+	})
 	context.AfterFunc(s.Context(), p.Check)
 	return true, nil
 }
 
-// keep ends the sandboxes that are not wanted, and forgets those that have died.
+// keep ends the sandboxes that are not wanted, and forgets those that have died. wanted runs under mu.
 func (p *Pool) keep(wanted func(*entry) bool) {
 	var unwanted []*entry
 	p.mu.Lock()

@@ -18,7 +18,7 @@ var mayImport = map[string]string{
 	"api/server":             "internal/ingress daemon api",
 	"internal/ingress":       "internal/config api",
 	"daemon":                 "internal/pool internal/session internal/snapshot internal/tenant internal/config runtime netns guest/link api",
-	"internal/pool":          "internal/session runtime",
+	"internal/pool":          "internal/session internal/snapshot runtime",
 	"internal/session":       "internal/snapshot internal/tenant internal/config runtime netns guest/link api",
 	"internal/snapshot":      "internal/config runtime api",
 	"internal/config":        "runtime netns api",

@@ -48,7 +48,7 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
 	// What the guest says of its disk is not to be believed.
-	release, err := s.host.Snapshots.Claim(ctx, name, max(s.host.Runtime.MemoryHeld(s.ID, 0), s.restoredBytes.Load())+s.Shape.DiskBytes())
+	release, err := s.host.Snapshots.Claim(ctx, name, s.MemoryHeld()+s.Shape.DiskBytes())
 	if err != nil {
 		return err
 	}

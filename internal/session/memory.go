@@ -35,6 +35,11 @@ const (
 	maxPoll       = 250 * time.Millisecond
 )
 
+// MemoryHeld gives the bytes that the sandbox holds, or will when a restore has loaded them.
+func (s *Session) MemoryHeld() int64 {
+	return max(s.host.Runtime.MemoryHeld(s.ID, 0), s.restoredBytes.Load())
+}
+
 // watchMemory runs for as long as the session does. While no code can be running, it costs nothing.
 func (s *Session) watchMemory() {
 	allowed := int64(s.Shape.MemoryMB)*mb + overhead

@@ -61,7 +61,7 @@ type Session struct {
 	// DeniedConnections and DeniedLookups count what the network has refused it.
 	DeniedConnections, DeniedLookups atomic.Uint64
 	diskUsed                         atomic.Int64
-	outOfMemory                      atomic.Bool
+	outOfMemory, fromTemplate        atomic.Bool
 	// restoredBytes is the memory that a restore may still be loading.
 	restoredBytes atomic.Int64
 

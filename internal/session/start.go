@@ -55,6 +55,10 @@ func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
 	}
 	if from.Checkpoint != nil {
 		s.restoredBytes.Store(int64(from.HeldMB) * mb)
+	}
+	if from.Template {
+		s.fromTemplate.Store(true)
+	} else if from.Checkpoint != nil {
 		s.MarkBackground()
 	}
 	attach := func(pid int) (string, error) {

@@ -65,6 +65,8 @@ type Note struct {
 type Checkpoint struct {
 	*runtime.Checkpoint
 	Note Note
+	// Template says that it has run nobody's code.
+	Template bool
 }
 
 var errDiskFull = api.Errorf(api.CodeDiskFull, "the host has no room for this session's state: free some in SANDBOX_STATE_DIR")
