@@ -72,25 +72,35 @@ func (b *baseline) create() *baselineSandbox {
 	return &baselineSandbox{b, container, task, *spec.Process}
 }
 
-func (s *baselineSandbox) call(want string, args ...string) {
+func (b *baseline) sandbox() sandbox { return b.create() }
+
+// output runs a program that must succeed, and gives its stdout.
+func (s *baselineSandbox) output(args ...string) string {
 	spec := s.process
 	spec.Args = args
-	var output bytes.Buffer
-	process, err := s.task.Exec(s.ctx, rand.Text(), &spec, cio.NewCreator(cio.WithStreams(nil, &output, os.Stderr)))
+	var stdout, stderr bytes.Buffer
+	process, err := s.task.Exec(s.ctx, rand.Text(), &spec, cio.NewCreator(cio.WithStreams(nil, &stdout, &stderr)))
 	check(s.t, err)
 	exited, err := process.Wait(s.ctx)
 	check(s.t, err)
 	check(s.t, process.Start(s.ctx))
 	status := <-exited
 	_, err = process.Delete(s.ctx)
-	if check(s.t, err); status.ExitCode() != 0 || output.String() != want {
-		s.t.Fatalf("%q: exit code %d and %q, want %q", args, status.ExitCode(), output.String(), want)
+	if check(s.t, err); status.ExitCode() != 0 || stderr.Len() > 0 {
+		s.t.Fatalf("%q: exit code %d and stderr %q", args, status.ExitCode(), stderr.String())
+	}
+	return stdout.String()
+}
+
+func (s *baselineSandbox) call(want string, args ...string) {
+	if got := s.output(args...); got != want {
+		s.t.Fatalf("%q: got %q, want %q", args, got, want)
 	}
 }
 
 func (s *baselineSandbox) exec(command, want string) { s.call(want, "sh", "-c", command) }
 func (s *baselineSandbox) python(code, want string)  { s.call(want, "python3", "-c", code) }
-func (s *baselineSandbox) read(path, want string)    { s.call(want, "cat", path) }
+func (s *baselineSandbox) fetch(path string) string  { return s.output("cat", path) }
 
 func (s *baselineSandbox) write(path, content string) {
 	s.call("", "sh", "-c", `printf %s "$1" > "$0"`, path, content)

@@ -43,11 +43,11 @@ func creates(n int, between func(), create func() sandbox) times {
 }
 
 func TestCalls(t *testing.T) {
-	service := serviceOf(t, harness.Start(t, "SANDBOX_POOL_SIZE=2"))
-	service.awaitPool(2)
+	service := serviceOf(t, harness.Start(t, defaultPool))
+	service.awaitPool()
 	ours, theirs := service.create(api.CreateRequest{}), newBaseline(t, service.daemon).create()
 	defer theirs.delete()
-	service.awaitPool(2)
+	service.awaitPool()
 	for _, c := range []struct {
 		what    string
 		n       int
@@ -57,38 +57,41 @@ func TestCalls(t *testing.T) {
 	}{
 		{"exec `true`", 200, nil, 5, func(s sandbox) { s.exec("true", "") }},
 		{"write a small file", 200, nil, 25, func(s sandbox) { s.write("data.csv", data) }},
-		{"read a small file", 200, nil, 25, func(s sandbox) { s.read("data.csv", data) }},
+		{"read a small file", 200, nil, 25, func(s sandbox) {
+			if got := s.fetch("data.csv"); got != data {
+				t.Fatalf("read %q, want %q", got, data)
+			}
+		}},
 		{"pandas one-liner, 0.5 s apart", 20, settle, 100, func(s sandbox) { s.python(oneLiner, "7\n") }},
 		{"the same, back to back", 20, nil, 12, func(s sandbox) { s.python(oneLiner, "7\n") }},
 		{"pandas work that no warm-up did", 12, settle, 0, func(s sandbox) { s.python(unrehearsed, "34\n") }},
 	} {
-		compare(c.what, measure(c.n, c.between, func() { c.call(ours) }), measure(max(c.n/4, 5), c.between, func() { c.call(theirs) }), c.goal)
+		compare(c.what, measure(c.n, c.between, func() { c.call(ours) }), measure(max(c.n/4, 3), c.between, func() { c.call(theirs) }), c.goal)
 	}
 }
 
 func TestCreates(t *testing.T) {
-	service := serviceOf(t, harness.Start(t, "SANDBOX_POOL_SIZE=2"))
+	service := serviceOf(t, harness.Start(t, defaultPool))
 	baseline := newBaseline(t, service.daemon)
-	ours := func() sandbox { return service.create(api.CreateRequest{}) }
-	theirs := func() sandbox { return baseline.create() }
-	warm := func() { service.awaitPool(2) }
+	ours, theirs := service.sandbox, baseline.sandbox
+	warm := service.awaitPool
 
 	fromPool, stories := creates(12, warm, ours), measure(12, warm, func() { story(ours) })
 	service.daemon.Set("SANDBOX_POOL_SIZE=0")
 	service.daemon.Restart()
-	cold := creates(20, settle, theirs)
+	cold := creates(12, settle, theirs)
 	compare("create, from the pool", fromPool, cold, 25)
-	compare("create with an empty pool", creates(20, settle, ours), cold, 0.9)
-	compare("create, write, awk, pandas, delete", stories, measure(5, settle, func() { story(theirs) }), 25)
+	compare("create with an empty pool, by a plain boot", creates(12, settle, ours), cold, 0.9)
+	compare("create, write, awk, pandas, delete", stories, measure(3, settle, func() { story(theirs) }), 25)
 }
 
 func TestNetworkedCreate(t *testing.T) {
 	d := harness.NewWorld(t).Start("SANDBOX_POOL_SIZE=0")
 	service := service{t, d, d.Client()} // Only the harness's client can dial into a world.
-	plain := creates(15, settle, func() sandbox { return service.create(api.CreateRequest{}) })
+	plain := creates(15, settle, service.sandbox)
 	networked := creates(15, settle, func() sandbox { return service.create(api.CreateRequest{Network: true}) })
 	ratio := networked.median() / plain.median()
-	figure("A cold create with a network", fmt.Sprintf("%.0f ms, %.2f times one without", networked.median(), ratio), "1.5"+missed(ratio > 1.5))
+	figure("A create by a plain boot, with a network", fmt.Sprintf("%.0f ms, %.2f times one without", networked.median(), ratio), "1.5"+missed(ratio > 1.5))
 }
 
 func TestNumpy(t *testing.T) {

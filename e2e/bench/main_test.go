@@ -5,7 +5,6 @@
 package bench
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -16,38 +15,41 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
-// The tables are printed last, as Markdown.
-var comparisons, figures []string
+const (
+	// defaultPool undoes the harness's own default, which is no pool.
+	defaultPool = "SANDBOX_POOL_SIZE"
+	// refillDelay is the longest that the pool puts a refill off.
+	refillDelay = 2 * time.Second
+)
 
 func TestMain(m *testing.M) {
 	code := harness.Main(m)
-	if len(comparisons) > 0 {
-		fmt.Println("\n| In ms | p50 | p99 | Baseline p50 | Baseline p99 | Times as fast | Goal |\n|---|--:|--:|--:|--:|--:|--:|")
-	}
-	for _, row := range comparisons {
-		fmt.Println(row)
-	}
-	if len(figures) > 0 {
-		fmt.Println("\n| What | Measured | Goal |\n|---|---|---|")
-	}
-	for _, row := range figures {
-		fmt.Println(row)
+	for _, table := range []*table{&byScript, &comparisons, &rates, &figures} {
+		table.print()
 	}
 	os.Exit(code)
 }
 
-// times are sorted.
+// samples is n, or 1 under -short, which only tries the benchmark out.
+func samples(n int) int {
+	if testing.Short() {
+		return 1
+	}
+	return n
+}
+
 type times []time.Duration
 
 func (ts times) ms(quantile float64) float64 {
-	return float64(ts[min(int(quantile*float64(len(ts))), len(ts)-1)]) / float64(time.Millisecond)
+	sorted := slices.Sorted(slices.Values(ts))
+	return float64(sorted[min(int(quantile*float64(len(ts))), len(ts)-1)]) / float64(time.Millisecond)
 }
 
 func (ts times) median() float64 { return ts.ms(0.5) }
 
 // measure times work n times. between, which may be nil, runs before each and is not timed.
 func measure(n int, between, work func()) times {
-	ts := make(times, n)
+	ts := make(times, samples(n))
 	for i := range ts {
 		if between != nil {
 			between()
@@ -56,29 +58,7 @@ func measure(n int, between, work func()) times {
 		work()
 		ts[i] = time.Since(began)
 	}
-	slices.Sort(ts)
 	return ts
-}
-
-// compare reports a missed goal, and does not fail: that is the machine's doing as much as the code's.
-func compare(what string, ours, baseline times, goal float64) {
-	ratio, verdict := baseline.median()/ours.median(), ""
-	if goal > 0 {
-		verdict = fmt.Sprintf("%g%s", goal, missed(ratio < goal))
-	}
-	comparisons = append(comparisons, fmt.Sprintf("| %s | %.1f | %.1f | %.0f | %.0f | %.1f | %s |",
-		what, ours.median(), ours.ms(0.99), baseline.median(), baseline.ms(0.99), ratio, verdict))
-}
-
-func figure(what, measured, goal string) {
-	figures = append(figures, fmt.Sprintf("| %s | %s | %s |", what, measured, goal))
-}
-
-func missed(is bool) string {
-	if is {
-		return " (missed)"
-	}
-	return ""
 }
 
 func check(t *testing.T, err error) {
@@ -88,12 +68,12 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// sandbox is what the daemon and the baseline both offer. Each call checks its answer.
+// sandbox is what the daemon and the baseline both offer. Each call that has a want checks its answer.
 type sandbox interface {
 	exec(command, want string)
 	python(code, want string)
 	write(path, content string)
-	read(path, want string)
+	fetch(path string) string
 	delete()
 }
 
@@ -117,10 +97,12 @@ func (s service) create(req api.CreateRequest) session {
 	return session{s.t, created}
 }
 
-// awaitPool returns when n sandboxes are warm, and the host has settled.
-func (s service) awaitPool(n int) {
-	harness.Eventually(s.t, "a warm pool", func() bool { return s.daemon.Status().PoolWarm >= n })
-	settle()
+func (s service) sandbox() sandbox { return s.create(api.CreateRequest{}) }
+
+// awaitPool returns when the default pool of two is warm, and the host has settled.
+func (s service) awaitPool() {
+	harness.Eventually(s.t, "a warm pool", func() bool { return s.daemon.Status().PoolWarm >= 2 })
+	awaitIdleHost(s.t)
 }
 
 // settle leaves time for what goes on behind an answer, such as a delete's cleaning.
@@ -132,7 +114,7 @@ type session struct {
 }
 
 func (s session) expect(result api.Result, err error, want string) {
-	if check(s.t, err); result.ExitCode != 0 || result.Stdout != want {
+	if check(s.t, err); result.ExitCode != 0 || result.Stdout != want || result.Stderr != "" {
 		s.t.Fatalf("got %+v, want %q", result, want)
 	}
 }
@@ -151,9 +133,10 @@ func (s session) write(path, content string) {
 	check(s.t, s.api.WriteFile(s.t.Context(), path, []byte(content)))
 }
 
-func (s session) read(path, want string) {
+func (s session) fetch(path string) string {
 	content, err := s.api.ReadFile(s.t.Context(), path)
-	s.expect(api.Result{Stdout: string(content)}, err, want)
+	check(s.t, err)
+	return string(content)
 }
 
 func (s session) delete() { check(s.t, s.api.Delete(s.t.Context())) }

@@ -37,7 +37,7 @@ func TestBigFiles(t *testing.T) {
 
 func TestCheckpoints(t *testing.T) {
 	service := serviceOf(t, harness.Start(t))
-	cold := creates(10, settle, func() sandbox { return service.create(api.CreateRequest{}) })
+	cold := creates(10, settle, service.sandbox)
 	s := service.create(api.CreateRequest{})
 	cell := func(code, want string) {
 		result, err := s.api.Run(t.Context(), api.RunRequest{Code: code, Context: "main"})
@@ -46,7 +46,7 @@ func TestCheckpoints(t *testing.T) {
 	cell("import pandas, numpy; df = pandas.DataFrame(numpy.random.rand(50 << 17))", "")
 	report := func(what string, ts times) {
 		ratio := ts.median() / cold.median()
-		figure(what+", with pandas and 50 MB of data", fmt.Sprintf("%.0f ms, %.1f times a cold create", ts.median(), ratio), "2"+missed(ratio > 2))
+		figure(what+", with pandas and 50 MB of data", fmt.Sprintf("%.0f ms, %.1f times a create by a plain boot", ts.median(), ratio), "2"+missed(ratio > 2))
 	}
 
 	var snapshot api.Snapshot
