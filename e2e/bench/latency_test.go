@@ -82,6 +82,10 @@ func TestCreates(t *testing.T) {
 	cold := creates(12, settle, theirs)
 	compare("create, from the pool", fromPool, cold, 25)
 	compare("create with an empty pool, by a plain boot", creates(12, settle, ours), cold, 0.9)
+	service.daemon.Set(harness.WithTemplates)
+	service.daemon.Restart()
+	service.daemon.AwaitTemplate()
+	compare("create with an empty pool, from a template", creates(12, settle, ours), cold, 0.9)
 	compare("create, write, awk, pandas, delete", stories, measure(3, settle, func() { story(theirs) }), 25)
 }
 

@@ -28,3 +28,29 @@ func TestScale(t *testing.T) {
 	figure("Host memory of a plainly booted session, without a warm Python", fmt.Sprintf("%.0f MB", each), "30"+missed(each > 30))
 	figure("The daemon's peak memory with 240 sessions", fmt.Sprintf("%.0f MB", daemon), "150"+missed(daemon > 150))
 }
+
+func TestTemplateMemory(t *testing.T) {
+	sessions := samples(20)
+	service := serviceOf(t, harness.Start(t, "SANDBOX_POOL_SIZE=0", harness.WithTemplates))
+	service.daemon.AwaitTemplate()
+	awaitIdleHost(t)
+	before := hostMemoryMB(t)
+	report := func(what string) {
+		awaitIdleHost(t)
+		each := (hostMemoryMB(t) - before) / float64(sessions)
+		figure(what, fmt.Sprintf("%.0f MB", each), "100"+missed(each > 100))
+	}
+	made := make([]sandbox, sessions)
+	for i := range made {
+		made[i] = service.sandbox()
+		made[i].exec("true", "")
+	}
+	if restored := service.daemon.Metric(`sandboxes_obtained_total{source="template"}`); restored != float64(sessions) {
+		t.Fatalf("%g of %d sessions came from a template", restored, sessions)
+	}
+	report("Host memory of an idle session that came from a template")
+	for _, s := range made {
+		s.exec("python3 -c 'import pandas; print(pandas.Series([3, 4]).sum())'", "7\n")
+	}
+	report("The same, after a pandas script")
+}
