@@ -74,11 +74,13 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 		return nil, err
 	}
 	defer d.creates.Begin()()
-	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}, from)
+	kind := pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}
+	s, source, err := d.obtain(ctx, o, kind, from)
 	if err != nil {
 		d.admitted.Add(-1)
 		return nil, session.BackendError(ctx, err)
 	}
+	context.AfterFunc(s.Context(), func() { d.pool.NoteEnd(kind, s.UsedPython()) })
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()
 	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
@@ -99,7 +101,7 @@ func (d *Daemon) admit(limit int) error {
 	}
 }
 
-// obtain gives a running session: a copy of a snapshot, one from the pool, or else a new one.
+// obtain gives a running session: a copy of a snapshot, one from the pool, a copy of a template, or else a new one.
 func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snapshot.Checkpoint) (s *session.Session, source string, err error) {
 	if from.Checkpoint != nil {
 		// The rest of its shape was fixed when the source booted.
@@ -123,7 +125,12 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 			return s, "pool", err
 		}
 	}
-	if s, err = d.templates.Boot(ctx, kind.Shape, image); err == nil {
+	if d.pool.PrefersPlain(kind) {
+		s, err = d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{})
+	} else {
+		s, err = d.templates.Boot(ctx, kind.Shape, image)
+	}
+	if err == nil {
 		err = s.Grant(ctx, o.lease())
 	}
 	if s.FromTemplate() {

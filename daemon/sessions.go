@@ -75,6 +75,5 @@ func (d *Daemon) Delete(ctx context.Context, id string) error {
 // noteEnd gives back the slot of a session that has ended.
 func (d *Daemon) noteEnd(reason api.Reason) {
 	d.admitted.Add(-1)
-	d.pool.Check()
 	d.metrics.ended.WithLabelValues(string(reason)).Inc()
 }

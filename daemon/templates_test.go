@@ -2,8 +2,10 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -39,8 +41,8 @@ func (r *rig) expectTemplates(want int) (name string) {
 	return name
 }
 
-// count has a step counted, and those that follow it here fail.
-func (r *rig) count(counted string, failing string) *atomic.Int32 {
+// count counts one step, and has another fail.
+func (r *rig) count(counted, failing string) *atomic.Int32 {
 	var times atomic.Int32
 	r.hook(func(_ context.Context, step string, effect func() error) error {
 		if step == counted {
@@ -184,6 +186,32 @@ func TestAnIdleCopyIsIdle(t *testing.T) {
 		r.pass(time.Minute)
 		r.expectState(id, session.Hibernated)
 	}, withTemplates, "SANDBOX_HIBERNATE_SECONDS=60")
+}
+
+func TestSessionsThatUseNoPythonLoadNone(t *testing.T) {
+	withRig(t, func(r *rig) {
+		req := api.CreateRequest{}
+		// Calls never pause for long enough for a refill.
+		withoutPython := func() {
+			for range 16 {
+				r.expectCopy(req, true)
+			}
+			r.expectCopy(req, false)
+		}
+		usePython := func() {
+			id := r.session(req)
+			_, err := r.Run(r.t.Context(), id, api.RunRequest{Code: "0s"}, nil)
+			r.check(errors.Join(err, r.Delete(r.t.Context(), id)))
+			synctest.Wait()
+		}
+		usePython()
+		withoutPython()
+		usePython()
+		withoutPython()
+		r.pass(6 * time.Second)
+		r.session(req) // This empties the pool.
+		r.expectCopy(req, true)
+	}, "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0")
 }
 
 func TestTheSwitchAlsoEmptiesThePoolOfCopies(t *testing.T) {

@@ -57,6 +57,9 @@ func (s *Session) Exec(ctx context.Context, cmd link.Command, stdout, stderr io.
 		if exit, err = guest.Exec(ctx, cmd, stdout, stderr); exit.Background || err != nil {
 			s.MarkBackground()
 		}
+		if exit.Warm || cmd.IsPython() {
+			s.usedPython.Store(true)
+		}
 		return err
 	})
 	return exit, err

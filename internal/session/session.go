@@ -61,7 +61,8 @@ type Session struct {
 	// DeniedConnections and DeniedLookups count what the network has refused it.
 	DeniedConnections, DeniedLookups atomic.Uint64
 	diskUsed                         atomic.Int64
-	outOfMemory, fromTemplate        atomic.Bool
+	outOfMemory                      atomic.Bool
+	fromTemplate, usedPython         atomic.Bool
 	// restoredBytes is the memory that a restore may still be loading.
 	restoredBytes atomic.Int64
 
