@@ -42,6 +42,14 @@ func creates(n int, between func(), create func() sandbox) times {
 	return ts
 }
 
+// pythonUser runs Python before its end, since templates are for sessions that do.
+type pythonUser struct{ sandbox }
+
+func (s pythonUser) delete() {
+	s.python("import numpy", "")
+	s.sandbox.delete()
+}
+
 func TestCalls(t *testing.T) {
 	service := serviceOf(t, harness.Start(t, defaultPool))
 	service.awaitPool()
@@ -85,7 +93,9 @@ func TestCreates(t *testing.T) {
 	service.daemon.Set(harness.WithTemplates)
 	service.daemon.Restart()
 	service.daemon.AwaitTemplate()
-	compare("create with an empty pool, from a template", creates(12, settle, ours), cold, 0.9)
+	restores := creates(12, settle, func() sandbox { return pythonUser{ours()} })
+	service.expectRestored(len(restores))
+	compare("create with an empty pool, from a template", restores, cold, 0.9)
 	compare("create, write, awk, pandas, delete", stories, measure(3, settle, func() { story(theirs) }), 25)
 }
 

@@ -105,6 +105,13 @@ func (s service) awaitPool() {
 	awaitIdleHost(s.t)
 }
 
+// expectRestored makes sure that a figure about templates is not one of plain boots.
+func (s service) expectRestored(n int) {
+	if restored := s.daemon.Metric(`sandboxes_obtained_total{source="template"}`); restored != float64(n) {
+		s.t.Errorf("%g of %d sessions came from a template", restored, n)
+	}
+}
+
 // settle leaves time for what goes on behind an answer, such as a delete's cleaning.
 func settle() { time.Sleep(500 * time.Millisecond) }
 

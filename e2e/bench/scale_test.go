@@ -45,9 +45,7 @@ func TestTemplateMemory(t *testing.T) {
 		made[i] = service.sandbox()
 		made[i].exec("true", "")
 	}
-	if restored := service.daemon.Metric(`sandboxes_obtained_total{source="template"}`); restored != float64(sessions) {
-		t.Fatalf("%g of %d sessions came from a template", restored, sessions)
-	}
+	service.expectRestored(sessions)
 	report("Host memory of an idle session that came from a template")
 	for _, s := range made {
 		s.exec("python3 -c 'import pandas; print(pandas.Series([3, 4]).sum())'", "7\n")
