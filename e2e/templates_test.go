@@ -84,6 +84,10 @@ func TestACopyOutlivesItsTemplate(t *testing.T) {
 func TestABadTemplateMeansAPlainBoot(t *testing.T) {
 	t.Parallel()
 	d := start(t, harness.WithTemplates, lightPreload)
+	eventually(t, "the making of a template", func() bool { return len(d.Sandboxes()) > 0 })
+	d.Kill()
+	check(t, os.MkdirAll(filepath.Join(d.StateDir, "templates", "template-cut-short.partial"), 0o700))
+	d.Start()
 	for i, harm := range []func(dir string) error{
 		os.RemoveAll,
 		func(dir string) error { return os.Truncate(filepath.Join(dir, "pages.img"), 4096) },

@@ -6,13 +6,12 @@ import (
 	"slices"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/api/client"
 )
 
 // Status asks the admin socket.
 func (d *Daemon) Status() api.HostStatus {
 	d.t.Helper()
-	status, err := client.NewAdmin(filepath.Join(d.RunDir, "admin.sock")).Status(context.Background())
+	status, err := d.Admin().Status(context.Background())
 	check(d.t, err)
 	return status
 }
@@ -44,7 +43,7 @@ func (d *Daemon) emptyPool() {
 		d.Restart()
 	}
 	if d.Running() && (!slices.Contains(d.settings, noPool) || slices.Contains(d.settings, WithTemplates)) {
-		_, err := client.NewAdmin(filepath.Join(d.RunDir, "admin.sock")).Drain(context.Background())
+		_, err := d.Admin().Drain(context.Background())
 		check(d.t, err)
 		Eventually(d.t, "the templates to go", func() bool { return len(d.Templates()) == 0 })
 	}

@@ -204,6 +204,17 @@ func TestEnvFileRefusesBrokenToken(t *testing.T) {
 	}
 }
 
+func TestTemplatesFollowThePoolUnlessSet(t *testing.T) {
+	for environ, want := range map[string]bool{
+		"SANDBOX_POOL_SIZE=1": true, "SANDBOX_POOL_SIZE=0": false,
+		"SANDBOX_TEMPLATES=0": false, "SANDBOX_POOL_SIZE=0 SANDBOX_TEMPLATES=1": true,
+	} {
+		if s, _, err := Load(strings.Fields(environ)); err != nil || s.Templates != want {
+			t.Errorf("%s: got %+v (%v), want templates: %v", environ, s, err, want)
+		}
+	}
+}
+
 func TestSettingsAreDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../docs/settings.md")
 	if err != nil {
