@@ -22,6 +22,8 @@ const (
 	cgroupParent = "llm-sandbox"
 	// Slice has no dash in its name, because systemd nests a slice at each one.
 	Slice = "llmsandbox.slice"
+	// scopeTimeout is how long systemd has to end a scope that is empty.
+	scopeTimeout = 5 * time.Second
 )
 
 // hierarchy knows where the host keeps the cgroups of one daemon's sandboxes.
@@ -179,6 +181,11 @@ func (c cgroup) dirs() []string {
 // remove deletes the cgroup. It stays busy for a moment after it has ceased to
 // list a process that is exiting.
 func (c cgroup) remove() error {
+	// systemd ends a scope, and removes its cgroup, when it reads there that it is
+	// empty. If the cgroup has gone before that, the scope stays for good.
+	for began := time.Now(); c.systemd && len(c.dirs()) > 0 && time.Since(began) < scopeTimeout; {
+		time.Sleep(5 * time.Millisecond)
+	}
 	deadline := time.Now().Add(stepTimeout)
 	for _, dir := range c.dirs() {
 		err := os.Remove(dir)
