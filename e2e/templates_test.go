@@ -15,6 +15,8 @@ import (
 // lightPreload makes a template quickly.
 const lightPreload = "SANDBOX_PYTHON_PRELOAD=json"
 
+const bootID = "/proc/sys/kernel/random/boot_id"
+
 func obtainedFrom(d *harness.Daemon, source string) int {
 	return int(d.Metric(`sandboxes_obtained_total{source="` + source + `"}`))
 }
@@ -30,7 +32,7 @@ func TestCopiesOfATemplateAreApart(t *testing.T) {
 		const draw = "import numpy, os, random, uuid; print(random.random(), numpy.random.rand(), os.urandom(8).hex(), uuid.uuid4())"
 		numbers := s.Run(draw).OK().Stdout
 		equal(t, "that the first script ran warm", ranWarm(d), true)
-		for number := range strings.FieldsSeq(numbers + s.Exec("od -An -N8 -tx8 /dev/urandom").OK().Stdout) {
+		for number := range strings.FieldsSeq(numbers + s.Exec("od -An -N8 -tx8 /dev/urandom; cat "+bootID).OK().Stdout) {
 			drawn[number] = true
 		}
 		s.Exec("ls -A; touch mine").Prints("")
@@ -39,7 +41,7 @@ func TestCopiesOfATemplateAreApart(t *testing.T) {
 			t.Errorf("a copy's clock shows %d at %d", now, before)
 		}
 	}
-	equal(t, "different random numbers", len(drawn), 5*len(copies))
+	equal(t, "different random numbers", len(drawn), 6*len(copies))
 
 	expect(t, copies[0], unroutable, tcp(harness.Public, 7))
 	for _, s := range copies[1:] {
@@ -71,6 +73,7 @@ func TestACopyOutlivesItsTemplate(t *testing.T) {
 	given(d.Admin().Drain(t.Context()))(t)
 	eventually(t, "the template to go", func() bool { return len(d.Templates()) == 0 })
 	furnish(s)
+	booted := s.Exec("cat " + bootID).OK().Stdout
 	snapshot := snapshotOf(t, d, s)
 	given(s.API.Hibernate(t.Context()))(t)
 	given(d.Admin().Undrain(t.Context()))(t)
@@ -78,6 +81,7 @@ func TestACopyOutlivesItsTemplate(t *testing.T) {
 		isFurnished(s)
 		s.Run("import json; print(json.dumps([]))").Prints("[]\n")
 	}
+	s.Exec("cat " + bootID).Prints(booted)
 	equal(t, "copies", obtainedFrom(d, "template"), 1)
 }
 

@@ -80,7 +80,7 @@ func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, reco
 	if err != nil {
 		return fmt.Errorf("record container %s: %w", sb.ID, err)
 	}
-	if err := r.writeFolder(sb.Shape, at); err != nil {
+	if err := r.writeFolder(sb, at); err != nil {
 		return err
 	}
 	if from != nil {
@@ -94,11 +94,11 @@ func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, reco
 	return nil
 }
 
-func (r *Runtime) writeFolder(shape Shape, at places) error {
+func (r *Runtime) writeFolder(sb Sandbox, at places) error {
 	if err := errors.Join(os.MkdirAll(at.linkDir, 0o700), os.MkdirAll(at.disk, 0o700)); err != nil {
 		return err
 	}
-	if shape.Strict {
+	if sb.Shape.Strict {
 		for _, dir := range strictDirs {
 			if err := errors.Join(os.MkdirAll(at.disk+dir, 0o700), os.Chmod(at.disk+dir, os.ModeSticky|0o777)); err != nil {
 				return err
@@ -111,12 +111,12 @@ func (r *Runtime) writeFolder(shape Shape, at places) error {
 		// The shim logs an error for each sandbox that Kill ends. Those that
 		// matter also come back from its calls.
 		"log_level":    "fatal",
-		"runsc_config": runscFlags(shape, at.disk, r.cgroups.systemd),
+		"runsc_config": runscFlags(sb.Shape, at.disk, r.cgroups.systemd),
 	})
 	if err != nil {
 		return err
 	}
-	for name, content := range map[string]string{"runsc.toml": string(shim), "hosts": hostsFile, "resolv.conf": ""} {
+	for name, content := range map[string]string{"runsc.toml": string(shim), "hosts": hostsFile, "resolv.conf": "", "boot_id": bootID(sb.ID)} {
 		file := filepath.Join(at.dir, name)
 		// Every user of the sandbox must read these, whatever the daemon's umask.
 		if err := errors.Join(os.WriteFile(file, []byte(content), 0o644), os.Chmod(file, 0o644)); err != nil {

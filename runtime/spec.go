@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -132,12 +133,21 @@ func mounts(shape Shape, at places) []specs.Mount {
 			kernel("/dev/shm", "tmpfs", "nodev", "mode=1777", size(shape.MemoryMB/4)), // It counts as memory.
 			// runsc covers an empty /tmp with a tmpfs that has no bound. This keeps it on the disk.
 			kernel("/tmp/.keep", "tmpfs", "ro", "size=4k"),
+			// gVisor's own is the same in all copies of a template.
+			readOnly("/proc/sys/kernel/random/boot_id", filepath.Join(at.dir, "boot_id")),
 		)
 	}
 	for _, dir := range strictDirs {
 		all = append(all, specs.Mount{Destination: dir, Type: "bind", Source: at.disk + dir, Options: []string{"bind", "rw", "nosuid", "nodev"}})
 	}
 	return append(all, kernel("/dev/shm", "tmpfs", "ro", "size=4k"))
+}
+
+// bootID is a UUID that outlasts a hibernation, and does not give away the sandbox's id.
+func bootID(id string) string {
+	b := sha256.Sum256([]byte("boot_id " + id))
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80 // its version and variant
+	return fmt.Sprintf("%x-%x-%x-%x-%x\n", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
 }
 
 // DiskBytes is the most that a sandbox of this shape can write.
