@@ -19,6 +19,7 @@ func (d *Daemon) setUpAhead() {
 		Kinds: func() []pool.Kind { return d.pool.Kinds() },
 	})
 	d.pool = pool.New(pool.Source{Want: d.wantInPool, Image: d.host.Runtime.Image, Boot: d.templates.Boot, Busy: d.busy, Go: d.shared.Go, Log: d.log})
+	d.shared.OnPython = d.pool.NotePython
 	d.stopTemplates, d.closeAhead = func() {}, func() {}
 }
 

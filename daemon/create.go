@@ -74,13 +74,11 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 		return nil, err
 	}
 	defer d.creates.Begin()()
-	kind := pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}
-	s, source, err := d.obtain(ctx, o, kind, from)
+	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}, from)
 	if err != nil {
 		d.admitted.Add(-1)
 		return nil, session.BackendError(ctx, err)
 	}
-	context.AfterFunc(s.Context(), func() { d.pool.NoteEnd(kind, s.UsedPython()) })
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()
 	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
@@ -125,10 +123,10 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 			return s, "pool", err
 		}
 	}
-	if d.pool.PrefersPlain(kind) {
-		s, err = d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{})
-	} else {
+	if d.pool.NoteMiss(kind) {
 		s, err = d.templates.Boot(ctx, kind.Shape, image)
+	} else {
+		s, err = d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{})
 	}
 	if err == nil {
 		err = s.Grant(ctx, o.lease())

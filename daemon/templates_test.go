@@ -2,10 +2,8 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -188,28 +186,33 @@ func TestAnIdleCopyIsIdle(t *testing.T) {
 	}, withTemplates, "SANDBOX_HIBERNATE_SECONDS=60")
 }
 
-func TestSessionsThatUseNoPythonLoadNone(t *testing.T) {
+func TestCreatesThatMissThePoolAreCopiesWhilePythonIsUsed(t *testing.T) {
 	withRig(t, func(r *rig) {
 		req := api.CreateRequest{}
 		// Calls never pause for long enough for a refill.
-		withoutPython := func() {
-			for range 16 {
+		fourCopies := func() {
+			for range 4 {
+				r.expectCopy(api.CreateRequest{Profile: api.ProfileStrict}, false) // These do not count.
 				r.expectCopy(req, true)
 			}
-			r.expectCopy(req, false)
+			for range 4 {
+				r.expectCopy(req, false)
+			}
 		}
+		lasting := r.session(req) // This empties the pool.
 		usePython := func() {
-			id := r.session(req)
-			_, err := r.Run(r.t.Context(), id, api.RunRequest{Code: "0s"}, nil)
-			r.check(errors.Join(err, r.Delete(r.t.Context(), id)))
-			synctest.Wait()
+			_, err := r.Run(r.t.Context(), lasting, api.RunRequest{Code: "0s"}, nil)
+			r.check(err)
+		}
+		fourCopies()
+		for range 10 {
+			usePython()
+			r.expectCopy(req, true)
 		}
 		usePython()
-		withoutPython()
-		usePython()
-		withoutPython()
+		fourCopies()
 		r.pass(6 * time.Second)
-		r.session(req) // This empties the pool.
+		r.session(req)
 		r.expectCopy(req, true)
 	}, "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0")
 }

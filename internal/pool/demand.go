@@ -15,10 +15,6 @@ const (
 	// A burst is the creates of one kind within burstTime. Only maxBurst of them count.
 	burstTime = time.Second
 	maxBurst  = 1024
-	// A kind goes without Python while that many of its sessions in a row have
-	// ended without using it, and the last did so within plainLife.
-	plainRun  = 16
-	plainLife = 5 * time.Second
 )
 
 // demand is what callers have asked of one kind.
@@ -28,9 +24,6 @@ type demand struct {
 	recent []time.Time
 	// reached[i] is when a burst last had more than i creates.
 	reached []time.Time
-	// withoutPython counts the latest sessions that have ended without using it.
-	withoutPython int
-	lastEnd       time.Time
 }
 
 func (d *demand) note() {
@@ -54,16 +47,6 @@ func (d *demand) burst() int {
 		return forgotten
 	}
 	return len(d.reached)
-}
-
-func (d *demand) noteEnd(usedPython bool) {
-	if d.withoutPython, d.lastEnd = d.withoutPython+1, time.Now(); usedPython {
-		d.withoutPython = 0
-	}
-}
-
-func (d *demand) goesWithoutPython() bool {
-	return d.withoutPython >= plainRun && time.Since(d.lastEnd) < plainLife
 }
 
 // demands has the kinds that were asked for lately.

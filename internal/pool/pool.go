@@ -61,6 +61,7 @@ type Pool struct {
 	mu      sync.Mutex
 	ready   []*entry // oldest first
 	demands demands
+	misses  misses
 }
 
 type entry struct {
@@ -94,26 +95,6 @@ func (p *Pool) Take(kind Kind, image runtime.Image) *session.Session {
 		}
 	}
 	return nil
-}
-
-// NoteEnd hears of the end of a session of that kind.
-func (p *Pool) NoteEnd(kind Kind, usedPython bool) {
-	defer p.Check()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if d := p.demands[kind]; d != nil {
-		d.noteEnd(usedPython)
-	}
-}
-
-// PrefersPlain reports whether a create that finds the pool empty had better boot
-// plainly, which costs less than loading a Python that nobody uses. The pool's
-// own sandboxes are always warm, so they show when Python is used again.
-func (p *Pool) PrefersPlain(kind Kind) bool {
-	size := p.source.Want().Size
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return size > 0 && p.demands[kind] != nil && p.demands[kind].goesWithoutPython()
 }
 
 // Counts gives the sandboxes that wait, and those of them whose Python is warm.

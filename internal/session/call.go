@@ -58,7 +58,7 @@ func (s *Session) Exec(ctx context.Context, cmd link.Command, stdout, stderr io.
 			s.MarkBackground()
 		}
 		if exit.Warm || cmd.IsPython() {
-			s.usedPython.Store(true)
+			s.host.OnPython()
 		}
 		return err
 	})

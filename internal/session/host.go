@@ -68,6 +68,8 @@ type Host struct {
 	// OnRemoved hears that nothing is left of a sandbox.
 	OnRemoved    func(id string)
 	OnMemoryKill func()
+	// OnPython hears that a session has run a script, or has used its warm Python.
+	OnPython func()
 
 	// Work counts the calls, transfers, checkpoints and wakes that are running.
 	Work Gauge

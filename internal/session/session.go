@@ -62,7 +62,7 @@ type Session struct {
 	DeniedConnections, DeniedLookups atomic.Uint64
 	diskUsed                         atomic.Int64
 	outOfMemory                      atomic.Bool
-	fromTemplate, usedPython         atomic.Bool
+	fromTemplate                     atomic.Bool
 	// restoredBytes is the memory that a restore may still be loading.
 	restoredBytes atomic.Int64
 

@@ -55,9 +55,6 @@ func (s *Session) BecomeTemplate(ctx context.Context, name string) error {
 // FromTemplate reports whether the sandbox began as a copy of a template.
 func (s *Session) FromTemplate() bool { return s.fromTemplate.Load() }
 
-// UsedPython reports whether the session was given a script to run, or has used its warm Python.
-func (s *Session) UsedPython() bool { return s.usedPython.Load() }
-
 // TemplateShape gives the shape of the template that serves a sandbox, if one may.
 // Copies share their address layout, which the strict profile must not. A
 // network is given at the restore, so a template never has one.
