@@ -21,7 +21,8 @@ setup: ## Build containerd, gVisor, the CNI plugins and the image, or find them 
 	@packaging/setup.sh
 
 build: ## Build the binaries into bin/
-	CGO_ENABLED=0 $(go) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/...
+	CGO_ENABLED=0 $(go) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' \
+		-ldflags './cmd/llm-sandbox-guest=-s -w -E entry' -o bin/ ./cmd/...
 
 run: setup build ## Serve on 127.0.0.1:8900, in the foreground (root)
 	exec bin/llm-sandbox serve --dev

@@ -20,10 +20,15 @@ func ranWarm(d *harness.Daemon) bool {
 	return records[len(records)-1]["warm"] == true
 }
 
-// warmUp returns when the session runs scripts in its warm Python.
+// preloads is code that imports a module, and prints whether that ran none of its files.
+func preloads(module string) string {
+	return `import sys; ran = []; sys.addaudithook(lambda event, args: event == "exec" and ran.append(args)); import ` + module + "; print(not ran)"
+}
+
+// warmUp returns when the session's scripts find numpy loaded.
 func warmUp(t *testing.T, d *harness.Daemon, s *harness.Session) {
 	t.Helper()
-	harness.Eventually(t, "a warm Python", func() bool { s.Run("import numpy").OK(); return ranWarm(d) })
+	eventually(t, "a warm Python", func() bool { return s.Run(preloads("numpy")).OK().Stdout == "True\n" && ranWarm(d) })
 }
 
 func TestWarmPythonIsPlainPython(t *testing.T) {
@@ -34,7 +39,7 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 	if len(scripts) < 50 {
 		t.Fatalf("only %d scripts", len(scripts))
 	}
-	d := start(t)
+	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy")
 	s := d.Session()
 	warmUp(t, d, s)
 	scriptPath := regexp.MustCompile(`/\.llm-sandbox/run/\d+/script\.py`)
@@ -46,7 +51,7 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 			t.Errorf("%s: did not run warm", name)
 		}
 		s.Write("script.py", code)
-		plain := s.Exec("exec python3 script.py")
+		plain := s.Exec("SANDBOX_WARM_PYTHON=0 exec python3 script.py")
 		s.Exec("rm script.py").OK()
 		warm.Stderr = scriptPath.ReplaceAllString(warm.Stderr, "/workspace/script.py")
 		if warm.DurationMS = plain.DurationMS; warm.Result != plain.Result {
@@ -55,17 +60,50 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 	}
 }
 
-func TestWarmPythonStandsAsideWhenItCouldDiffer(t *testing.T) {
+func TestPackagesAreLoadedHoweverPythonIsStarted(t *testing.T) {
+	t.Parallel()
+	d := start(t, "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_TEMPLATES=0")
+	eventually(t, "a warm pool", func() bool { return d.Status().PoolWarm > 0 })
+	s := d.Create(api.CreateRequest{Env: map[string]string{"TZ": "Asia/Tokyo", "PYTHONPATH": "lib", "GREETING": "hello"}})
+	code := preloads("json, pandas, matplotlib.pyplot")
+	s.Write("job.py", "print(end='')\n"+code)
+	s.Write("main.py", "import job")
+	s.Run(code).Prints("True\n")
+	for _, command := range []string{
+		"python3 job.py", "python -u main.py", "python3 -m job", "python3 -c '" + code + "'", "python3 <<'EOF'\n" + code + "\nEOF",
+		"python3 - < job.py | cat", "timeout 60 python3 job.py", "bash -lc 'python3 job.py'", "MPLBACKEND=Agg python3 job.py",
+		`python3 -c 'import subprocess; subprocess.run(["python3", "job" + ".py"])'`,
+	} {
+		s.Exec(command).Prints("True\n")
+	}
+	cell, err := s.API.Run(t.Context(), api.RunRequest{Code: code, Context: "a"})
+	check(t, err)
+	equal(t, "a context's output", cell.Stdout, "True\n")
+
+	// A variable that an import reads costs that package alone its warm start.
+	s.Exec(`MPLCONFIGDIR=/tmp/other python3 -c '` + preloads("pandas") + "; import matplotlib; print(not ran)'").Prints("True\nFalse\n")
+}
+
+func TestWarmPythonCanBeTurnedOff(t *testing.T) {
+	t.Parallel()
+	const plain = "/usr/bin/python3\nFalse\n"
+	command := `bash -lc 'command -v python3'; python3 -c '` + preloads("json") + "'"
+	d := start(t, "SANDBOX_PYTHON_PRELOAD=none")
+	d.Session().Exec(command).Prints(plain)
+
+	d = start(t, "SANDBOX_PYTHON_PRELOAD=json")
+	d.Create(api.CreateRequest{Env: map[string]string{"SANDBOX_WARM_PYTHON": "0"}}).Exec(command).Prints(plain)
+	s := d.Session()
+	eventually(t, "a warm Python", func() bool { return strings.HasSuffix(s.Exec(command).OK().Stdout, "True\n") })
+	s.Exec("export SANDBOX_WARM_PYTHON=0; " + command).Prints(plain)
+}
+
+func TestWarmPythonFollowsChanges(t *testing.T) {
 	t.Parallel()
 	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy")
 	s := d.Session()
 	warmUp(t, d, s)
 
-	s.Run("import numpy, sys; print('_sandbox_warm' in sys.modules)").Prints("False\n")
-	s.Run("import os\nos.environ['OPENBLAS_NUM_THREADS'] = '2'\nimport numpy").OK()
-	if ranWarm(d) {
-		t.Error("a script that does something before its import ran warm")
-	}
 	for _, value := range []string{"1", "2"} {
 		s.Write("helper.py", "value = "+value)
 		s.Run("import numpy, helper; print(helper.value)").Prints(value + "\n")
@@ -78,13 +116,6 @@ func TestWarmPythonStandsAsideWhenItCouldDiffer(t *testing.T) {
 	s.Exec(`echo 'print("edited")' >> $(python3 -c 'import numpy.version as v; print(v.__file__)')`).OK()
 	s.Run("import numpy").Prints("edited\n")
 	s.Exec("sed -i '$d' /usr/lib/python3/dist-packages/numpy/version.py").OK()
-
-	other := d.Create(api.CreateRequest{Env: map[string]string{"PYTHONPATH": "src"}})
-	other.Write("src/mine.py", "")
-	for range 3 {
-		other.Run("import numpy, mine").OK()
-		other.Exec("pgrep python3").Ends(api.StatusExited, 1)
-	}
 
 	warmUp(t, d, s)
 	s.Exec("kill -9 -1")
@@ -139,6 +170,7 @@ func TestForksNeverShareASparesRandomNumbers(t *testing.T) {
 		for number := range strings.FieldsSeq(each.Run("import numpy, random; print(numpy.random.rand(), random.random())").OK().Stdout) {
 			seen[number] = true
 		}
+		equal(t, "ran warm", ranWarm(d), true)
 	}
 	if len(seen) != 6 {
 		t.Errorf("of 6 random numbers, these differ: %v", seen)
@@ -153,6 +185,10 @@ func TestWarmPythonKeepsTheLimits(t *testing.T) {
 	s.Run("import numpy\nimport matplotlib.pyplot as plt\nplt.plot([1, 2]); plt.savefig('a.png'); plt.show()").Prints("")
 	s.RunFor(1, "import numpy, subprocess; subprocess.run(['setsid', 'sleep', '900'])").Ends(api.StatusTimedOut, 124)
 	s.Exec("pgrep sleep").Ends(api.StatusExited, 1)
+	s.ExecFor(1, `python3 -c 'import numpy, os; os.setsid(); os.execlp("sleep", "sleep", "900")' | cat`).Ends(api.StatusTimedOut, 124)
+	s.Exec("pgrep sleep").Ends(api.StatusExited, 1)
+	// A script that says it has ended has ended.
+	s.Run(`import os, time; os.write(1023, b"0\n"); time.sleep(0.5); os.execlp("sleep", "sleep", "900") # numpy`).OK()
 	s.Run("import pandas, numpy; print(numpy.ones(400 << 20, 'u1').sum() >> 20)").Prints("400\n")
 	if !ranWarm(d) {
 		t.Error("the 400 MB were not taken in the warm Python")
@@ -160,7 +196,8 @@ func TestWarmPythonKeepsTheLimits(t *testing.T) {
 	warmUp(t, d, s)
 	s.Run("import time; data = bytearray(b'x') * (480 << 20); time.sleep(0.5)").OK()
 	warmUp(t, d, s)
-	s.Run("import numpy; numpy.ones(2 << 30, 'u1')").Ends(api.StatusOutOfMemory, 137)
+	s.Exec(`python3 -c "import numpy; numpy.ones(2 << 30, 'u1')"; echo`).Ends(api.StatusOutOfMemory, 137)
+	s.Exec("pgrep sleep").Ends(api.StatusExited, 1)
 
 	small := d.Create(api.CreateRequest{MemoryMB: 128})
 	small.Run("import numpy").OK()

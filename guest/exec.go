@@ -24,13 +24,10 @@ type command struct {
 	stdio   *process.Stdio
 	// startErr says why it never ran, which a caller learns as from a shell.
 	startErr error
-	// head is set for a script that the fork server may run, and warm if it runs there.
-	head string
-	warm bool
 }
 
-func specOf(cmd link.Command) process.Spec {
-	return process.Spec{Argv: cmd.Argv, Dir: resolve(link.Path(cmd.Workdir)), Env: process.Environ(slices.Concat(cmd.Env, cmd.CallEnv)...)}
+func (g *guest) specOf(cmd link.Command) process.Spec {
+	return process.Spec{Argv: cmd.Argv, Dir: resolve(link.Path(cmd.Workdir)), Env: g.python.Environ(slices.Concat(cmd.Env, cmd.CallEnv))}
 }
 
 // inputOf gives the input that follows a command's source, if it has any.
@@ -46,6 +43,7 @@ func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (
 	if c.process, err = g.table.New(); err != nil {
 		return nil, err
 	}
+	g.python.SetSessionEnv(cmd.Env)
 	if c.script, err = receive(c.process.ID, cmd.IsPython(), source); err == nil {
 		c.stdio, err = g.table.Open(input)
 	}
@@ -54,23 +52,19 @@ func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (
 		return nil, err
 	}
 	if cmd.Context == "" {
-		c.startErr = g.launch(c, specOf(cmd))
+		c.startErr = g.launch(c, g.specOf(cmd))
 	}
 	return c, nil
 }
 
-func (g *guest) launch(c *command, spec process.Spec) (err error) {
+func (g *guest) launch(c *command, spec process.Spec) error {
 	if err := g.table.CheckDir(spec.Dir); err != nil {
 		return err
 	}
 	g.table.MakeRoom()
 	if c.IsPython() {
-		if len(c.CallEnv) == 0 {
-			c.head = g.python.Head(c.script.text)
-		}
 		spec.Argv = []string{c.script.file}
-		c.warm, err = g.python.Start(c.process, c.head, spec, c.stdio)
-		return err
+		return g.python.Start(c.process, spec, c.stdio)
 	}
 	if spec.Argv == nil {
 		spec.Argv = c.script.shell(c.Shell)
@@ -85,7 +79,6 @@ func (c *command) wait(ctx context.Context, stdout, stderr io.Writer) link.Exit 
 		return c.stdio.Finish(process.NotStarted(c.startErr))
 	}
 	exit := c.process.Wait(ctx, c.Timeout)
-	exit.Warm = c.warm
 	return c.stdio.Finish(exit, c.process.Note())
 }
 
@@ -99,15 +92,12 @@ func (g *guest) exec(cmd link.Command, s *link.Stream, conn net.Conn) error {
 	if err != nil {
 		return err
 	}
+	defer g.python.Refill() // Only at the end, so that it takes no CPU from the command.
 	defer c.close()
 	if cmd.Context != "" {
 		return g.runCell(c, s, conn)
 	}
-	err = s.Send(c.wait(s.Context(), s.Stdout(), s.Stderr()))
-	if c.head != "" {
-		go g.python.WarmUp(specOf(cmd).Env) // Only now, so that it takes no CPU from the script.
-	}
-	return err
+	return s.Send(c.wait(s.Context(), s.Stdout(), s.Stderr()))
 }
 
 // cacheShell runs the shell once, so that a caller's first command finds it in memory.

@@ -94,6 +94,7 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 	case link.OpPart:
 		// A copy may be restored long after this deadline. The daemon gives a new one.
 		g.expires.Store(nil)
+		g.python.DropSpares()
 		return conn.Close()
 	case link.OpHello:
 		return s.Send(link.Hello{Version: link.Version})
@@ -101,9 +102,9 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		return s.Send(g.diskUsed())
 	case link.OpWarmUp:
 		g.cacheShell(req.Command.Shell)
-		return s.Send(g.python.WarmUp(os.Environ()))
+		return s.Send(g.python.WarmUp())
 	case link.OpShed:
-		return s.Send(g.python.StopForkServer())
+		return s.Send(g.python.StopForkServers())
 	case link.OpBusy:
 		return s.Send(g.table.Busy())
 	case link.OpExec:

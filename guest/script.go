@@ -9,7 +9,6 @@ import (
 	"syscall"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -19,25 +18,20 @@ const maxArgument = 120 << 10
 // script is the source of a call. While it runs it lies outside the workspace,
 // where a caller should find only its own files.
 type script struct {
-	// text is empty for a source that is long, and file for a command that is short.
+	// A command that is short has a text, and every other source a file.
 	text, file string
 }
 
 // receive takes in the source of the process with that id.
 func receive(id string, isPython bool, source io.Reader) (script, error) {
-	name, limit := "command", int64(maxArgument)
+	start, err := io.ReadAll(io.LimitReader(source, maxArgument))
+	if err != nil || (len(start) < maxArgument && !isPython) {
+		return script{text: string(start)}, err
+	}
+	s := script{file: path.Join(link.ScratchDir, id, "command")}
 	if isPython {
-		name, limit = "script.py", python.MaxExamined
+		s.file = path.Join(link.ScratchDir, id, "script.py")
 	}
-	start, err := io.ReadAll(io.LimitReader(source, limit))
-	var s script
-	if int64(len(start)) < limit {
-		s.text = string(start)
-	}
-	if err != nil || (int64(len(start)) < limit && !isPython) {
-		return s, err
-	}
-	s.file = path.Join(link.ScratchDir, id, name)
 	if err = store(s.file, io.MultiReader(bytes.NewReader(start), source)); errors.Is(err, syscall.ENOSPC) {
 		err = api.Errorf(api.CodeDiskFull, "no room for the script in %s, which all running calls share", link.ScratchDir)
 	}

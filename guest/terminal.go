@@ -16,7 +16,7 @@ import (
 func (g *guest) terminal(req link.Request, s *link.Stream) error {
 	cmd := req.Command
 	cmd.Argv, cmd.Timeout, cmd.MaxOutput = []string{"bash"}, 0, math.MaxInt64
-	if _, err := specOf(cmd).Find("bash"); err != nil {
+	if _, err := g.specOf(cmd).Find("bash"); err != nil {
 		cmd.Argv[0] = cmd.Shell
 	}
 	c, err := g.start(cmd, strings.NewReader(""), process.Input{Terminal: &req.Size})

@@ -17,7 +17,8 @@ use_go
 
 # build ARCH DEST PACKAGES
 build() {
-	CGO_ENABLED=0 GOOS=linux GOARCH=$1 go build -buildvcs=false -trimpath -ldflags "-s -w -X main.version=$version" -o "$2/" "$3"
+	CGO_ENABLED=0 GOOS=linux GOARCH=$1 go build -buildvcs=false -trimpath -ldflags "-s -w -X main.version=$version" \
+		-ldflags "./cmd/llm-sandbox-guest=-s -w -E entry" -o "$2/" "$3"
 }
 
 # put DEST writes its input to a file that all can read.

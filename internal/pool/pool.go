@@ -240,7 +240,13 @@ func (p *Pool) refillKind(ctx context.Context, kind Kind, want Want) (added bool
 	p.mu.Unlock()
 	// It can be taken at once, while its Python warms up.
 	p.source.Go(func() {
-		warm := s.FromTemplate() || s.WarmUp()
+		// A copy has only its spares to make, which is not worth a busy host's time.
+		for s.FromTemplate() && p.source.Busy(quietTime) && session.Sleep(s.Context(), quietTime) {
+			if s.State() != session.Pooled {
+				return
+			}
+		}
+		warm := s.WarmUp()
 		e.warmedUp.Store(&warmUp{warm, s.MemoryHeld()})
 		p.Check()
 	})

@@ -26,7 +26,8 @@ var mayImport = map[string]string{
 
 	"cmd/llm-sandbox-guest":  "guest guest/link",
 	"guest":                  "guest/internal/python guest/internal/process guest/link api",
-	"guest/internal/python":  "guest/internal/process guest/link api",
+	"guest/internal/python":  "guest/internal/client guest/internal/process guest/link api",
+	"guest/internal/client":  "guest/link",
 	"guest/internal/process": "guest/link api",
 	"guest/link":             "api",
 

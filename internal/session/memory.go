@@ -17,8 +17,8 @@ const (
 
 	// overhead is what an idle sandbox holds, which is not the caller's to pay for.
 	overhead = 32 * mb
-	// forkServerShare is more than the warm Python holds. It is stopped when the caller needs that.
-	forkServerShare = 128 * mb
+	// The fork servers are stopped when a session comes this near its memory, or within a quarter of it.
+	forkServerMargin = 128 * mb
 	// leeway is how far memory must grow again if a kill did not bring it down.
 	leeway = 16 * mb
 
@@ -47,7 +47,7 @@ func (s *Session) watchMemory() {
 	var stopped time.Time
 	for s.await(s.life, func() bool { return s.calls > 0 || (s.background && s.state != Hibernated) }) == nil {
 		held := s.host.Runtime.MemoryHeld(s.ID, allowed/2)
-		if held > allowed-forkServerShare && time.Since(stopped) > time.Second {
+		if held > allowed-min(forkServerMargin, allowed/4) && time.Since(stopped) > time.Second {
 			stopped = time.Now()
 			s.host.Go(func() { s.stopForkServer() })
 		}

@@ -32,6 +32,8 @@ func numbers(file string) (all []int) {
 	return all
 }
 
+func (c cgroup) take(pid int) error { return c.write("cgroup.procs", strconv.Itoa(pid)) }
+
 func (c cgroup) pids() []int { return numbers(string(c) + "/cgroup.procs") }
 
 // tasks counts processes and threads.

@@ -31,10 +31,12 @@ type Process struct {
 	ID string
 	// Resident marks one that only waits for calls, and so does not keep the session busy.
 	Resident atomic.Bool
+	// Warm says that a Python in it has come from a fork server.
+	Warm atomic.Bool
 
 	table    *Table
 	cgroup   cgroup
-	first    *child
+	first    *Child
 	detached atomic.Bool
 	note     atomic.Pointer[string]
 }
@@ -42,10 +44,8 @@ type Process struct {
 // Exited is closed when the program itself has exited.
 func (p *Process) Exited() <-chan struct{} { return p.first.exited }
 
-// ReportExit takes the program's word for the code that it is exiting with.
-func (p *Process) ReportExit(code byte) {
-	p.table.report(p.first.pid, syscall.WaitStatus(code)<<8)
-}
+// PID is that of the program itself.
+func (p *Process) PID() int { return p.first.pid }
 
 // Wait waits for the program to exit. After timeout, unless that is 0, or when
 // ctx ends, it ends all of p.
@@ -67,6 +67,7 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 		p.cgroup.awaitEmpty(killWait)
 		exit = exitOutOfMemory
 	}
+	exit.Warm = p.Warm.Load()
 	exit.Background = slices.ContainsFunc(p.cgroup.pids(), func(pid int) bool { return pid != p.first.pid })
 	return exit
 }
@@ -74,6 +75,7 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 func (p *Process) terminate() link.Exit {
 	// A stopped process would not see TERM without CONT.
 	p.Signal(syscall.SIGTERM, syscall.SIGCONT)
+	p.table.Helper().Signal(syscall.SIGCONT) // Nor would a stopped fork server report an exit.
 	if !p.cgroup.awaitEmpty(link.KillGrace) {
 		p.Kill("")
 	}

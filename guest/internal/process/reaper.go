@@ -5,22 +5,28 @@ import (
 	"syscall"
 )
 
-// child has a status once exited is closed.
-type child struct {
+// Child is one process whose exit the guest waits for. It has a status once exited is closed.
+type Child struct {
 	pid    int
 	exited chan struct{}
 	status syscall.WaitStatus
 }
 
+// Exited is closed when the child has exited.
+func (c *Child) Exited() <-chan struct{} { return c.exited }
+
+// Status says how a child that has exited did.
+func (c *Child) Status() syscall.WaitStatus { return c.status }
+
 // watch waits for the child whose pid start gives.
-func (t *Table) watch(start func() (pid int, err error)) (*child, error) {
+func (t *Table) watch(start func() (pid int, err error)) (*Child, error) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	pid, err := start()
 	if err != nil {
 		return nil, err
 	}
-	t.children[pid] = &child{pid: pid, exited: make(chan struct{})}
+	t.children[pid] = &Child{pid: pid, exited: make(chan struct{})}
 	select {
 	case t.started <- struct{}{}:
 	default:
@@ -38,15 +44,30 @@ func (t *Table) reap() {
 		}
 		// Code that traces itself to PID 1 reports stops here, which are no exits.
 		if err == nil && !status.Stopped() {
-			t.report(pid, status)
+			t.Report(pid, status)
 		}
 	}
 }
 
-// report tells whoever waits for pid, once.
-func (t *Table) report(pid int, status syscall.WaitStatus) {
+// ReportEarly takes a child's word for the code that it is exiting with, and makes
+// sure that it does. While the kernel frees it, it no longer counts as its call's.
+func (t *Table) ReportEarly(pid int, code byte) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
+	if t.children[pid] != nil {
+		_, _ = syscall.Kill(pid, syscall.SIGKILL), helperCgroup.take(pid) // It may be gone.
+		t.reportLocked(pid, syscall.WaitStatus(code)<<8)
+	}
+}
+
+// Report tells whoever waits for pid, once.
+func (t *Table) Report(pid int, status syscall.WaitStatus) {
+	t.starting.Lock()
+	defer t.starting.Unlock()
+	t.reportLocked(pid, status)
+}
+
+func (t *Table) reportLocked(pid int, status syscall.WaitStatus) {
 	if c := t.children[pid]; c != nil {
 		delete(t.children, pid)
 		c.status = status

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -26,6 +25,11 @@ type Spec struct {
 func Environ(pairs ...string) []string { return lastWins(append(os.Environ(), pairs...)) }
 
 func lastWins(env []string) []string { return (&exec.Cmd{Env: env}).Environ() }
+
+// Environ gives the whole environment of the process.
+func (s Spec) Environ() []string {
+	return lastWins(append(slices.Clip(s.Env), "PWD="+path.Clean(s.Dir)))
+}
 
 // Find looks for a program as the process itself would: on its own PATH, from its own folder.
 func (s Spec) Find(name string) (string, error) {
@@ -62,7 +66,8 @@ func (t *Table) CheckDir(dir string) error {
 	})
 }
 
-// Start runs a program as p, in a session of its own.
+// Start runs a program as p, in a process group of its own. Only a terminal gets a
+// session too: a warm Python can join the group of its caller only within one session.
 func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	program, err := spec.Find(spec.Argv[0])
 	if err != nil {
@@ -73,10 +78,11 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 		return err
 	}
 	defer syscall.Close(cgroup)
+	terminal := stdio.stdout.terminal
 	attr := &syscall.ProcAttr{
 		Dir: spec.Dir,
-		Env: lastWins(append(slices.Clip(spec.Env), "PWD="+path.Clean(spec.Dir))),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: stdio.stdout.terminal, UseCgroupFD: true, CgroupFD: cgroup},
+		Env: spec.Environ(),
+		Sys: &syscall.SysProcAttr{Setpgid: !terminal, Setsid: terminal, Setctty: terminal, UseCgroupFD: true, CgroupFD: cgroup},
 	}
 	if p.table.boot.Strict {
 		attr.Sys.Credential = &syscall.Credential{Uid: link.StrictUser, Gid: link.StrictUser}
@@ -90,11 +96,13 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	return nil
 }
 
-// Adopt is Start for a process that runs already, and has become the guest's child as an orphan.
-func (p *Process) Adopt(pid int) (err error) {
-	p.first, err = p.table.watch(func() (int, error) { return pid, p.cgroup.write("cgroup.procs", strconv.Itoa(pid)) })
-	return err
+// Adopt moves a process that runs already into p. Its parent must Report how it ends.
+func (p *Process) Adopt(pid int) (*Child, error) {
+	return p.table.watch(func() (int, error) { return pid, p.cgroup.take(pid) })
 }
+
+// StartedAs is Start for a child that p has adopted.
+func (p *Process) StartedAs(child *Child) { p.first = child }
 
 // NotStarted answers as a shell does for a command that it cannot start.
 func NotStarted(cause error) (exit link.Exit, note string) {

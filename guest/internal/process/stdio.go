@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"syscall"
 
@@ -104,14 +103,13 @@ func (s *Stdio) Resize(size api.TerminalSize) {
 	})
 }
 
-// Send hands the files to a process that runs already, along with a message.
-func (s *Stdio) Send(conn *net.UnixConn, message string) error {
+// FDs gives the process's ends, for one that runs already.
+func (s *Stdio) FDs() []int {
 	fds := make([]int, len(s.Files))
 	for i, file := range s.Files {
 		fds[i] = int(file.Fd())
 	}
-	_, _, err := conn.WriteMsgUnix([]byte(message), syscall.UnixRights(fds...), nil)
-	return err
+	return fds
 }
 
 // Discard is Relay for output that nobody wants.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -28,7 +29,7 @@ type Table struct {
 	// starting makes starting a child and registering it one step, so that no
 	// exit is taken for an orphan's. It is taken before mu.
 	starting        sync.Mutex
-	children        map[int]*child
+	children        map[int]*Child
 	lastOutOfMemory time.Time
 
 	mu     sync.Mutex
@@ -46,7 +47,7 @@ func NewTable(boot link.Boot) (*Table, error) {
 		callsCgroup.write("cgroup.subtree_control", "+pids"),
 	)
 	freezer, openErr := os.OpenFile(string(callsCgroup)+"/cgroup.freeze", os.O_WRONLY, 0)
-	t := &Table{boot: boot, freezer: freezer, started: make(chan struct{}, 1), children: map[int]*child{}}
+	t := &Table{boot: boot, freezer: freezer, started: make(chan struct{}, 1), children: map[int]*Child{}}
 	go t.reap()
 	return t, cmp.Or(err, openErr)
 }
@@ -67,6 +68,21 @@ func (t *Table) New() (*Process, error) {
 
 // Helper gives a process for the guest's own use, which no limit of the calls counts.
 func (t *Table) Helper() *Process { return &Process{table: t, cgroup: helperCgroup} }
+
+// KillHelpers ends all the guest's own processes, and does not wait for that.
+func (t *Table) KillHelpers() { t.Helper().sendKill("") }
+
+// Owner gives the process that pid belongs to, or nil.
+func (t *Table) Owner(pid int) *Process {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup")
+	_, name, _ := strings.Cut(strings.TrimSpace(string(text)), "0::")
+	for _, p := range slices.Concat(t.list()) {
+		if p.cgroup == rootCgroup+cgroup(name) {
+			return p
+		}
+	}
+	return nil
+}
 
 // Attach gives a detached process the limits of a call again.
 func (p *Process) Attach() {

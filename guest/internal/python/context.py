@@ -132,13 +132,16 @@ class ShowHook(importlib.abc.MetaPathFinder):
         self, name: str, path: "Sequence[str] | None", _target: "types.ModuleType | None" = None
     ) -> "importlib.machinery.ModuleSpec | None":
         """Find pyplot as ever, and add to its loading."""
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "matplotlib.pyplot" else None
+        spec = None
+        for finder in sys.meta_path if name == "matplotlib.pyplot" else []:
+            if finder is not self and not spec:
+                spec = finder.find_spec(name, path)
         if spec and spec.loader:
             load = spec.loader.exec_module
 
             def load_and_mend(module: types.ModuleType) -> None:
                 load(module)
-                vars(module)["show"] = show
+                vars(sys.modules[name])["show"] = show
 
             vars(spec.loader)["exec_module"] = load_and_mend
         return spec
@@ -255,8 +258,6 @@ def serve() -> None:
         null = fcntl.fcntl(devnull, fcntl.F_DUPFD_CLOEXEC, 1000)
     signal.signal(signal.SIGINT, lambda *_: None)
     sys.meta_path.insert(0, ShowHook())
-    if "matplotlib.pyplot" in sys.modules:
-        vars(sys.modules["matplotlib.pyplot"])["show"] = show
     vars(builtins)["display"] = display
     # This module's own globals live on in its functions.
     own, main = sys.modules["__main__"], types.ModuleType("__main__")

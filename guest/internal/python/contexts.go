@@ -121,7 +121,7 @@ func (cs *Contexts) Run(ctx context.Context, cell Cell) (exit link.Exit, report 
 		err = in.start(cs.runner, cell.Env)
 	}
 	if err == nil {
-		_ = cell.Stdio.Send(in.conn, "\x00") // A Python that has gone is seen by its exit.
+		_ = sendFDs(in.conn, []byte{0}, cell.Stdio.FDs()...) // A Python that has gone is seen by its exit.
 	}
 	cell.Stdio.Relay(cell.Stdout, cell.Stderr, cell.Command)
 	if err != nil {
@@ -149,7 +149,7 @@ func (in *interpreter) start(r *Runner, env []string) error {
 			return nil
 		}
 	}
-	spec := process.Spec{Argv: []string{sourceDir + "/context.py"}, Env: process.Environ(env...), Dir: api.Workspace}
+	spec := process.Spec{Argv: []string{sourceDir + "/context.py"}, Env: r.Environ(env), Dir: api.Workspace}
 	if err := r.table.CheckDir(spec.Dir); err != nil {
 		return err
 	}
@@ -160,7 +160,9 @@ func (in *interpreter) start(r *Runner, env []string) error {
 	}
 	defer p.Detach()
 	p.Resident.Store(true)
-	if in.conn, _, err = r.startServer(p, "import sys", spec); err == nil {
+	// Its cells may import anything.
+	in.conn, _, err = r.startServing(process.Input{}, func(stdio *process.Stdio) error { return r.start(p, spec, stdio, mayNeedPackages) })
+	if err == nil {
 		in.process = p
 	}
 	return err

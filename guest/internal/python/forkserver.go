@@ -1,15 +1,16 @@
 package python
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
-	"io"
+	"fmt"
 	"net"
 	"os"
 	"path"
 	"slices"
-	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,65 +18,81 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-const (
-	// importTimeout bounds the fork server's start, which may have a tenth of a CPU.
-	importTimeout = 2 * time.Minute
-	// forkTimeout is how long a script waits for a spare before it takes a plain Python.
-	forkTimeout = 2 * time.Second
-)
+// importTimeout bounds a fork server's start, which may have a tenth of a CPU.
+const importTimeout = 2 * time.Minute
 
-// forkServer is a Python that has imported the slow packages. See warm.py.
+// serverArguments have a fork server read what to do from its input. They are also the
+// command line of every warm script, so they hold no word that a `pkill -f` would name.
+// And with -c, Python takes the working folder for the script's when it explains an error.
+var serverArguments = []string{"-c", "exec(input())"}
+
+// forkServer is a Python that has imported ahead. See server.py. Runner.mu guards it.
 type forkServer struct {
-	conn *net.UnixConn
-	// spare leads to a fork that waits for one script, if there is one.
-	spare   *net.UnixConn
-	program string
-	env     []string
-	// modules are the top-level modules that it has loaded.
-	modules map[string]bool
-	// changes reports on the folders that they came from, and absent names
+	process *process.Process
+	conn    *net.UnixConn
+	// spare is the fork that waits for the next script, if there is one, and
+	// taken the one before.
+	spare, taken *spare
+
+	// What a script's own Python would have had to share with it:
+	executable string
+	variables  []string
+	inherited  string
+	// changes reports on the folders that its modules came from, and absent names
 	// those where Python would look if they existed.
 	changes *os.File
 	absent  []string
 }
 
-func (r *Runner) startForkServer(env []string) (*forkServer, error) {
-	began, spec := time.Now(), process.Spec{Argv: append([]string{"--warm"}, r.boot.Preload...), Env: env, Dir: "/"}
-	program, _ := spec.Find(program) // The start fails without it.
-	conn, stdio, err := r.startServer(r.helper, "", spec)
-	if err != nil {
+func (r *Runner) startForkServer(spec process.Spec, executable string, packages []string) (_ *forkServer, err error) {
+	if err := install(); err != nil {
 		return nil, err
 	}
-	f := &forkServer{conn: conn, program: program, env: env}
-	err = f.learnImports(began)
+	began := time.Now()
+	f := &forkServer{process: r.table.Helper(), executable: executable, variables: startupVariables(spec.Env)}
+	code := fmt.Sprintf("import sys; __file__ = %q; sys.argv[1:] = %q.split(); exec(open(__file__).read())\n", runFile, "--serve "+strings.Join(packages, " "))
+	var stdio *process.Stdio
+	if f.conn, stdio, err = r.startServing(process.Input{Data: strings.NewReader(code)}, func(stdio *process.Stdio) error { return f.process.Start(spec, stdio) }); err != nil {
+		return nil, err
+	}
+	lines := bufio.NewScanner(f.conn)
+	lines.Buffer(nil, 1<<20)
+	_ = f.conn.SetReadDeadline(began.Add(importTimeout))
+	lines.Scan()
+	_ = f.conn.SetReadDeadline(time.Time{})
+	var folders []string
+	if err = json.Unmarshal(lines.Bytes(), &folders); err == nil {
+		err = f.watch(folders, began)
+	}
 	if printed := stdio.Finish(link.Exit{}, ""); printed.StdoutDropped+printed.StderrDropped > 0 {
 		err = cmp.Or(err, errors.New("the imports print something, which a script would not show"))
 	}
 	if err != nil {
 		f.close()
-		return nil, err
+		return nil, cmp.Or(err, f.conn.Close())
 	}
+	f.inherited = inspect(f.process.PID()).inherited
+	go func() {
+		for pid, status := 0, syscall.WaitStatus(0); lines.Scan(); {
+			if _, err := fmt.Sscan(lines.Text(), &pid, &status); err == nil {
+				r.table.Report(pid, status)
+			}
+		}
+		_ = f.conn.Close()
+	}()
 	return f, nil
 }
 
 var errChanged = errors.New("the packages changed while they were imported")
 
-func (f *forkServer) learnImports(began time.Time) error {
-	var report struct {
-		Folders []string
-		Modules map[string]bool
-	}
-	_ = f.conn.SetReadDeadline(began.Add(importTimeout))
-	if err := json.NewDecoder(io.LimitReader(f.conn, 1<<20)).Decode(&report); err != nil {
-		return err
-	}
+func (f *forkServer) watch(folders []string, began time.Time) error {
 	fd, err := syscall.InotifyInit1(syscall.IN_CLOEXEC)
 	if err != nil {
 		return err
 	}
-	f.modules, f.changes = report.Modules, os.NewFile(uintptr(fd), "inotify")
+	f.changes = os.NewFile(uintptr(fd), "inotify")
 	const anyChange = syscall.IN_MODIFY | syscall.IN_CREATE | syscall.IN_DELETE | syscall.IN_MOVE | syscall.IN_MOVE_SELF
-	for _, folder := range report.Folders {
+	for _, folder := range append(folders, path.Dir(f.executable)) {
 		if _, err := syscall.InotifyAddWatch(fd, folder, anyChange); errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.EACCES) {
 			f.absent = append(f.absent, folder)
 		} else if info, statErr := os.Stat(folder); err != nil || statErr != nil || info.ModTime().After(began) {
@@ -85,62 +102,70 @@ func (f *forkServer) learnImports(began time.Time) error {
 	return nil
 }
 
-// current reports whether a new Python with env would import what the fork server has.
-func (f *forkServer) current(env []string) bool {
-	program, _ := process.Spec{Env: env}.Find(program)
+func (f *forkServer) exited() bool { return isClosed(f.process.Exited()) }
+
+// suits reports whether a new Python for o would have started as the fork server did.
+func (f *forkServer) suits(o order) bool {
 	exists := func(name string) bool { return syscall.Access(name, 0) == nil }
-	return program == f.program && slices.Equal(env, f.env) && process.Pending(f.changes) == 0 && !slices.ContainsFunc(f.absent, exists)
+	return !f.exited() && samePython(o.executable, f.executable) && slices.Equal(startupVariables(o.env), f.variables) &&
+		(o.client == 0 || o.inherited == f.inherited) && process.Pending(f.changes) == 0 && !slices.ContainsFunc(f.absent, exists)
 }
 
+// samePython reports whether two paths name one program in one folder. A venv's is in another.
+func samePython(a, b string) bool {
+	if a == b || path.Dir(a) != path.Dir(b) {
+		return a == b
+	}
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// close ends the server and its spare. Its scripts become the guest's children,
+// and the exits that it has reported are still read.
 func (f *forkServer) close() {
-	_, _ = f.conn.Close(), f.changes.Close()
+	if !f.exited() {
+		_ = syscall.Kill(f.process.PID(), syscall.SIGKILL)
+	}
+	_ = f.changes.Close()
 	if f.spare != nil {
-		_ = f.spare.Close()
+		_ = f.spare.conn.Close()
 	}
 }
 
-// fork orders a spare unless there is one, and does not wait for it.
-func (f *forkServer) fork() (err error) {
+// fork has the server make a spare unless there is one, and does not wait for that. It gives nil if it cannot.
+func (f *forkServer) fork() *spare {
 	if f.spare != nil {
-		return nil
+		return f.spare
 	}
-	var far *os.File
-	if f.spare, far, err = socketPair(); err != nil {
-		return err
+	conn, far, err := socketPair()
+	if err != nil {
+		return nil
 	}
 	defer far.Close()
 	_ = f.conn.SetWriteDeadline(time.Now().Add(forkTimeout))
-	_, _, err = f.conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(far.Fd())), nil)
-	return err
+	if sendFDs(f.conn, []byte{0}, int(far.Fd())) != nil {
+		_ = conn.Close()
+		return nil
+	}
+	f.spare = newSpare(conn)
+	return f.spare
 }
 
-// run has the spare run a script as p. After an error the script has not begun.
-func (f *forkServer) run(p *process.Process, spec process.Spec, stdio *process.Stdio) error {
-	if err := f.fork(); err != nil {
-		return err
+// takeSpare gives nil while another script waits for its fork, so that no queue forms.
+func (f *forkServer) takeSpare() *spare {
+	if f.taken != nil && !isClosed(f.taken.forked) {
+		return nil
 	}
-	spare, text := f.spare, make([]byte, 16)
-	_ = spare.SetDeadline(time.Now().Add(forkTimeout))
-	n, _ := spare.Read(text)
-	pid, _ := strconv.Atoi(string(text[:n]))
-	if pid <= 1 {
-		return errors.New("no spare came")
+	f.taken, f.spare = f.fork(), nil
+	return f.taken
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
-	if err := p.Adopt(pid); err != nil {
-		return err
-	}
-	if err := stdio.Send(spare, spec.Argv[0]+"\x00"+spec.Dir+"\x00"+path.Clean(spec.Dir)); err != nil {
-		return err
-	}
-	f.spare = nil
-	// A spare that leaves in the quick way says so first, because the kernel
-	// takes longer to free it than most scripts take.
-	go func() {
-		defer spare.Close()
-		_ = spare.SetDeadline(time.Time{})
-		if n, _ := spare.Read(text); n == 1 {
-			p.ReportExit(text[0])
-		}
-	}()
-	return nil
 }

@@ -1,148 +1,112 @@
-// Package python runs scripts and cells: in a fork of a Python that has imported
-// the slow packages where a script could not tell, and else in a plain one.
+// Package python runs scripts and cells: in a fork of a Python that has started
+// already where a script could not tell, and else in a plain one.
 package python
 
 import (
 	"cmp"
-	"embed"
-	"errors"
 	"net"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/client"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-//go:embed *.py
-var sources embed.FS
+const program = "python3"
 
-const (
-	program   = "python3"
-	sourceDir = link.ScratchDir + "/python"
-	runFile   = sourceDir + "/run.py"
-)
-
-// Runner starts Pythons, and keeps the fork server. In any doubt a script gets
+// Runner starts Pythons, and keeps the fork servers. In any doubt a script gets
 // a plain Python, without waiting.
 type Runner struct {
-	table  *process.Table
-	boot   link.Boot
-	wanted *regexp.Regexp
-	// helper is the fork server's process, with its spare.
-	helper *process.Process
+	table *process.Table
+	boot  link.Boot
+	// hasClient says that shells can start a warm Python.
+	hasClient bool
 
-	// mu also keeps a stop from killing a spare that is being given its script.
-	mu       sync.Mutex
-	server   *forkServer
-	starting bool
-	failures int
+	mu sync.Mutex
+	// sessionEnv is what the fork servers are started with.
+	sessionEnv []string
+	// small has only the standard library, and so forks faster than large.
+	small, large slot
 }
 
-// maxFailures allows for starts of the fork server that a command has disturbed.
-// After that many, the image is taken to have no such Python.
-const maxFailures = 3
-
-// NewRunner starts nothing until WarmUp.
+// NewRunner listens for clients, and starts no Python until one is wanted.
 func NewRunner(table *process.Table, boot link.Boot) *Runner {
-	return &Runner{table: table, boot: boot, wanted: importOf(boot.Preload), helper: table.Helper()}
+	r := &Runner{table: table, boot: boot, large: slot{packages: boot.Preload}}
+	// In the strict profile the servers are isolated, which a shell's Python is not. Others
+	// would run the user's startup files outside the limits of a call.
+	r.hasClient = len(boot.Preload) > 0 && !boot.Strict && client.Linked() && r.listen() == nil
+	return r
 }
 
-// Start runs the script that spec.Argv names as p, and reports whether a spare
-// took it. One may if the script has a Head.
-func (r *Runner) Start(p *process.Process, head string, spec process.Spec, stdio *process.Stdio) (warm bool, err error) {
+// Environ gives the environment of a call that sets these variables. The client
+// is first on its PATH, unless the call has a PATH of its own or has turned it off.
+func (r *Runner) Environ(pairs []string) []string {
+	if r.hasClient && !turnedOff(pairs) {
+		pairs = slices.Concat([]string{"PATH=" + client.Dir + ":" + os.Getenv("PATH")}, pairs)
+	}
+	return process.Environ(pairs...)
+}
+
+// withoutClient gives spec as a plain Python needs it, which would else take the client for itself.
+func withoutClient(spec process.Spec) process.Spec {
+	spec.Env = append(slices.Clip(spec.Env), "PATH="+strings.ReplaceAll(getenv(spec.Env, "PATH"), client.Dir+":", ""))
+	spec.Env = spec.Environ()
+	return spec
+}
+
+// Start runs the script that spec.Argv names as p.
+func (r *Runner) Start(p *process.Process, spec process.Spec, stdio *process.Stdio) error {
+	return r.start(p, spec, stdio, r.needsOf(sourceOf(spec.Argv[0]), spec.Dir))
+}
+
+func (r *Runner) start(p *process.Process, spec process.Spec, stdio *process.Stdio, needs needs) error {
 	if err := install(); err != nil {
-		return false, err
+		return err
 	}
-	if head != "" && r.startWarm(p, head, spec, stdio) {
-		return true, nil
-	}
-	var flags []string
-	if r.boot.Strict {
-		flags = []string{"-I", "-u", "-B"} // Isolated mode ignores the variables that -u and -B stand for.
-	}
-	spec.Argv = slices.Concat([]string{program}, flags, []string{runFile}, spec.Argv)
-	return false, p.Start(spec, stdio)
-}
-
-func (r *Runner) startWarm(p *process.Process, head string, spec process.Spec, stdio *process.Stdio) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.server == nil {
-		return false
-	}
-	current := r.server.current(spec.Env)
-	if current && r.server.shadowed(spec.Dir, head) {
-		return false
-	}
-	if !current || r.server.run(p, spec, stdio) != nil {
-		r.stopLocked()
-	}
-	return r.server != nil
-}
-
-// WarmUp gets a spare ready for the next script, and reports whether one is coming.
-func (r *Runner) WarmUp(env []string) bool {
-	// These may name folders relative to a script's own.
-	if len(r.boot.Preload) == 0 || slices.ContainsFunc(env, func(pair string) bool {
-		return (strings.HasPrefix(pair, "PYTHON") || strings.HasPrefix(pair, "LD_")) && !slices.Contains(os.Environ(), pair)
-	}) {
-		return false
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.server == nil && !r.starting && r.failures < maxFailures {
-		r.starting = true
-		r.mu.Unlock()
-		server, err := r.startForkServer(env)
-		r.mu.Lock()
-		r.starting, r.server = false, server
-		if err == nil {
-			r.failures = 0
-		} else if r.stopLocked(); !errors.Is(err, errChanged) {
-			r.failures++
+	plain := plainSpec(spec, r.boot.Strict, runFile)
+	if folder, err := syscall.Open(spec.Dir, syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0); err == nil {
+		defer syscall.Close(folder)
+		o := order{mode: modeRun, command: plainSpec(spec, r.boot.Strict).Argv, env: spec.Environ(), umask: 0o022, fds: append(stdio.FDs(), folder)}
+		o.first = len(o.command) - 1
+		o.executable, _ = plain.Find(program) // No fork server suits one that is missing.
+		if child := r.runWarm(p, o, needs); child != nil {
+			p.StartedAs(child.Child)
+			return nil
 		}
 	}
-	if r.server != nil && r.server.fork() != nil {
-		r.stopLocked()
-	}
-	return r.server != nil
+	return p.Start(plain, stdio)
 }
 
-// StopForkServer gives its memory back, and reports whether there was one.
-// Scripts that were forked from it go on.
-func (r *Runner) StopForkServer() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	defer r.stopLocked()
-	if r.starting {
-		r.failures-- // The start will fail, which is not the image's doing.
+// plainSpec gives the spec of a new Python whose arguments are first and then spec.Argv.
+func plainSpec(spec process.Spec, isolated bool, first ...string) process.Spec {
+	var flags []string
+	if isolated {
+		flags = []string{"-I", "-u", "-B"} // Isolated mode ignores the variables that -u and -B stand for.
 	}
-	return r.server != nil || r.starting
+	spec.Argv = slices.Concat([]string{program}, flags, first, spec.Argv)
+	return withoutClient(spec)
 }
 
-func (r *Runner) stopLocked() {
-	if r.server != nil {
-		r.server.close()
-		r.server = nil
+// startServing starts a Python that takes the guest's orders on descriptor 3. What it prints is dropped.
+func (r *Runner) startServing(input process.Input, start func(*process.Stdio) error) (*net.UnixConn, *process.Stdio, error) {
+	stdio, err := r.table.Open(input)
+	if err != nil {
+		return nil, nil, err
 	}
-	r.helper.Signal(syscall.SIGKILL) // One that this misses ends at the close of its socket.
-}
-
-var installing sync.Mutex
-
-// install puts the guest's Python files in place, also after a command has removed them.
-func install() error {
-	installing.Lock()
-	defer installing.Unlock()
-	if _, err := os.Stat(runFile); err == nil {
-		return nil
+	defer stdio.Discard()
+	conn, far, err := socketPair()
+	if err != nil {
+		return nil, nil, err
 	}
-	return cmp.Or(os.RemoveAll(sourceDir), os.CopyFS(sourceDir, sources))
+	stdio.Files = append(stdio.Files, far)
+	if err := start(stdio); err != nil {
+		return nil, nil, cmp.Or(err, conn.Close())
+	}
+	return conn, stdio, nil
 }
 
 // socketPair gives the guest's end of a new socket, and a child's.
@@ -160,24 +124,7 @@ func socketPair() (*net.UnixConn, *os.File, error) {
 	return conn.(*net.UnixConn), far, nil
 }
 
-// startServer is Start for a Python that takes the guest's orders on descriptor 3.
-// Its output goes to pipes, as a script's does, since Python decides at its
-// start how to treat its output. What it prints is dropped.
-func (r *Runner) startServer(p *process.Process, head string, spec process.Spec) (*net.UnixConn, *process.Stdio, error) {
-	stdio, err := r.table.Open(process.Input{})
-	if err != nil {
-		return nil, nil, err
-	}
-	defer stdio.Discard()
-	conn, far, err := socketPair()
-	if err != nil {
-		return nil, nil, err
-	}
-	stdio.Files = append(stdio.Files, far)
-	if warm, err := r.Start(p, head, spec, stdio); err != nil {
-		return nil, nil, cmp.Or(err, conn.Close())
-	} else if warm {
-		go r.WarmUp(spec.Env)
-	}
-	return conn, stdio, nil
+func sendFDs(conn *net.UnixConn, message []byte, fds ...int) error {
+	_, _, err := conn.WriteMsgUnix(message, syscall.UnixRights(fds...), nil)
+	return err
 }

@@ -1,0 +1,340 @@
+"""Import modules ahead, and hand each to a script only when the script imports it.
+
+While the fork server imports, it records what each import reads: other modules, environment
+variables and files. Then it takes them all out of sys.modules. A script that imports one gets
+it, and all that it needs, if none of that has changed. Otherwise it is imported anew.
+"""
+
+import _frozen_importlib as bootstrap
+import _imp
+import _warnings
+import builtins
+import os
+import sys
+import time
+from _frozen_importlib_external import ExtensionFileLoader, PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+
+class Import:
+    """One import that was done ahead, or was tried."""
+
+    def __init__(self, name: str) -> None:
+        """Begin the record."""
+        self.module: Any = None
+        self.parent, _, self.attribute = name.rpartition(".")
+        # Whether the parent has it as an attribute only once it is imported by itself.
+        self.late = False
+        # Where a top-level module was found.
+        self.source: object = None
+        self.needs = [self.parent] if self.parent else []
+        # What it has put in sys.modules under other names, as six does.
+        self.aliases: dict[str, ModuleType] = {}
+        self.variables: dict[str, str | None] = {}
+        self.files: dict[str, object] = {}
+        self.made_folders: list[str] = []
+        self.warning_filters: list[object] = []
+
+
+# The imports that the script has not been given.
+waiting: "dict[str, Import]" = {}
+# sys.path as they saw it, with each folder's time of change.
+folders: "dict[str, int | None]" = {}
+_under_way: "list[Import]" = []
+_known: "set[str]" = set()
+# The filters of warnings that there are, or that an import has added, oldest first.
+_filters: "list[object]" = _warnings.filters[::-1]
+_undo: "list[tuple[object, str, object]]" = []
+stat = os.stat
+_copies = 0
+COPY_FD = 1022
+
+
+def record() -> None:
+    """Record all imports until hide."""
+    _known.update(sys.modules)
+    wrap(bootstrap, "_find_and_load", note_load)
+    wrap(builtins, "__import__", note_statement)
+    wrap(type(os.environ), "__getitem__", note_variable)
+    wrap(os, "stat", note_file)
+    wrap(os, "scandir", note_file)
+    wrap(os, "mkdir", note_folder)
+
+
+def wrap(owner: object, name: str, wrapper: "Callable[..., object]") -> None:
+    """Have calls of a function go to wrapper, with that function as the first argument."""
+    original = getattr(owner, name)
+
+    def wrapped(*args: object, **options: object) -> object:
+        return wrapper(original, *args, **options) if _undo else original(*args, **options)
+
+    # Like a builtin, this does not become a method where a class keeps it, as pathlib's once did.
+    stand_in = wrapped if isinstance(owner, type) else type("Wrapped", (), {"__call__": staticmethod(wrapped)})()
+    _undo.append((owner, name, original))
+    setattr(owner, name, stand_in)
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if original in able:  # Modules such as shutil look here at their import.
+            able.add(stand_in)
+
+
+def note_load(load: "Callable[..., object]", name: str, *args: object) -> object:
+    """Record the search for a module, and its first run."""
+    if _under_way:
+        _under_way[-1].needs.append(name)
+    if name in sys.modules:
+        return load(name, *args)
+    if _under_way:
+        note_effects(_under_way[-1])
+    record = waiting.setdefault(name, Import(name))
+    record.late = waiting.get(record.parent) not in _under_way
+    _under_way.append(record)
+    try:
+        return load(name, *args)
+    finally:
+        _under_way.pop()
+        record.module = sys.modules.get(name)
+        note_effects(record)
+
+
+def note_effects(record: Import) -> None:
+    """Put the modules and the filters that have appeared down to an import."""
+    others = sys.modules.keys() - _known
+    record.aliases.update((other, sys.modules[other]) for other in others if other not in waiting)
+    _known.update(others)
+    filters = [each for each in reversed(_warnings.filters) if each not in _filters]
+    record.warning_filters += filters
+    _filters.extend(filters)
+
+
+def note_statement(run: "Callable[..., Any]", name: str, *args: "Any", **options: "Any") -> object:
+    """Record an import statement, which may name only modules that are loaded."""
+    module = run(name, *args, **options)
+    names = options.get("fromlist", args[2] if len(args) > 2 else ())
+    if _under_way and names:
+        package = getattr(module, "__name__", name)
+        _under_way[-1].needs += [package, *(f"{package}.{child}" for child in names)]
+    elif _under_way:
+        _under_way[-1].needs.append(name)
+    return module
+
+
+def note_variable(get: "Callable[..., str]", environ: "Any", name: str) -> str:
+    """Record that a variable was read. PATH is read only to start a program, and the client is on a script's."""
+    if _under_way and environ is os.environ and isinstance(name, str) and name != "PATH":
+        _under_way[-1].variables[name] = None
+    return get(environ, name)
+
+
+def note_file(look: "Callable[..., object]", path: "Any" = ".", **options: object) -> object:
+    """Record that a file or a folder was looked for."""
+    if _under_way and not isinstance(path, int):
+        _under_way[-1].files[os.fsdecode(path)] = None
+    return look(path, **options)
+
+
+def note_folder(make: "Callable[..., None]", path: "Any", *args: object, **options: object) -> None:
+    """Record that a folder was made, as matplotlib does in HOME."""
+    make(path, *args, **options)
+    if _under_way:
+        _under_way[-1].made_folders.append(os.fsdecode(path))
+
+
+def hide() -> None:
+    """End the recording, and leave the interpreter with the modules that it started with."""
+    while _undo:
+        setattr(*_undo.pop())
+    for name in ("server", "leave", "rehearse"):
+        del waiting[name]
+    for name, record in waiting.items():
+        record.needs = [need for need in dict.fromkeys(record.needs) if need in waiting]
+        record.variables = {variable: os.environ.get(variable) for variable in record.variables}
+        record.files = {path: state_of(path) for path in record.files}
+        record.source = None if record.parent else source_of(name)
+        parent = vars(sys.modules[record.parent]) if record.late and record.parent in sys.modules else {}
+        record.late = record.module is not None and parent.get(record.attribute) is record.module
+    take_back(dict(waiting))
+    for folder in sorted((folder for record in waiting.values() for folder in record.made_folders), reverse=True):
+        if not os.listdir(folder):
+            os.rmdir(folder)
+    folders.update((folder, changed_at(folder)) for folder in sys.path)
+    sys.meta_path.insert(0, Preloaded)
+
+
+def take_back(found: "dict[str, Import]") -> None:
+    """Undo hand_over."""
+    # Without the module warnings, the interpreter keeps to the filters that it has last seen there.
+    _warnings.warn("", ImportWarning)
+    for record in found.values():
+        if record.late and record.parent in sys.modules:
+            del vars(sys.modules[record.parent])[record.attribute]
+    added = [each for record in found.values() for each in record.warning_filters]
+    _warnings.filters[:] = [each for each in _warnings.filters if each not in added]
+    for name, record in found.items():
+        for each in (name, *record.aliases):
+            sys.modules.pop(each, None)
+    waiting.update(found)
+
+
+def state_of(path: str) -> object:
+    """Give what must stay the same about a file. Of a folder, that is only that it exists."""
+    try:
+        info = stat(path)
+    except (OSError, ValueError):
+        return None
+    return "folder" if info.st_mode & 0o040000 else (info.st_mtime_ns, info.st_size)
+
+
+def changed_at(folder: str) -> "int | None":
+    """Give the time at which a name last came or went in a folder."""
+    try:
+        return stat(folder or ".").st_mtime_ns
+    except OSError:
+        return None
+
+
+def source_of(name: str) -> object:
+    """Say where an import of a top-level module would find it now."""
+    for finder in (bootstrap.BuiltinImporter, bootstrap.FrozenImporter, PathFinder):
+        if spec := finder.find_spec(name):
+            return spec.origin, state_of(spec.origin) if spec.has_location and spec.origin else None
+    return None
+
+
+def names_in_doubt() -> "set[str] | None":
+    """Give the names that sys.path may now lead elsewhere. None means all."""
+    if [folder for folder in sys.path if folder in folders] != list(folders):
+        return None
+    if any(changed_at(folder) != then for folder, then in folders.items()):
+        return None
+    names: set[str] = set()
+    for folder in sys.path:
+        try:
+            names.update(name.partition(".")[0] for name in (() if folder in folders else os.listdir(folder or ".")))
+        except FileNotFoundError:
+            pass
+        except (OSError, TypeError, ValueError):  # A zip file, or whatever a path hook understands.
+            return None
+    return names
+
+
+def needed_by(name: str) -> "Iterator[tuple[str, Import]]":
+    """Give the waiting imports that an import of name would do, nearest first."""
+    names, seen = [name], {name}
+    for each in names:
+        record = waiting[each]
+        yield each, record
+        for need in record.needs:
+            if need not in seen and need in waiting:
+                seen.add(need)
+                names.append(need)
+
+
+def unchanged(name: str) -> "dict[str, Import] | None":
+    """Give the imports that name needs, if each would come out the same today."""
+    doubts, found = names_in_doubt(), {}
+    for each, record in needed_by(name):
+        if each in sys.modules:  # The script has its own.
+            return None
+        if not record.parent and (doubts is None or each in doubts) and source_of(each) != record.source:
+            return None
+        if record.variables and any(os.environ.get(key) != value for key, value in record.variables.items()):
+            return None
+        found[each] = record
+    try:
+        for folder in sorted(folder for record in found.values() for folder in record.made_folders):
+            os.makedirs(folder, exist_ok=True)
+    except OSError:
+        return None
+    same = all(state_of(path) == then for record in found.values() for path, then in record.files.items())
+    return found if same else None
+
+
+def hand_over(found: "dict[str, Import]") -> None:
+    """Put modules in place, as if they had just been imported."""
+    _imp.acquire_lock()  # The finder has it too.
+    try:
+        # A module that is missing stays, to be checked again. Another thread may have taken others.
+        found = {name: record for name, record in found.items() if record.module is not None}
+        sys.modules.update({name: record.module for name, record in found.items()})
+        replay({name: record for name, record in found.items() if waiting.pop(name, None)})
+    finally:
+        _imp.release_lock()
+
+
+def replay(found: "dict[str, Import]") -> None:
+    """Do what the imports did beside making their modules."""
+    if added := sorted((each for record in found.values() for each in record.warning_filters), key=_filters.index):
+        filters = sys.modules.get("warnings", _warnings).filters
+        filters[:] = added[::-1] + [each for each in filters if each not in added]
+    for name, record in found.items():
+        for alias, module in record.aliases.items():
+            sys.modules.setdefault(alias, module)
+        if record.late and record.parent in sys.modules:
+            setattr(sys.modules[record.parent], record.attribute, record.module)
+        if name in ("random", "numpy.random"):  # Other forks, and copies of this sandbox, have the same state.
+            record.module.seed()
+        elif name == "logging":
+            start = record.module._startTime
+            record.module._startTime = time.time_ns() if isinstance(start, int) else time.time()
+
+
+def is_import() -> bool:
+    """Tell whether the finders are being asked by an import, directly or through one another."""
+    frame: Any = sys._getframe(2)
+    while frame.f_code.co_name == "find_spec" and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_name == "_find_spec" and frame.f_back.f_code.co_name == "_find_and_load_unlocked"  # type: ignore[no-any-return]
+
+
+class Preloaded:
+    """The finder of the modules that wait."""
+
+    @staticmethod
+    def find_spec(name: str, path: "Sequence[str] | None" = None, _target: object = None) -> "ModuleSpec | None":
+        """Answer an import, but not a caller who only asks where a module lies."""
+        record = waiting.get(name)
+        if not record or record.module is None or not is_import():
+            return None
+        if found := unchanged(name):
+            return bootstrap.ModuleSpec(name, Loader(lambda: hand_over(found)))  # type: ignore[arg-type]
+        spec = PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, ExtensionFileLoader) and spec.origin == vars(record.module).get("__file__"):
+            return copy_of(name, record.module)
+        return None
+
+
+class Loader:
+    """A loader that has a function put the module in sys.modules."""
+
+    def __init__(self, load: "Callable[[], None]") -> None:
+        """Keep the function."""
+        self.load = load
+
+    def create_module(self, _spec: object) -> None:
+        """Take the default, which load replaces."""
+
+    def exec_module(self, _module: object) -> None:
+        """Load."""
+        self.load()
+
+
+def copy_of(name: str, first: "Any") -> "ModuleSpec":
+    """Give the spec of a copy of an extension module, whose C variables belong to its first import."""
+    global _copies
+    with open(first.__file__, "rb") as original:
+        content = original.read()
+    if b"pybind11" in content:  # It allows each type once, and its modules keep nothing of their package.
+        return bootstrap.ModuleSpec(name, Loader(lambda: sys.modules.update({name: first})))  # type: ignore[arg-type]
+    with open(os.memfd_create(name), "wb") as copy:
+        copy.write(content)
+        os.dup2(copy.fileno(), COPY_FD, inheritable=False)
+    # The dynamic linker knows a library by the text of its path, so each needs a new one.
+    _copies += 1
+    path = f"/proc/self/fd/{'./' * _copies}{COPY_FD}"
+    return bootstrap.ModuleSpec(name, ExtensionFileLoader(name, path), origin=path)
