@@ -124,15 +124,17 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 		}
 	}
 	if d.pool.NoteMiss(kind) {
-		s, err = d.templates.Boot(ctx, kind.Shape, image)
-	} else {
-		s, err = d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{})
+		if s, err = d.templates.Boot(ctx, kind.Shape, image); err == nil {
+			err = s.Grant(ctx, o.lease())
+		}
+		if !s.FromTemplate() {
+			return s, "boot", err
+		} else if err == nil || ctx.Err() != nil {
+			return s, "template", err
+		}
 	}
-	if err == nil {
+	if s, err = d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{}); err == nil {
 		err = s.Grant(ctx, o.lease())
-	}
-	if s.FromTemplate() {
-		return s, "template", err
 	}
 	return s, "boot", err
 }

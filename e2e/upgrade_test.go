@@ -103,9 +103,6 @@ func TestUpgradeKeepsSessionsSnapshotsAndSettings(t *testing.T) {
 	ended.Ended(api.ReasonCrashed)
 	today := given(d.Admin().Config(t.Context()))(t).Settings
 	for _, setting := range settings {
-		if setting.Name == "SANDBOX_PYTHON_PRELOAD" {
-			setting.Value += ",matplotlib.pyplot" // Its default has grown.
-		}
 		if !slices.Contains(today, setting) && setting.Name != "SANDBOX_LIB_DIR" {
 			t.Errorf("no longer in force: %s=%s", setting.Name, setting.Value)
 		}

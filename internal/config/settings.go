@@ -145,7 +145,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "least sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
 		{name: poolMemorySetting, help: "memory within which the pool follows demand", parse: whole(&s.PoolMemoryMB, 0, maxMB), reloads: true},
 		{name: templatesSetting, help: "start sandboxes from a checkpoint with a warm Python", parse: into(&s.Templates, boolean), reloads: true},
-		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas,matplotlib.pyplot", help: "packages that the warm Python imports", parse: into(&s.Preload, modules), reloads: true},
+		{name: "SANDBOX_PYTHON_PRELOAD", fallback: "numpy,pandas", help: "packages that the warm Python imports", parse: into(&s.Preload, modules), reloads: true},
 
 		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: into(&s.Network, boolean)},
 		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: into(&s.NetworkSubnet, privateSubnet)},

@@ -59,7 +59,7 @@ func TestSettingsDefaults(t *testing.T) {
 		MaxMemoryMB: 4096, MaxCPUs: 2, DiskMB: 256, MaxDiskMB: 4096, MaxPids: 256, MaxConcurrency: 32,
 		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600, ReconcileSeconds: 30,
 		SnapshotQuotaMB: 10240, SnapshotSeconds: 86400, PoolSize: 2, PoolMemoryMB: hostMemoryMB() / 4, Templates: true,
-		Preload: []string{"numpy", "pandas", "matplotlib.pyplot"},
+		Preload: []string{"numpy", "pandas"},
 		Network: true, NetworkMaxFlows: 1024,
 		StateDir: "/var/lib/llm-sandbox", RunDir: "/run/llm-sandbox", LibDir: filepath.Dir(self),
 		AdminSocket:       "/run/llm-sandbox/admin.sock",

@@ -43,7 +43,9 @@ func Linked() bool { return linked }
 // its goroutine, and zeros there mean that there is always room.
 var (
 	linked    bool
-	goroutine [64]uintptr //nolint:unused // It is used in assembly.
+	goroutine [64]uintptr
+
+	_, _ = start, &goroutine // Linters do not read assembly.
 )
 
 // buffer holds the path of the plain Python.
@@ -51,7 +53,7 @@ var buffer [unix.PathMax]byte
 
 // start is the main function. The kernel has put the number of arguments on the
 // stack, and after it pointers to them and to the environment.
-func start(stack *uintptr) { //nolint:unused // It is called from assembly.
+func start(stack *uintptr) {
 	args := unsafe.Slice((**byte)(unsafe.Add(unsafe.Pointer(stack), unsafe.Sizeof(stack))), *stack+1)
 	env := terminated((**byte)(unsafe.Add(unsafe.Pointer(&args[*stack]), unsafe.Sizeof(stack))))
 	program, onPath := findPlain(text(args[0]), searchPath(env))

@@ -1,23 +1,20 @@
-"""Import modules ahead, and hand each to a script only when the script imports it.
+"""Hand a script the modules that were imported ahead, each only when it imports it.
 
-While the fork server imports, it records what each import reads: other modules, environment
-variables and files. Then it takes them all out of sys.modules. A script that imports one gets
-it, and all that it needs, if none of that has changed. Otherwise it is imported anew.
+It gets a module, and all that this needs, if nothing that their imports read has changed: other
+modules, environment variables and files. Otherwise the module is imported anew.
 """
 
-import _frozen_importlib as bootstrap
 import _imp
 import _warnings
-import builtins
 import os
 import sys
 import time
+from _frozen_importlib import BuiltinImporter, FrozenImporter, ModuleSpec
 from _frozen_importlib_external import ExtensionFileLoader, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
-    from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
@@ -46,124 +43,10 @@ class Import:
 waiting: "dict[str, Import]" = {}
 # sys.path as they saw it, with each folder's time of change.
 folders: "dict[str, int | None]" = {}
-_under_way: "list[Import]" = []
-_known: "set[str]" = set()
 # The filters of warnings that there are, or that an import has added, oldest first.
-_filters: "list[object]" = _warnings.filters[::-1]
-_undo: "list[tuple[object, str, object]]" = []
-stat = os.stat
+all_filters: "list[object]" = list(reversed(_warnings.filters))
 _copies = 0
 COPY_FD = 1022
-
-
-def record() -> None:
-    """Record all imports until hide."""
-    _known.update(sys.modules)
-    wrap(bootstrap, "_find_and_load", note_load)
-    wrap(builtins, "__import__", note_statement)
-    wrap(type(os.environ), "__getitem__", note_variable)
-    wrap(os, "stat", note_file)
-    wrap(os, "scandir", note_file)
-    wrap(os, "mkdir", note_folder)
-
-
-def wrap(owner: object, name: str, wrapper: "Callable[..., object]") -> None:
-    """Have calls of a function go to wrapper, with that function as the first argument."""
-    original = getattr(owner, name)
-
-    def wrapped(*args: object, **options: object) -> object:
-        return wrapper(original, *args, **options) if _undo else original(*args, **options)
-
-    # Like a builtin, this does not become a method where a class keeps it, as pathlib's once did.
-    stand_in = wrapped if isinstance(owner, type) else type("Wrapped", (), {"__call__": staticmethod(wrapped)})()
-    _undo.append((owner, name, original))
-    setattr(owner, name, stand_in)
-    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if original in able:  # Modules such as shutil look here at their import.
-            able.add(stand_in)
-
-
-def note_load(load: "Callable[..., object]", name: str, *args: object) -> object:
-    """Record the search for a module, and its first run."""
-    if _under_way:
-        _under_way[-1].needs.append(name)
-    if name in sys.modules:
-        return load(name, *args)
-    if _under_way:
-        note_effects(_under_way[-1])
-    record = waiting.setdefault(name, Import(name))
-    record.late = waiting.get(record.parent) not in _under_way
-    _under_way.append(record)
-    try:
-        return load(name, *args)
-    finally:
-        _under_way.pop()
-        record.module = sys.modules.get(name)
-        note_effects(record)
-
-
-def note_effects(record: Import) -> None:
-    """Put the modules and the filters that have appeared down to an import."""
-    others = sys.modules.keys() - _known
-    record.aliases.update((other, sys.modules[other]) for other in others if other not in waiting)
-    _known.update(others)
-    filters = [each for each in reversed(_warnings.filters) if each not in _filters]
-    record.warning_filters += filters
-    _filters.extend(filters)
-
-
-def note_statement(run: "Callable[..., Any]", name: str, *args: "Any", **options: "Any") -> object:
-    """Record an import statement, which may name only modules that are loaded."""
-    module = run(name, *args, **options)
-    names = options.get("fromlist", args[2] if len(args) > 2 else ())
-    if _under_way and names:
-        package = getattr(module, "__name__", name)
-        _under_way[-1].needs += [package, *(f"{package}.{child}" for child in names)]
-    elif _under_way:
-        _under_way[-1].needs.append(name)
-    return module
-
-
-def note_variable(get: "Callable[..., str]", environ: "Any", name: str) -> str:
-    """Record that a variable was read. PATH is read only to start a program, and the client is on a script's."""
-    if _under_way and environ is os.environ and isinstance(name, str) and name != "PATH":
-        _under_way[-1].variables[name] = None
-    return get(environ, name)
-
-
-def note_file(look: "Callable[..., object]", path: "Any" = ".", **options: object) -> object:
-    """Record that a file or a folder was looked for."""
-    if _under_way and not isinstance(path, int):
-        _under_way[-1].files[os.fsdecode(path)] = None
-    return look(path, **options)
-
-
-def note_folder(make: "Callable[..., None]", path: "Any", *args: object, **options: object) -> None:
-    """Record that a folder was made, as matplotlib does in HOME."""
-    make(path, *args, **options)
-    if _under_way:
-        _under_way[-1].made_folders.append(os.fsdecode(path))
-
-
-def hide() -> None:
-    """End the recording, and leave the interpreter with the modules that it started with."""
-    while _undo:
-        setattr(*_undo.pop())
-    for name in ("server", "leave", "rehearse"):
-        del waiting[name]
-    for name, record in waiting.items():
-        record.needs = [need for need in dict.fromkeys(record.needs) if need in waiting]
-        record.variables = {variable: os.environ.get(variable) for variable in record.variables}
-        record.files = {path: state_of(path) for path in record.files}
-        record.source = None if record.parent else source_of(name)
-        parent = vars(sys.modules[record.parent]) if record.late and record.parent in sys.modules else {}
-        record.late = record.module is not None and parent.get(record.attribute) is record.module
-    take_back(dict(waiting))
-    for folder in sorted((folder for record in waiting.values() for folder in record.made_folders), reverse=True):
-        if not os.listdir(folder):
-            os.rmdir(folder)
-    folders.update((folder, changed_at(folder)) for folder in sys.path)
-    sys.meta_path.insert(0, Preloaded)
 
 
 def take_back(found: "dict[str, Import]") -> None:
@@ -184,7 +67,7 @@ def take_back(found: "dict[str, Import]") -> None:
 def state_of(path: str) -> object:
     """Give what must stay the same about a file. Of a folder, that is only that it exists."""
     try:
-        info = stat(path)
+        info = os.stat(path)
     except (OSError, ValueError):
         return None
     return "folder" if info.st_mode & 0o040000 else (info.st_mtime_ns, info.st_size)
@@ -193,14 +76,14 @@ def state_of(path: str) -> object:
 def changed_at(folder: str) -> "int | None":
     """Give the time at which a name last came or went in a folder."""
     try:
-        return stat(folder or ".").st_mtime_ns
+        return os.stat(folder or ".").st_mtime_ns
     except OSError:
         return None
 
 
 def source_of(name: str) -> object:
     """Say where an import of a top-level module would find it now."""
-    for finder in (bootstrap.BuiltinImporter, bootstrap.FrozenImporter, PathFinder):
+    for finder in (BuiltinImporter, FrozenImporter, PathFinder):
         if spec := finder.find_spec(name):
             return spec.origin, state_of(spec.origin) if spec.has_location and spec.origin else None
     return None
@@ -269,7 +152,7 @@ def hand_over(found: "dict[str, Import]") -> None:
 
 def replay(found: "dict[str, Import]") -> None:
     """Do what the imports did beside making their modules."""
-    if added := sorted((each for record in found.values() for each in record.warning_filters), key=_filters.index):
+    if added := sorted((each for record in found.values() for each in record.warning_filters), key=all_filters.index):
         filters = sys.modules.get("warnings", _warnings).filters
         filters[:] = added[::-1] + [each for each in filters if each not in added]
     for name, record in found.items():
@@ -302,7 +185,7 @@ class Preloaded:
         if not record or record.module is None or not is_import():
             return None
         if found := unchanged(name):
-            return bootstrap.ModuleSpec(name, Loader(lambda: hand_over(found)))  # type: ignore[arg-type]
+            return ModuleSpec(name, Loader(hand_over, found))
         spec = PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, ExtensionFileLoader) and spec.origin == vars(record.module).get("__file__"):
             return copy_of(name, record.module)
@@ -312,16 +195,16 @@ class Preloaded:
 class Loader:
     """A loader that has a function put the module in sys.modules."""
 
-    def __init__(self, load: "Callable[[], None]") -> None:
-        """Keep the function."""
-        self.load = load
+    def __init__(self, load: "Callable[[Any], None]", argument: object) -> None:
+        """Keep the function and its argument."""
+        self.load, self.argument = load, argument
 
     def create_module(self, _spec: object) -> None:
         """Take the default, which load replaces."""
 
     def exec_module(self, _module: object) -> None:
         """Load."""
-        self.load()
+        self.load(self.argument)
 
 
 def copy_of(name: str, first: "Any") -> "ModuleSpec":
@@ -330,11 +213,11 @@ def copy_of(name: str, first: "Any") -> "ModuleSpec":
     with open(first.__file__, "rb") as original:
         content = original.read()
     if b"pybind11" in content:  # It allows each type once, and its modules keep nothing of their package.
-        return bootstrap.ModuleSpec(name, Loader(lambda: sys.modules.update({name: first})))  # type: ignore[arg-type]
+        return ModuleSpec(name, Loader(sys.modules.update, {name: first}))
     with open(os.memfd_create(name), "wb") as copy:
         copy.write(content)
         os.dup2(copy.fileno(), COPY_FD, inheritable=False)
     # The dynamic linker knows a library by the text of its path, so each needs a new one.
     _copies += 1
     path = f"/proc/self/fd/{'./' * _copies}{COPY_FD}"
-    return bootstrap.ModuleSpec(name, ExtensionFileLoader(name, path), origin=path)
+    return ModuleSpec(name, ExtensionFileLoader(name, path), origin=path)

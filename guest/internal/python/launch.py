@@ -58,7 +58,7 @@ def load(mode: str, command: "list[str]", first: int) -> "Step":
         source = file.read()
     if not any(line.startswith(b"#") and b"coding" in line for line in source.split(b"\n", 2)[:2]):
         source.decode()  # Python is stricter with a file than compile is with its bytes.
-    sys.path_importer_cache[path] = None  # type: ignore[assignment]
+    sys.path_importer_cache[path] = None
     return exec, (compile(source, path, "exec"), main)
 
 

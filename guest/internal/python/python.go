@@ -35,6 +35,9 @@ type Runner struct {
 
 // NewRunner listens for clients, and starts no Python until one is wanted.
 func NewRunner(table *process.Table, boot link.Boot) *Runner {
+	if slices.Contains(boot.Preload, "pandas") {
+		boot.Preload = append(slices.Clip(boot.Preload), "matplotlib.pyplot") // With which it plots.
+	}
 	r := &Runner{table: table, boot: boot, large: slot{packages: boot.Preload}}
 	// In the strict profile the servers are isolated, which a shell's Python is not. Others
 	// would run the user's startup files outside the limits of a call.

@@ -12,15 +12,15 @@ def prepare() -> None:
     import launch
 
     if sys.argv[1] == "--serve":
-        import imports
+        import recorder
 
         sys.modules.pop("linecache", None)  # -c has imported it.
-        imports.record()
+        recorder.record()
         import server
 
     del sys.path[0]
     sys.path_importer_cache.pop(here, None)
-    for name in ("launch", "imports", "server", "leave", "rehearse"):
+    for name in ("launch", "imports", "recorder", "server", "leave", "rehearse"):
         sys.modules.pop(name, None)
     if sys.argv[1] == "--serve":
         launch.schedule(server.serve(sys.argv[2:]))

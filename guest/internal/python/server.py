@@ -4,11 +4,6 @@ serve returns only in a spare that has been given a script. The guest is at desc
 """
 
 import atexit
-
-import leave
-
-atexit.register(leave.leave)  # The first to register is the last to run.
-
 import contextlib
 import gc
 import io
@@ -24,6 +19,8 @@ import typing
 
 import imports
 import launch
+import leave
+import recorder
 import rehearse
 
 # What short scripts import most, and what Python itself needs for -c, -m and a traceback.
@@ -34,6 +31,7 @@ base64 collections csv datetime fnmatch functools glob itertools linecache math 
 
 def serve(packages: list[str]) -> "launch.Step":
     """Import, fork spares, and in one of those give what it is to run."""
+    atexit.register(leave.leave)  # The first to register is the last to run.
     for name in STANDARD.split():
         __import__(name)
     for name in packages:
@@ -43,7 +41,7 @@ def serve(packages: list[str]) -> "launch.Step":
     leave.preloaded.update(sys.modules)
     with socket.socket(fileno=3) as guest:
         folders = folders_to_watch()
-        imports.hide()
+        recorder.hide()
         # Collections would write to every object, and so copy its page.
         gc.collect()
         gc.freeze()
@@ -178,10 +176,10 @@ def take_environment(pairs: list[str]) -> None:
     os.environ.update(coerced)
     time.tzset()
     if os.environ.get("PYTHONPATH") and not sys.flags.ignore_environment:
-        added = list(dict.fromkeys(map(os.path.abspath, os.environ["PYTHONPATH"].split(":"))))
+        added = list(dict.fromkeys(os.path.abspath(folder) for folder in os.environ["PYTHONPATH"].split(":")))
         sys.path[:] = added + [folder for folder in sys.path if folder not in added]
         doubts = imports.names_in_doubt()
-        if doubts is None or doubts & {name.partition(".")[0] for name in (*sys.modules, "sitecustomize", "usercustomize")}:
+        if doubts is None or doubts & {*sys.modules, "sitecustomize", "usercustomize"}:
             raise ImportError("Python would have read PYTHONPATH at its start")
 
 

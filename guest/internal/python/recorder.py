@@ -1,0 +1,129 @@
+"""Record what each of the fork server's imports reads and does, and then hide them all. See imports.py."""
+
+import _frozen_importlib as bootstrap
+import _warnings
+import builtins
+import os
+import sys
+
+from imports import Import, Preloaded, all_filters, changed_at, folders, source_of, state_of, take_back, waiting
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# The imports that have begun and not ended, innermost last.
+_under_way: "list[Import]" = []
+_known: "set[str]" = set()
+_undo: "list[tuple[object, str, object]]" = []
+
+
+def record() -> None:
+    """Record all imports until hide."""
+    _known.update(sys.modules)
+    wrap(bootstrap, "_find_and_load", note_load)
+    wrap(builtins, "__import__", note_statement)
+    wrap(type(os.environ), "__getitem__", note_variable)
+    wrap(os, "stat", note_file)
+    wrap(os, "scandir", note_file)
+    wrap(os, "mkdir", note_folder)
+
+
+def wrap(owner: object, name: str, wrapper: "Callable[..., object]") -> None:
+    """Have calls of a function go to wrapper, with that function as the first argument."""
+    original = getattr(owner, name)
+
+    def wrapped(*args: object, **options: object) -> object:
+        return wrapper(original, *args, **options) if _undo else original(*args, **options)
+
+    # Like a builtin, this does not become a method where a class keeps it, as pathlib's once did.
+    stand_in = wrapped if isinstance(owner, type) else type("Wrapped", (), {"__call__": staticmethod(wrapped)})()
+    _undo.append((owner, name, original))
+    setattr(owner, name, stand_in)
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if original in able:  # Modules such as shutil look here at their import.
+            able.add(stand_in)
+
+
+def note_load(load: "Callable[..., object]", name: str, *args: object) -> object:
+    """Record the search for a module, and its first run."""
+    if _under_way:
+        _under_way[-1].needs.append(name)
+    if name in sys.modules:
+        return load(name, *args)
+    if _under_way:
+        note_effects(_under_way[-1])
+    record = waiting.setdefault(name, Import(name))
+    record.late = waiting.get(record.parent) not in _under_way
+    _under_way.append(record)
+    try:
+        return load(name, *args)
+    finally:
+        _under_way.pop()
+        record.module = sys.modules.get(name)
+        note_effects(record)
+
+
+def note_effects(record: Import) -> None:
+    """Put the modules and the filters that have appeared down to an import."""
+    others = sys.modules.keys() - _known
+    record.aliases.update((other, sys.modules[other]) for other in others if other not in waiting)
+    _known.update(others)
+    filters = [each for each in reversed(_warnings.filters) if each not in all_filters]
+    record.warning_filters += filters
+    all_filters.extend(filters)
+
+
+def note_statement(run: "Callable[..., Any]", name: str, *args: "Any", **options: "Any") -> object:
+    """Record an import statement, which may name only modules that are loaded."""
+    module = run(name, *args, **options)
+    names = options.get("fromlist", args[2] if len(args) > 2 else ())
+    if _under_way and names:
+        package = getattr(module, "__name__", name)
+        _under_way[-1].needs += [package, *(f"{package}.{child}" for child in names)]
+    elif _under_way:
+        _under_way[-1].needs.append(name)
+    return module
+
+
+def note_variable(get: "Callable[..., str]", environ: "Any", name: str) -> str:
+    """Record that a variable was read. PATH is read only to start a program, and the client is on a script's."""
+    if _under_way and environ is os.environ and isinstance(name, str) and name != "PATH":
+        _under_way[-1].variables[name] = None
+    return get(environ, name)
+
+
+def note_file(look: "Callable[..., object]", path: "Any" = ".", **options: object) -> object:
+    """Record that a file or a folder was looked for."""
+    if _under_way and not isinstance(path, int):
+        _under_way[-1].files[os.fsdecode(path)] = None
+    return look(path, **options)
+
+
+def note_folder(make: "Callable[..., None]", path: "Any", *args: object, **options: object) -> None:
+    """Record that a folder was made, as matplotlib does in HOME."""
+    make(path, *args, **options)
+    if _under_way:
+        _under_way[-1].made_folders.append(os.fsdecode(path))
+
+
+def hide() -> None:
+    """End the recording, and leave the interpreter with the modules that it started with."""
+    while _undo:
+        setattr(*_undo.pop())
+    for name in ("server", "leave", "rehearse"):
+        del waiting[name]
+    for name, record in waiting.items():
+        record.needs = [need for need in dict.fromkeys(record.needs) if need in waiting]
+        record.variables = {variable: os.environ.get(variable) for variable in record.variables}
+        record.files = {path: state_of(path) for path in record.files}
+        record.source = None if record.parent else source_of(name)
+        parent = vars(sys.modules[record.parent]) if record.late and record.parent in sys.modules else {}
+        record.late = record.module is not None and parent.get(record.attribute) is record.module
+    take_back(dict(waiting))
+    for folder in sorted((folder for record in waiting.values() for folder in record.made_folders), reverse=True):
+        if not os.listdir(folder):
+            os.rmdir(folder)
+    folders.update((folder, changed_at(folder)) for folder in sys.path)
+    sys.meta_path.insert(0, Preloaded)
