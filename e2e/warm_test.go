@@ -22,7 +22,7 @@ func ranWarm(d *harness.Daemon) bool {
 
 // preloads is code that imports a module, and prints whether that ran none of its files.
 func preloads(module string) string {
-	return `import sys; ran = []; sys.addaudithook(lambda event, args: event == "exec" and ran.append(args)); import ` + module + "; print(not ran)"
+	return `import sys; ran = []; sys.addaudithook(lambda event, args: event == "exec" and ran.append(args)); import ` + module + "; loaded = not ran; print(loaded)"
 }
 
 // warmUp returns when the session's scripts find numpy loaded.
@@ -51,7 +51,7 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 			t.Errorf("%s: did not run warm", name)
 		}
 		s.Write("script.py", code)
-		plain := s.Exec("SANDBOX_WARM_PYTHON=0 exec python3 script.py")
+		plain := s.Exec("PATH=${PATH#*:} exec python3 script.py")
 		s.Exec("rm script.py").OK()
 		warm.Stderr = scriptPath.ReplaceAllString(warm.Stderr, "/workspace/script.py")
 		if warm.DurationMS = plain.DurationMS; warm.Result != plain.Result {

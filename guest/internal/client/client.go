@@ -149,11 +149,11 @@ func stat(name string) (file unix.Stat_t, ok bool) {
 
 func fail(message string, code uintptr) {
 	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, 2, uintptr(unsafe.Pointer(unsafe.StringData(message))), uintptr(len(message)))
-	call(unix.SYS_EXIT_GROUP, code, 0, 0)
+	call(unix.SYS_EXIT_GROUP, code, 0)
 }
 
 // call makes a system call that takes no pointer, and gives -1 if it fails.
-func call(number, a, b, c uintptr) int {
-	result, _, _ := unix.RawSyscall(number, a, b, c)
+func call(number, a, b uintptr) int {
+	result, _, _ := unix.RawSyscall(number, a, b, 0)
 	return int(result)
 }

@@ -34,7 +34,7 @@ func blockSignals(set, before *uint64) {
 }
 
 func connect() bool {
-	if call(unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0) != guestFD {
+	if call(unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC) != guestFD {
 		return false
 	}
 	cwd, here := unix.AT_FDCWD, [...]byte{'.', 0}
@@ -57,8 +57,8 @@ func send(program string, args, env []*byte) bool {
 		last = env[len(env)-1]
 	}
 	size := int(uintptr(unsafe.Pointer(last))-uintptr(unsafe.Pointer(args[0]))) + len(text(last)) + 1
-	umask := call(unix.SYS_UMASK, 0, 0, 0)
-	call(unix.SYS_UMASK, uintptr(umask), 0, 0)
+	umask := call(unix.SYS_UMASK, 0, 0)
+	call(unix.SYS_UMASK, uintptr(umask), 0)
 	request := Request{Size: uint32(len(program) + 1 + size), Args: uint32(len(args)), Umask: uint32(umask)}
 	parts := [...]unix.Iovec{
 		{Base: (*byte)(unsafe.Pointer(&request)), Len: uint64(unsafe.Sizeof(request))},
@@ -83,9 +83,9 @@ func read[T any](fd int, into *T) bool {
 // standIn passes signals on to the script until it ends, and then ends in the same way.
 func standIn(script Answer) {
 	// The script has the client's place in its group, and its files.
-	call(unix.SYS_SETPGID, 0, 0, 0)
+	call(unix.SYS_SETPGID, 0, 0)
 	for fd := range uintptr(3) {
-		call(unix.SYS_CLOSE, fd, 0, 0)
+		call(unix.SYS_CLOSE, fd, 0)
 	}
 	all := ^uint64(0)
 	signals, _, _ := unix.RawSyscall6(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&all)), signalSetSize, unix.SFD_NONBLOCK, 0, 0)
@@ -94,7 +94,7 @@ func standIn(script Answer) {
 	for first := true; waits[0].Revents == 0; first = false {
 		for signal := (unix.SignalfdSiginfo{}); read(int(signals), &signal); {
 			if first || !script.hasSignalFrom(int32(signal.Pid)) {
-				call(unix.SYS_KILL, uintptr(script.PID), uintptr(signal.Signo), 0)
+				call(unix.SYS_KILL, uintptr(script.PID), uintptr(signal.Signo))
 			}
 		}
 		_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&waits)), uintptr(len(waits)), 0, 0, 0, 0)
@@ -103,13 +103,13 @@ func standIn(script Answer) {
 	if read(guestFD, &status); status.Signaled() {
 		die(status.Signal())
 	}
-	call(unix.SYS_EXIT_GROUP, uintptr(status.ExitStatus()), 0, 0)
+	call(unix.SYS_EXIT_GROUP, uintptr(status.ExitStatus()), 0)
 }
 
 // hasSignalFrom reports whether what sender sends to the client also goes to the
 // script. The guest signals whole groups and cgroups, and so does a script that signals its own group.
 func (a Answer) hasSignalFrom(sender int32) bool {
-	return sender == 1 || sender == a.PID || (sender == a.GroupSender && int(sender) == call(unix.SYS_GETPGID, uintptr(a.PID), 0, 0))
+	return sender == 1 || sender == a.PID || (sender == a.GroupSender && int(sender) == call(unix.SYS_GETPGID, uintptr(a.PID), 0))
 }
 
 // die ends the client by a signal, even one that it was started to ignore.
@@ -118,5 +118,5 @@ func die(signal syscall.Signal) {
 	others := ^(uint64(1) << (uint(signal) - 1))
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&defaultAction)), 0, signalSetSize, 0, 0)
 	blockSignals(&others, nil)
-	call(unix.SYS_KILL, uintptr(call(unix.SYS_GETPID, 0, 0, 0)), uintptr(signal), 0)
+	call(unix.SYS_KILL, uintptr(call(unix.SYS_GETPID, 0, 0)), uintptr(signal))
 }

@@ -2,15 +2,19 @@
 
 It gets a module, and all that this needs, if nothing that their imports read has changed: other
 modules, environment variables and files. Otherwise the module is imported anew.
+
+Like Python's own import system, this goes round os and open, which a script may have replaced.
 """
 
 import _imp
 import _warnings
-import os
+import posix
 import sys
 import time
 from _frozen_importlib import BuiltinImporter, FrozenImporter, ModuleSpec
 from _frozen_importlib_external import ExtensionFileLoader, PathFinder
+from _io import FileIO
+from os import environ
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +71,7 @@ def take_back(found: "dict[str, Import]") -> None:
 def state_of(path: str) -> object:
     """Give what must stay the same about a file. Of a folder, that is only that it exists."""
     try:
-        info = os.stat(path)
+        info = posix.stat(path)
     except (OSError, ValueError):
         return None
     return "folder" if info.st_mode & 0o040000 else (info.st_mtime_ns, info.st_size)
@@ -76,7 +80,7 @@ def state_of(path: str) -> object:
 def changed_at(folder: str) -> "int | None":
     """Give the time at which a name last came or went in a folder."""
     try:
-        return os.stat(folder or ".").st_mtime_ns
+        return posix.stat(folder or ".").st_mtime_ns
     except OSError:
         return None
 
@@ -98,7 +102,7 @@ def names_in_doubt() -> "set[str] | None":
     names: set[str] = set()
     for folder in sys.path:
         try:
-            names.update(name.partition(".")[0] for name in (() if folder in folders else os.listdir(folder or ".")))
+            names.update(name.partition(".")[0] for name in (() if folder in folders else posix.listdir(folder or ".")))
         except FileNotFoundError:
             pass
         except (OSError, TypeError, ValueError):  # A zip file, or whatever a path hook understands.
@@ -126,12 +130,13 @@ def unchanged(name: str) -> "dict[str, Import] | None":
             return None
         if not record.parent and (doubts is None or each in doubts) and source_of(each) != record.source:
             return None
-        if record.variables and any(os.environ.get(key) != value for key, value in record.variables.items()):
+        if record.variables and any(environ.get(key) != value for key, value in record.variables.items()):
             return None
         found[each] = record
     try:
         for folder in sorted(folder for record in found.values() for folder in record.made_folders):
-            os.makedirs(folder, exist_ok=True)
+            if state_of(folder) is None:
+                posix.mkdir(folder)
     except OSError:
         return None
     same = all(state_of(path) == then for record in found.values() for path, then in record.files.items())
@@ -210,13 +215,13 @@ class Loader:
 def copy_of(name: str, first: "Any") -> "ModuleSpec":
     """Give the spec of a copy of an extension module, whose C variables belong to its first import."""
     global _copies
-    with open(first.__file__, "rb") as original:
+    with FileIO(first.__file__) as original:
         content = original.read()
     if b"pybind11" in content:  # It allows each type once, and its modules keep nothing of their package.
         return ModuleSpec(name, Loader(sys.modules.update, {name: first}))
-    with open(os.memfd_create(name), "wb") as copy:
+    with FileIO(posix.memfd_create(name), "wb") as copy:
         copy.write(content)
-        os.dup2(copy.fileno(), COPY_FD, inheritable=False)
+        posix.dup2(copy.fileno(), COPY_FD, inheritable=False)
     # The dynamic linker knows a library by the text of its path, so each needs a new one.
     _copies += 1
     path = f"/proc/self/fd/{'./' * _copies}{COPY_FD}"
