@@ -55,8 +55,9 @@ func (t *Table) ReportEarly(pid int, code byte) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	if t.children[pid] != nil {
-		_, _ = syscall.Kill(pid, syscall.SIGKILL), helperCgroup.take(pid) // It may be gone.
+		_ = helperCgroup.take(pid) // It may be gone.
 		t.reportLocked(pid, syscall.WaitStatus(code)<<8)
+		_ = syscall.Kill(pid, syscall.SIGKILL)
 	}
 }
 
