@@ -18,7 +18,7 @@ from os import environ
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Sequence
     from types import ModuleType
     from typing import Any
 
@@ -43,8 +43,13 @@ class Import:
         self.warning_filters: list[object] = []
 
 
-# The imports that the script has not been given.
-waiting: "dict[str, Import]" = {}
+records: "dict[str, Import]" = {}
+# pandas is hundreds of modules, so they are handled as sets of names. These are the modules that
+# were found, those of them that the script has, and the few imports that have read or done more.
+modules: "dict[str, ModuleType]" = {}
+given: "set[str]" = set()
+with_effects: "set[str]" = set()
+_needs: "dict[str, set[str]]" = {}
 # sys.path as they saw it, with each folder's time of change.
 folders: "dict[str, int | None]" = {}
 # The filters of warnings that there are, or that an import has added, oldest first.
@@ -53,19 +58,18 @@ _copies = 0
 COPY_FD = 1022
 
 
-def take_back(found: "dict[str, Import]") -> None:
-    """Undo hand_over."""
+def take_back() -> None:
+    """Undo every hand_over."""
     # Without the module warnings, the interpreter keeps to the filters that it has last seen there.
     _warnings.warn("", ImportWarning)
-    for record in found.values():
-        if record.late and record.parent in sys.modules:
+    for record in map(records.__getitem__, given & with_effects):
+        if record.late:
             del vars(sys.modules[record.parent])[record.attribute]
-    added = [each for record in found.values() for each in record.warning_filters]
-    _warnings.filters[:] = [each for each in _warnings.filters if each not in added]
-    for name, record in found.items():
-        for each in (name, *record.aliases):
+        _warnings.filters[:] = [each for each in _warnings.filters if each not in record.warning_filters]
+    for name in given:
+        for each in (name, *records[name].aliases):
             sys.modules.pop(each, None)
-    waiting.update(found)
+    given.clear()
 
 
 def state_of(path: str) -> object:
@@ -110,66 +114,69 @@ def names_in_doubt() -> "set[str] | None":
     return names
 
 
-def needed_by(name: str) -> "Iterator[tuple[str, Import]]":
-    """Give the waiting imports that an import of name would do, nearest first."""
-    names, seen = [name], {name}
-    for each in names:
-        record = waiting[each]
-        yield each, record
-        for need in record.needs:
-            if need not in seen and need in waiting:
-                seen.add(need)
-                names.append(need)
+def needed_by(name: str) -> "set[str]":
+    """Give the imports that an import of name would do in a new Python."""
+    if name not in _needs:
+        names, more = set[str](), {name}
+        while more:
+            names |= more
+            more = {need for each in more for need in records[each].needs} - names
+        _needs[name] = names
+    return _needs[name]
 
 
-def unchanged(name: str) -> "dict[str, Import] | None":
-    """Give the imports that name needs, if each would come out the same today."""
-    doubts, found = names_in_doubt(), {}
-    for each, record in needed_by(name):
-        if each in sys.modules:  # The script has its own.
+def unchanged(name: str) -> "set[str] | None":
+    """Give the imports that name still needs, if each would come out the same today."""
+    parent = records[name].parent
+    if parent in records and parent not in given:
+        return None
+    names = needed_by(name) - given
+    if not names.isdisjoint(sys.modules):  # The script has its own.
+        return None
+    doubts = names_in_doubt()
+    for each in names if doubts is None else names & doubts:
+        if not records[each].parent and source_of(each) != records[each].source:
             return None
-        if not record.parent and (doubts is None or each in doubts) and source_of(each) != record.source:
-            return None
-        if record.variables and any(environ.get(key) != value for key, value in record.variables.items()):
-            return None
-        found[each] = record
+    reads = [records[each] for each in names & with_effects]
+    if any(environ.get(key) != value for record in reads for key, value in record.variables.items()):
+        return None
     try:
-        for folder in sorted(folder for record in found.values() for folder in record.made_folders):
+        for folder in sorted(folder for record in reads for folder in record.made_folders):
             if state_of(folder) is None:
                 posix.mkdir(folder)
     except OSError:
         return None
-    same = all(state_of(path) == then for record in found.values() for path, then in record.files.items())
-    return found if same else None
+    return names if all(state_of(path) == then for record in reads for path, then in record.files.items()) else None
 
 
-def hand_over(found: "dict[str, Import]") -> None:
+def hand_over(names: "set[str]") -> None:
     """Put modules in place, as if they had just been imported."""
     _imp.acquire_lock()  # The finder has it too.
     try:
-        # A module that is missing stays, to be checked again. Another thread may have taken others.
-        found = {name: record for name, record in found.items() if record.module is not None}
-        sys.modules.update({name: record.module for name, record in found.items()})
-        replay({name: record for name, record in found.items() if waiting.pop(name, None)})
+        names &= modules.keys()
+        sys.modules.update(zip(names, map(modules.__getitem__, names)))
+        replay(names - given)  # Another thread may have been given some meanwhile.
+        given.update(names)
     finally:
         _imp.release_lock()
 
 
-def replay(found: "dict[str, Import]") -> None:
+def replay(names: "set[str]") -> None:
     """Do what the imports did beside making their modules."""
-    if added := sorted((each for record in found.values() for each in record.warning_filters), key=all_filters.index):
+    acting = [records[name] for name in names & with_effects]
+    if added := sorted((each for record in acting for each in record.warning_filters), key=all_filters.index):
         filters = sys.modules.get("warnings", _warnings).filters
         filters[:] = added[::-1] + [each for each in filters if each not in added]
-    for name, record in found.items():
+    for record in acting:
         for alias, module in record.aliases.items():
             sys.modules.setdefault(alias, module)
         if record.late and record.parent in sys.modules:
             setattr(sys.modules[record.parent], record.attribute, record.module)
-        if name in ("random", "numpy.random"):  # Other forks, and copies of this sandbox, have the same state.
-            record.module.seed()
-        elif name == "logging":
-            start = record.module._startTime
-            record.module._startTime = time.time_ns() if isinstance(start, int) else time.time()
+    for name in names & {"random", "numpy.random"}:  # Other forks, and copies of this sandbox, have the same state.
+        modules[name].seed()
+    if "logging" in names:
+        logging = vars(modules["logging"])
+        logging["_startTime"] = time.time_ns() if isinstance(logging["_startTime"], int) else time.time()
 
 
 def is_import() -> bool:
@@ -181,19 +188,18 @@ def is_import() -> bool:
 
 
 class Preloaded:
-    """The finder of the modules that wait."""
+    """The finder of the modules that were imported ahead."""
 
     @staticmethod
     def find_spec(name: str, path: "Sequence[str] | None" = None, _target: object = None) -> "ModuleSpec | None":
         """Answer an import, but not a caller who only asks where a module lies."""
-        record = waiting.get(name)
-        if not record or record.module is None or not is_import():
+        if name not in modules or name in given or not is_import():
             return None
-        if found := unchanged(name):
-            return ModuleSpec(name, Loader(hand_over, found))
+        if names := unchanged(name):
+            return ModuleSpec(name, Loader(hand_over, names))
         spec = PathFinder.find_spec(name, path)
-        if spec and isinstance(spec.loader, ExtensionFileLoader) and spec.origin == vars(record.module).get("__file__"):
-            return copy_of(name, record.module)
+        if spec and isinstance(spec.loader, ExtensionFileLoader) and spec.origin == vars(modules[name]).get("__file__"):
+            return copy_of(name, modules[name])
         return None
 
 

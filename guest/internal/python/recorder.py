@@ -6,7 +6,8 @@ import builtins
 import os
 import sys
 
-from imports import Import, Preloaded, all_filters, changed_at, folders, source_of, state_of, take_back, waiting
+import imports
+from imports import Import, all_filters, records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ def note_load(load: "Callable[..., object]", name: str, *args: object) -> object
         return load(name, *args)
     if _under_way:
         note_effects(_under_way[-1])
-    record = waiting.setdefault(name, Import(name))
-    record.late = waiting.get(record.parent) not in _under_way
+    record = records.setdefault(name, Import(name))
+    record.late = records.get(record.parent) not in _under_way
     _under_way.append(record)
     try:
         return load(name, *args)
@@ -68,7 +69,7 @@ def note_load(load: "Callable[..., object]", name: str, *args: object) -> object
 def note_effects(record: Import) -> None:
     """Put the modules and the filters that have appeared down to an import."""
     others = sys.modules.keys() - _known
-    record.aliases.update((other, sys.modules[other]) for other in others if other not in waiting)
+    record.aliases.update((other, sys.modules[other]) for other in others if other not in records)
     _known.update(others)
     filters = [each for each in reversed(_warnings.filters) if each not in all_filters]
     record.warning_filters += filters
@@ -108,22 +109,29 @@ def note_folder(make: "Callable[..., None]", path: "Any", *args: object, **optio
         _under_way[-1].made_folders.append(os.fsdecode(path))
 
 
-def hide() -> None:
+def hide(packages: "list[str]") -> None:
     """End the recording, and leave the interpreter with the modules that it started with."""
     while _undo:
         setattr(*_undo.pop())
     for name in ("server", "leave", "rehearse"):
-        del waiting[name]
-    for name, record in waiting.items():
-        record.needs = [need for need in dict.fromkeys(record.needs) if need in waiting]
+        del records[name]
+    imports.modules.update((name, sys.modules[name]) for name in records if sys.modules.get(name))
+    for name, record in records.items():
+        record.needs = [need for need in dict.fromkeys(record.needs) if need in records]
         record.variables = {variable: os.environ.get(variable) for variable in record.variables}
-        record.files = {path: state_of(path) for path in record.files}
-        record.source = None if record.parent else source_of(name)
+        record.files = {path: imports.state_of(path) for path in record.files}
+        record.source = None if record.parent else imports.source_of(name)
         parent = vars(sys.modules[record.parent]) if record.late and record.parent in sys.modules else {}
-        record.late = record.module is not None and parent.get(record.attribute) is record.module
-    take_back(dict(waiting))
-    for folder in sorted((folder for record in waiting.values() for folder in record.made_folders), reverse=True):
+        record.late = name in imports.modules and parent.get(record.attribute) is record.module
+        reads = record.variables or record.files
+        if reads or record.late or record.aliases or record.made_folders or record.warning_filters:
+            imports.with_effects.add(name)
+    for name in records.keys() & packages:
+        imports.needed_by(name)  # Once, and not in each fork.
+    imports.given.update(imports.modules)
+    imports.take_back()
+    for folder in sorted((folder for record in records.values() for folder in record.made_folders), reverse=True):
         if not os.listdir(folder):
             os.rmdir(folder)
-    folders.update((folder, changed_at(folder)) for folder in sys.path)
-    sys.meta_path.insert(0, Preloaded)
+    imports.folders.update((folder, imports.changed_at(folder)) for folder in sys.path)
+    sys.meta_path.insert(0, imports.Preloaded)

@@ -41,7 +41,7 @@ def serve(packages: list[str]) -> "launch.Step":
     leave.preloaded.update(sys.modules)
     with socket.socket(fileno=3) as guest:
         folders = folders_to_watch()
-        recorder.hide()
+        recorder.hide(packages)
         # Collections would write to every object, and so copy its page.
         gc.collect()
         gc.freeze()
@@ -134,11 +134,10 @@ def await_script(guest: socket.socket) -> "launch.Step":
 
 def prepare(guest: socket.socket) -> None:
     """Do what a script will do, until the guest has one: after a fork, each first touch of a page is slow."""
-    before = dict(imports.waiting)
     for _ in rehearsal():
         if select.select([guest], [], [], 0)[0]:
             break
-    imports.take_back({name: record for name, record in before.items() if name not in imports.waiting})
+    imports.take_back()
 
 
 def rehearsal() -> "typing.Iterator[None]":
@@ -151,6 +150,8 @@ def rehearsal() -> "typing.Iterator[None]":
             yield
             __import__(package)
             yield from rehearse.steps(package)
+    gc.freeze()
+    leave.nothing_to_finalize()
 
 
 def take_files(fds: list[int]) -> None:
