@@ -148,7 +148,7 @@ def deepen(frames: int) -> None:
     def getrecursionlimit() -> int:
         return get_limit() - frames
 
-    def setrecursionlimit(limit: int, /) -> None:
+    def setrecursionlimit(limit: int) -> None:
         set_limit(limit + frames if isinstance(limit, int) and 0 < limit < 1 << 30 else limit)
 
     vars(sys).update(getrecursionlimit=getrecursionlimit, setrecursionlimit=setrecursionlimit)

@@ -78,11 +78,11 @@ func getenv(env []string, name string) string {
 }
 
 // startupVariables gives the variables that are read before a script begins, by
-// Python, the C library or a library for numbers. A spare sees to TZ and PYTHONPATH itself.
+// Python, the C library, BLAS, or the .pth file of coverage. A spare applies TZ and PYTHONPATH itself.
 func startupVariables(env []string) []string {
 	prefixes := []string{
 		"PYTHON", "_PYTHON", "__PYVENV", "HOME=", "LANG", "LC_", "LOCPATH=", "LD_", "GLIBC_", "MALLOC_", "OPENSSL_",
-		"OMP_", "OPENBLAS_", "GOTO_", "MKL_", "NUMEXPR_", "NPY_",
+		"OMP_", "OPENBLAS_", "GOTO_", "MKL_", "NUMEXPR_", "NPY_", "COVERAGE_", "COV_CORE_",
 	}
 	return slices.Sorted(func(yield func(string) bool) {
 		for _, pair := range env {
