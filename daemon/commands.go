@@ -57,9 +57,6 @@ func (d *Daemon) prepare(id string, cmd *link.Command, options api.CallOptions) 
 	return s, nil
 }
 
-// exitTimedOut is the exit code of a command whose time has run out, as timeout(1) gives it.
-const exitTimedOut = 124
-
 func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit) (result api.Result, err error) {
 	s, err := d.prepare(id, &cmd, options)
 	if err != nil {
@@ -84,7 +81,7 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 	}
 	if errors.Is(err, session.ErrContextBusy) {
 		stderr.addLine("llm-sandbox: the cell never started, because an earlier one was still running in its context\n")
-		exit, err = link.Exit{Status: api.StatusTimedOut, Code: exitTimedOut}, nil
+		exit, err = link.Exit{Status: api.StatusTimedOut, Code: link.CodeTimedOut}, nil
 	}
 	if err == nil {
 		stdout.finish(exit.StdoutDropped)

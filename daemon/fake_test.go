@@ -555,7 +555,7 @@ func (g guest) handle(req link.Request, s *link.Stream) error {
 		answer = link.Exit{Status: api.StatusExited}
 		takes, _ := time.ParseDuration(string(data))
 		if takes > req.Command.Timeout {
-			answer = link.Exit{Status: api.StatusTimedOut, Code: exitTimedOut}
+			answer = link.Exit{Status: api.StatusTimedOut, Code: link.CodeTimedOut}
 		}
 		session.Sleep(ctx, min(takes, req.Command.Timeout))
 	}

@@ -168,6 +168,9 @@ func (c Command) inputs() []io.Reader {
 	return []io.Reader{strings.NewReader(c.Source)}
 }
 
+// CodeTimedOut is the exit code of a command whose time has run out, as timeout(1) gives it.
+const CodeTimedOut = 124
+
 // Exit says how a command ended.
 type Exit struct {
 	Code   int        `json:"code"`

@@ -76,7 +76,7 @@ type template struct {
 
 func age(stored runtime.Stored) time.Duration { return time.Since(stored.Written).Abs() }
 
-// NewTemplates gives none, until Start.
+// NewTemplates gives an empty set, which Adopt and Keep fill.
 func NewTemplates(source TemplateSource) *Templates {
 	return &Templates{source: source, changed: newSignal(), slots: map[string]*slot{}, restores: map[string]int{}, interrupt: func() {}}
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -97,12 +98,12 @@ func (o *output) finish(note string) (dropped int64) {
 
 // Pending gives the bytes that file has ready to be read.
 func Pending(file *os.File) (n int) {
-	control(file, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.TIOCINQ) })
+	Control(file, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.TIOCINQ) })
 	return n
 }
 
-// control gives f the descriptor of an open file. File.Fd would make it blocking.
-func control(file *os.File, f func(fd int)) {
+// Control gives f the descriptor of an open file or socket. File.Fd would make it blocking.
+func Control(file syscall.Conn, f func(fd int)) {
 	if raw, err := file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}

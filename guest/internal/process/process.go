@@ -14,7 +14,7 @@ import (
 
 // Exits, with the codes of shells and timeout(1).
 var (
-	ExitTimedOut    = link.Exit{Code: 124, Status: api.StatusTimedOut}
+	ExitTimedOut    = link.Exit{Code: link.CodeTimedOut, Status: api.StatusTimedOut}
 	ExitKilledLate  = link.Exit{Code: 137, Status: api.StatusTimedOut}
 	exitOutOfMemory = link.Exit{Code: 137, Status: api.StatusOutOfMemory}
 )

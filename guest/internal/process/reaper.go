@@ -12,6 +12,9 @@ type Child struct {
 	status syscall.WaitStatus
 }
 
+// PID gives the child's process id.
+func (c *Child) PID() int { return c.pid }
+
 // Exited is closed when the child has exited.
 func (c *Child) Exited() <-chan struct{} { return c.exited }
 

@@ -98,7 +98,7 @@ func (s *Stdio) openTerminal(size api.TerminalSize) error {
 
 // Resize sets the size of a terminal.
 func (s *Stdio) Resize(size api.TerminalSize) {
-	control(s.Stdin, func(fd int) {
+	Control(s.Stdin, func(fd int) {
 		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/client"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 )
 
 // maxRequest is above the kernel's bound on a program's arguments and environment.
@@ -54,11 +55,11 @@ func (r *Runner) serveClient(conn *net.UnixConn) {
 	case <-script.Exited():
 		_ = binary.Write(conn, binary.NativeEndian, script.Status())
 	case <-gone: // By SIGKILL, which it cannot pass on.
-		_ = syscall.Kill(script.pid, syscall.SIGKILL)
+		_ = syscall.Kill(script.PID(), syscall.SIGKILL)
 	}
 }
 
-func (r *Runner) startFor(conn *net.UnixConn) (*script, client.Answer) {
+func (r *Runner) startFor(conn *net.UnixConn) (*process.Child, client.Answer) {
 	o, ok := readOrder(conn)
 	defer closeAll(o.fds)
 	if !ok || !o.parseCommand() || slices.ContainsFunc(o.fds[:3], isTerminal) {
@@ -69,11 +70,11 @@ func (r *Runner) startFor(conn *net.UnixConn) (*script, client.Answer) {
 		return nil, client.Answer{}
 	}
 	o.group, o.inherited = caller.group, caller.inherited
-	script := r.runWarm(owner, o, r.needsOf(o.source()))
+	script := r.runWarm(owner, o, func() needs { return r.needsOf(o.source()) })
 	if script == nil {
 		return nil, client.Answer{}
 	}
-	return script, client.Answer{PID: int32(script.pid), GroupSender: int32(caller.groupSender())}
+	return script, client.Answer{PID: int32(script.PID()), GroupSender: int32(caller.groupSender())}
 }
 
 // readOrder takes in a client.Request. The order's descriptors are open even if it is not ok.
@@ -124,12 +125,10 @@ func isTerminal(fd int) bool {
 }
 
 func peerPID(conn *net.UnixConn) (pid int) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = int(peer.Pid)
-			}
-		})
-	}
+	process.Control(conn, func(fd int) {
+		if peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			pid = int(peer.Pid)
+		}
+	})
 	return pid
 }

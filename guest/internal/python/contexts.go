@@ -161,7 +161,9 @@ func (in *interpreter) start(r *Runner, env []string) error {
 	defer p.Detach()
 	p.Resident.Store(true)
 	// Its cells may import anything.
-	in.conn, _, err = r.startServing(process.Input{}, func(stdio *process.Stdio) error { return r.start(p, spec, stdio, mayNeedPackages) })
+	in.conn, _, err = r.startServing(process.Input{}, func(stdio *process.Stdio) error {
+		return r.start(p, spec, stdio, func() needs { return mayNeedPackages })
+	})
 	if err == nil {
 		in.process = p
 	}

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// needs is a guess at what a script will import. It picks the fork server, and so
-// decides only how fast the script runs: the larger a server, the slower its forks.
+// needs is a guess at what a script will import. It picks the fork server: the
+// larger one saves the imports, but its forks are slower.
 type needs int
 
 const (

@@ -63,21 +63,21 @@ func withoutClient(spec process.Spec) process.Spec {
 
 // Start runs the script that spec.Argv names as p.
 func (r *Runner) Start(p *process.Process, spec process.Spec, stdio *process.Stdio) error {
-	return r.start(p, spec, stdio, r.needsOf(sourceOf(spec.Argv[0]), spec.Dir))
+	return r.start(p, spec, stdio, func() needs { return r.needsOf(sourceOf(spec.Argv[0]), spec.Dir) })
 }
 
-func (r *Runner) start(p *process.Process, spec process.Spec, stdio *process.Stdio, needs needs) error {
+func (r *Runner) start(p *process.Process, spec process.Spec, stdio *process.Stdio, guess func() needs) error {
 	if err := install(); err != nil {
 		return err
 	}
 	plain := plainSpec(spec, r.boot.Strict, runFile)
 	if folder, err := syscall.Open(spec.Dir, syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0); err == nil {
 		defer syscall.Close(folder)
-		o := order{mode: modeRun, command: plainSpec(spec, r.boot.Strict).Argv, env: spec.Environ(), umask: 0o022, fds: append(stdio.FDs(), folder)}
+		o := order{mode: modeRun, command: commandLine(r.boot.Strict, spec.Argv...), env: spec.Environ(), umask: 0o022, fds: append(stdio.FDs(), folder)}
 		o.first = len(o.command) - 1
 		o.executable, _ = plain.Find(program) // No fork server suits one that is missing.
-		if child := r.runWarm(p, o, needs); child != nil {
-			p.StartedAs(child.Child)
+		if script := r.runWarm(p, o, guess); script != nil {
+			p.StartedAs(script)
 			return nil
 		}
 	}
@@ -86,12 +86,16 @@ func (r *Runner) start(p *process.Process, spec process.Spec, stdio *process.Std
 
 // plainSpec gives the spec of a new Python whose arguments are first and then spec.Argv.
 func plainSpec(spec process.Spec, isolated bool, first ...string) process.Spec {
-	var flags []string
-	if isolated {
-		flags = []string{"-I", "-u", "-B"} // Isolated mode ignores the variables that -u and -B stand for.
-	}
-	spec.Argv = slices.Concat([]string{program}, flags, first, spec.Argv)
+	spec.Argv = commandLine(isolated, slices.Concat(first, spec.Argv)...)
 	return withoutClient(spec)
+}
+
+func commandLine(isolated bool, args ...string) []string {
+	if isolated {
+		// Isolated mode ignores the variables that -u and -B stand for.
+		return append([]string{program, "-I", "-u", "-B"}, args...)
+	}
+	return append([]string{program}, args...)
 }
 
 // startServing starts a Python that takes the guest's orders on descriptor 3. What it prints is dropped.

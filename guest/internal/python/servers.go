@@ -32,10 +32,11 @@ type slot struct {
 func (r *Runner) slots() []*slot { return []*slot{&r.small, &r.large} }
 
 // runWarm has a spare run o in p. If it gives nil, nothing of the script has run.
-func (r *Runner) runWarm(p *process.Process, o order, needs needs) *script {
+func (r *Runner) runWarm(p *process.Process, o order, guess func() needs) *process.Child {
 	if len(r.boot.Preload) == 0 || turnedOff(o.env) {
 		return nil
 	}
+	needs := guess()
 	var spare *spare
 	if needs != needsNoPackages {
 		spare = r.takeSpare(&r.large, o, needs == needsPackages)

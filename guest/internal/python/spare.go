@@ -27,12 +27,6 @@ type spare struct {
 	forked, ready chan struct{}
 }
 
-// script is a spare that has taken its order.
-type script struct {
-	*process.Child
-	pid int
-}
-
 func newSpare(conn *net.UnixConn) *spare {
 	s := &spare{conn: conn, lines: bufio.NewScanner(conn), forked: make(chan struct{}), ready: make(chan struct{})}
 	go func() {
@@ -81,7 +75,7 @@ func (s *spare) drop(table *process.Table) {
 }
 
 // run has the spare run o in p. If it gives nil, nothing of the script has run.
-func (s *spare) run(table *process.Table, p *process.Process, o order) *script {
+func (s *spare) run(table *process.Table, p *process.Process, o order) *process.Child {
 	// A spare that is late must no longer be able to say that it takes the script.
 	defer time.AfterFunc(forkTimeout, func() { _ = s.conn.CloseRead() }).Stop()
 	_ = s.conn.SetWriteDeadline(time.Now().Add(forkTimeout))
@@ -101,7 +95,7 @@ func (s *spare) run(table *process.Table, p *process.Process, o order) *script {
 			table.ReportEarly(s.pid, byte(code))
 		}
 	}()
-	return &script{child, s.pid}
+	return child
 }
 
 func (s *spare) takes(o order) bool {
