@@ -38,6 +38,7 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	report(to, "state folder", d.stateFolder)
 	report(to, "runtime files", d.runtimeFiles)
 	report(to, "shim", shim)
+	report(to, "huge pages", func() Finding { return hugePages("/sys/kernel/mm/transparent_hugepage") })
 	report(to, "token", d.token)
 	reportWithin(ctx, answerTimeout, to, "daemon", d.daemon)
 	reportWithin(ctx, answerTimeout, to, "containerd", d.containerd)

@@ -127,3 +127,19 @@ func shim() Finding {
 	}
 	return passed("it lowers its OOM score")
 }
+
+// hugePages says whether gVisor will put a sandbox's memory in huge pages, by the kernel's settings in dir.
+func hugePages(dir string) Finding {
+	isOneOf := func(setting string, values ...string) bool {
+		chosen := words(dir, setting)
+		return slices.ContainsFunc(values, func(value string) bool { return slices.Contains(chosen, "["+value+"]") })
+	}
+	switch {
+	case !exists(dir):
+		return passed("the kernel has none")
+	case isOneOf("shmem_enabled", "always", "within_size", "force"),
+		isOneOf("shmem_enabled", "advise") && isOneOf("defrag", "always", "defer", "never"):
+		return passed("sandboxes use them")
+	}
+	return passed("off; for fewer page faults, set shmem_enabled to advise and defrag to defer in %s", dir)
+}

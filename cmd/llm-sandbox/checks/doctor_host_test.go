@@ -1,0 +1,28 @@
+package checks
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestHugePagesFollowGVisorsRule(t *testing.T) {
+	for _, c := range []struct{ shmem, defrag, want string }{
+		{"always within_size advise [never] deny force", "always [defer] madvise", "off"},
+		{"always within_size [advise] never deny force", "always defer [madvise]", "off"},
+		{"always within_size [advise] never deny force", "defer [defer+madvise]", "off"},
+		{"always within_size [advise] never deny force", "always [defer] madvise", "sandboxes use them"},
+		{"always [within_size] advise never deny force", "always defer [madvise]", "sandboxes use them"},
+	} {
+		dir := t.TempDir()
+		write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text+"\n"), 0o600) }
+		if err := errors.Join(write("shmem_enabled", c.shmem), write("defrag", c.defrag)); err != nil {
+			t.Fatal(err)
+		}
+		if got := hugePages(dir); got.Outcome != Passed || !strings.HasPrefix(got.Detail, c.want) {
+			t.Errorf("with %q and %q: got %+v, want %q", c.shmem, c.defrag, got, c.want)
+		}
+	}
+}
