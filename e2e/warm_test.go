@@ -132,6 +132,18 @@ with zipfile.ZipFile("/tmp/numpy-9-py3-none-any.whl", "w") as wheel:
 	s.Run("import numpy; print(numpy.__version__)").Prints("9\n")
 }
 
+func TestAnOperatorsPackagesActAtTheirImport(t *testing.T) {
+	t.Parallel()
+	s := start(t, "SANDBOX_PYTHON_PRELOAD=sets_a_filter sets_a_variable").Session()
+	s.Exec(`cd /usr/lib/python3/dist-packages
+echo 'import warnings; warnings.simplefilter("always", UserWarning, append=True)' > sets_a_filter.py
+echo 'import os; os.environ["FROM_IMPORT"] = "yes"' > sets_a_variable.py`).OK()
+	eventually(t, "a warm Python", func() bool { return s.Run(preloads("sets_a_filter")).OK().Stdout == "True\n" })
+
+	s.Run(`import warnings; warnings.simplefilter("ignore"); import sets_a_filter; print(warnings.filters[0][0], warnings.filters[-1][0])`).Prints("ignore always\n")
+	s.Run(`import os; print(os.getenv("FROM_IMPORT")); import sets_a_variable; print(os.getenv("FROM_IMPORT"))`).Prints("None\nyes\n")
+}
+
 func TestWarmPythonIsNotPredictable(t *testing.T) {
 	t.Parallel()
 	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy.random")

@@ -54,6 +54,8 @@ _needs: "dict[str, set[str]]" = {}
 folders: "dict[str, int | None]" = {}
 # The filters of warnings that there are, or that an import has added, oldest first.
 all_filters: "list[object]" = list(reversed(_warnings.filters))
+# Those of them that were added with append=True.
+last_filters: "list[object]" = []
 _copies = 0
 COPY_FD = 1022
 
@@ -131,7 +133,8 @@ def unchanged(name: str) -> "set[str] | None":
     if parent in records and parent not in given:
         return None
     names = needed_by(name) - given
-    if not names.isdisjoint(sys.modules):  # The script has its own.
+    # The script may have its own module of a name, or have removed one that it was given.
+    if not names.isdisjoint(sys.modules) or any(sys.modules.get(each) is not modules[each] for each in needed_by(name) & given):
         return None
     doubts = names_in_doubt()
     for each in names if doubts is None else names & doubts:
@@ -154,8 +157,9 @@ def hand_over(names: "set[str]") -> None:
     _imp.acquire_lock()  # The finder has it too.
     try:
         names &= modules.keys()
+        # Other threads may have been given some meanwhile, and use the rest as soon as they are listed.
+        replay(names - given)
         sys.modules.update(zip(names, map(modules.__getitem__, names)))
-        replay(names - given)  # Another thread may have been given some meanwhile.
         given.update(names)
     finally:
         _imp.release_lock()
@@ -166,12 +170,14 @@ def replay(names: "set[str]") -> None:
     acting = [records[name] for name in names & with_effects]
     if added := sorted((each for record in acting for each in record.warning_filters), key=all_filters.index):
         filters = sys.modules.get("warnings", _warnings).filters
-        filters[:] = added[::-1] + [each for each in filters if each not in added]
+        first = [each for each in reversed(added) if each not in last_filters]
+        last = [each for each in added if each in last_filters and each not in filters]
+        filters[:] = first + [each for each in filters if each not in first] + last
     for record in acting:
         for alias, module in record.aliases.items():
             sys.modules.setdefault(alias, module)
-        if record.late and record.parent in sys.modules:
-            setattr(sys.modules[record.parent], record.attribute, record.module)
+        if record.late and (parent := modules.get(record.parent) or sys.modules.get(record.parent)):
+            setattr(parent, record.attribute, record.module)
     for name in names & {"random", "numpy.random"}:  # Other forks, and copies of this sandbox, have the same state.
         modules[name].seed()
     if "logging" in names:
@@ -196,7 +202,7 @@ class Preloaded:
         if name not in modules or name in given or not is_import():
             return None
         if names := unchanged(name):
-            return ModuleSpec(name, Loader(hand_over, names))
+            return ModuleSpec(name, Loader(modules[name], names))
         spec = PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, ExtensionFileLoader) and spec.origin == vars(modules[name]).get("__file__"):
             return copy_of(name, modules[name])
@@ -204,18 +210,21 @@ class Preloaded:
 
 
 class Loader:
-    """A loader that has a function put the module in sys.modules."""
+    """The loader of a module that has run already."""
 
-    def __init__(self, load: "Callable[[Any], None]", argument: object) -> None:
-        """Keep the function and its argument."""
-        self.load, self.argument = load, argument
+    def __init__(self, module: "ModuleType", names: "set[str]") -> None:
+        """Keep the module, and the names to hand over with it."""
+        self.module, self.names = module, names
+        self.spec = getattr(module, "__spec__", None)
 
-    def create_module(self, _spec: object) -> None:
-        """Take the default, which load replaces."""
+    def create_module(self, _spec: object) -> "ModuleType":
+        """Give the module itself: another thread keeps whatever it finds in sys.modules during the import."""
+        return self.module
 
-    def exec_module(self, _module: object) -> None:
-        """Load."""
-        self.load(self.argument)
+    def exec_module(self, module: "ModuleType") -> None:
+        """Hand over, and give the module back the spec that the import has replaced."""
+        hand_over(self.names)
+        module.__spec__ = self.spec
 
 
 def copy_of(name: str, first: "Any") -> "ModuleSpec":
@@ -224,7 +233,7 @@ def copy_of(name: str, first: "Any") -> "ModuleSpec":
     with FileIO(first.__file__) as original:
         content = original.read()
     if b"pybind11" in content:  # It allows each type once, and its modules keep nothing of their package.
-        return ModuleSpec(name, Loader(sys.modules.update, {name: first}))
+        return ModuleSpec(name, Loader(first, set()))
     with FileIO(posix.memfd_create(name), "wb") as copy:
         copy.write(content)
         posix.dup2(copy.fileno(), COPY_FD, inheritable=False)

@@ -35,14 +35,14 @@ var importedName = regexp.MustCompile(`\b(?:import|from)[ \t]+([\w.]+)`)
 
 // needsOf looks for the name of a package in source, and in the modules that it imports from dir.
 func (r *Runner) needsOf(source, dir string) needs {
-	seen := map[string]bool{}
+	guess, seen := needsNoPackages, map[string]bool{}
 	for sources := []string{source}; len(sources) > 0; sources = sources[1:] {
 		// OpenBLAS has counted its threads already in a server that has loaded it.
 		if strings.Contains(sources[0], "_NUM_THREADS") {
 			return needsNoPackages
 		}
 		if slices.ContainsFunc(r.boot.Preload, func(name string) bool { return strings.Contains(sources[0], strings.Split(name, ".")[0]) }) {
-			return needsPackages
+			guess = needsPackages
 		}
 		for _, match := range importedName.FindAllStringSubmatch(sources[0], maxSources) {
 			if file := path.Join(dir, strings.ReplaceAll(match[1], ".", "/")+".py"); !seen[file] && len(seen) < maxSources {
@@ -51,7 +51,7 @@ func (r *Runner) needsOf(source, dir string) needs {
 			}
 		}
 	}
-	return needsNoPackages
+	return guess
 }
 
 // sourceOf gives the start of a regular file, and of any other nothing.

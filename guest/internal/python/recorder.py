@@ -26,6 +26,7 @@ def record() -> None:
     wrap(bootstrap, "_find_and_load", note_load)
     wrap(builtins, "__import__", note_statement)
     wrap(type(os.environ), "__getitem__", note_variable)
+    wrap(type(os.environ), "__setitem__", note_variable)
     wrap(os, "stat", note_file)
     wrap(os, "scandir", note_file)
     wrap(os, "mkdir", note_folder)
@@ -71,9 +72,12 @@ def note_effects(record: Import) -> None:
     others = sys.modules.keys() - _known
     record.aliases.update((other, sys.modules[other]) for other in others if other not in records)
     _known.update(others)
-    filters = [each for each in reversed(_warnings.filters) if each not in all_filters]
+    now = _warnings.filters
+    end = max((i + 1 for i, each in enumerate(now) if each in all_filters), default=len(now))
+    filters = [each for each in (*reversed(now[:end]), *now[end:]) if each not in all_filters]
     record.warning_filters += filters
     all_filters.extend(filters)
+    imports.last_filters += now[end:]
 
 
 def note_statement(run: "Callable[..., Any]", name: str, *args: "Any", **options: "Any") -> object:
@@ -88,11 +92,11 @@ def note_statement(run: "Callable[..., Any]", name: str, *args: "Any", **options
     return module
 
 
-def note_variable(get: "Callable[..., str]", environ: "Any", name: str) -> str:
-    """Record that a variable was read. PATH is read only to start a program, and the client is on a script's."""
-    if _under_way and environ is os.environ and isinstance(name, str) and name != "PATH":
+def note_variable(use: "Callable[..., object]", environ: "Any", name: str, *value: str) -> object:
+    """Record that a variable was read or set. PATH is read only to start a program, and the client is on a script's."""
+    if _under_way and environ is os.environ and isinstance(name, str) and (value or name != "PATH"):
         _under_way[-1].variables[name] = None
-    return get(environ, name)
+    return use(environ, name, *value)
 
 
 def note_file(look: "Callable[..., object]", path: "Any" = ".", **options: object) -> object:
