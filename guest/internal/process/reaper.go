@@ -3,7 +3,11 @@ package process
 import (
 	"errors"
 	"syscall"
+	"time"
 )
+
+// exitDelay lets a call's answer go before gVisor frees the memory of a child that has reported early.
+const exitDelay = 10 * time.Millisecond
 
 // Child is one process whose exit the guest waits for. It has a status once exited is closed.
 type Child struct {
@@ -53,14 +57,14 @@ func (t *Table) reap() {
 }
 
 // ReportEarly takes a child's word for the code that it is exiting with, and makes
-// sure that it does. While the kernel frees it, it no longer counts as its call's.
+// sure that it does. From now on it no longer counts as its call's.
 func (t *Table) ReportEarly(pid int, code byte) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	if t.children[pid] != nil {
 		_ = helperCgroup.take(pid) // It may be gone.
 		t.reportLocked(pid, syscall.WaitStatus(code)<<8)
-		_ = syscall.Kill(pid, syscall.SIGKILL)
+		time.AfterFunc(exitDelay, func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
 	}
 }
 

@@ -5,14 +5,17 @@ import contextlib
 import gc
 import io
 import os
+import signal
 import sys
 import types
 import weakref
+from time import sleep
 
 import launch
 
 # High, so that a script's first file is descriptor 3 as ever.
 GUEST_FD = 1023
+ALL_SIGNALS = signal.valid_signals()
 
 # The spare's pid, and the modules that it had or could hand over before its script.
 pid = 0
@@ -34,6 +37,9 @@ def leave() -> None:
             os.closerange(0, GUEST_FD)
             with contextlib.suppress(OSError):
                 os.write(GUEST_FD, b"%d\n" % launch.exit_code)
+                # Freeing this memory would slow the answer down, so wait for the guest's kill.
+                signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
+                sleep(1)
             os._exit(launch.exit_code)
     gc.unfreeze()  # Or the script's own cycles would never be collected.
 
