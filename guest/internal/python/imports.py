@@ -11,14 +11,14 @@ import _warnings
 import posix
 import sys
 import time
-from _frozen_importlib import BuiltinImporter, FrozenImporter, ModuleSpec
+from _frozen_importlib import BuiltinImporter, FrozenImporter, ModuleSpec, _lock_unlock_module, _module_locks
 from _frozen_importlib_external import ExtensionFileLoader, PathFinder
 from _io import FileIO
 from os import environ
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from types import ModuleType
     from typing import Any
 
@@ -127,15 +127,21 @@ def needed_by(name: str) -> "set[str]":
     return _needs[name]
 
 
+def is_replaced(name: str) -> bool:
+    """Tell whether the script has a module of its own by that name, or none."""
+    return sys.modules.get(name) is not modules.get(name)
+
+
 def unchanged(name: str) -> "set[str] | None":
     """Give the imports that name still needs, if each would come out the same today."""
     parent = records[name].parent
-    if parent in records and parent not in given:
+    if parent in records and is_replaced(parent):
         return None
-    names = needed_by(name) - given
-    # The script may have its own module of a name, or have removed one that it was given.
-    if not names.isdisjoint(sys.modules) or any(sys.modules.get(each) is not modules[each] for each in needed_by(name) & given):
+    needs = needed_by(name)
+    # Another thread's import lists a module before it is given.
+    if any(map(is_replaced, (needs & given) | (needs & sys.modules.keys()))):
         return None
+    names = needs - given
     doubts = names_in_doubt()
     for each in names if doubts is None else names & doubts:
         if not records[each].parent and source_of(each) != records[each].source:
@@ -154,15 +160,29 @@ def unchanged(name: str) -> "set[str] | None":
 
 def hand_over(names: "set[str]") -> None:
     """Put modules in place, as if they had just been imported."""
-    _imp.acquire_lock()  # The finder has it too.
+    names &= modules.keys()
+    lock_imports_of(names)
     try:
-        names &= modules.keys()
         # Other threads may have been given some meanwhile, and use the rest as soon as they are listed.
         replay(names - given)
         sys.modules.update(zip(names, map(modules.__getitem__, names)))
         given.update(names)
     finally:
         _imp.release_lock()
+
+
+def lock_imports_of(names: "set[str]") -> None:
+    """Take the import lock when no other thread is searching for one of these, or it would run that module again."""
+    awaited: set[str] = set()
+    while True:
+        _imp.acquire_lock()  # No import begins without it.
+        sought = {name for name in names.intersection(_module_locks) - awaited if name not in sys.modules}
+        if not sought:
+            return
+        _imp.release_lock()
+        for name in sought:
+            _lock_unlock_module(name)  # It returns at once if that import is this thread's, or waits for this one.
+        awaited |= sought
 
 
 def replay(names: "set[str]") -> None:
