@@ -50,19 +50,19 @@ func (s pythonUser) delete() {
 	s.sandbox.delete()
 }
 
-func TestCalls(t *testing.T) {
-	service := serviceOf(t, harness.Start(t, defaultPool))
-	service.awaitPool()
-	ours, theirs := service.create(api.CreateRequest{}), newBaseline(t, service.daemon).create()
-	defer theirs.delete()
-	service.awaitPool()
-	for _, c := range []struct {
-		what    string
-		n       int
-		between func()
-		goal    float64
-		call    func(sandbox)
-	}{
+// call is one that is timed n times in a session.
+type call struct {
+	what    string
+	n       int
+	between func()
+	goal    float64
+	send    func(sandbox)
+}
+
+func (c call) measure(n int, s sandbox) times { return measure(n, c.between, func() { c.send(s) }) }
+
+func calls(t *testing.T) []call {
+	return []call{
 		{"exec `true`", 200, nil, 5, func(s sandbox) { s.exec("true", "") }},
 		{"write a small file", 200, nil, 25, func(s sandbox) { s.write("data.csv", data) }},
 		{"read a small file", 200, nil, 25, func(s sandbox) {
@@ -73,8 +73,17 @@ func TestCalls(t *testing.T) {
 		{"pandas one-liner, 0.5 s apart", 20, settle, 100, func(s sandbox) { s.python(oneLiner, "7\n") }},
 		{"the same, back to back", 20, nil, 12, func(s sandbox) { s.python(oneLiner, "7\n") }},
 		{"pandas work that no warm-up did", 12, settle, 0, func(s sandbox) { s.python(unrehearsed, "34\n") }},
-	} {
-		compare(c.what, measure(c.n, c.between, func() { c.call(ours) }), measure(max(c.n/4, 3), c.between, func() { c.call(theirs) }), c.goal)
+	}
+}
+
+func TestCalls(t *testing.T) {
+	service := serviceOf(t, harness.Start(t, defaultPool))
+	service.awaitPool()
+	ours, theirs := service.create(api.CreateRequest{}), newBaseline(t, service.daemon).create()
+	defer theirs.delete()
+	service.awaitPool()
+	for _, c := range calls(t) {
+		compare(c.what, c.measure(c.n, ours), c.measure(max(c.n/4, 3), theirs), c.goal)
 	}
 }
 

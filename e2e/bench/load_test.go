@@ -38,14 +38,16 @@ func jobsPerSecond(t *testing.T, span time.Duration, job func(n int)) float64 {
 	return float64(begun.Load()) / time.Since(began).Seconds()
 }
 
+func (s service) lifetime() {
+	session := s.sandbox()
+	session.exec("true", "")
+	session.delete()
+}
+
 func TestSustainedCreates(t *testing.T) {
 	service := serviceOf(t, harness.Start(t, defaultPool))
 	service.awaitPool()
-	rate := jobsPerSecond(t, 10*time.Second, func(int) {
-		s := service.sandbox()
-		s.exec("true", "")
-		s.delete()
-	})
+	rate := jobsPerSecond(t, 10*time.Second, func(int) { service.lifetime() })
 	figure("Create, exec, delete from 4 callers, faster than the pool refills", fmt.Sprintf("%.1f sessions a second", rate), "")
 }
 

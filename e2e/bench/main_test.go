@@ -24,7 +24,7 @@ const (
 
 func TestMain(m *testing.M) {
 	code := harness.Main(m)
-	for _, table := range []*table{&byScript, &comparisons, &rates, &figures} {
+	for _, table := range []*table{&byScript, &comparisons, &rates, &figures, &releases} {
 		table.print()
 	}
 	os.Exit(code)
