@@ -52,7 +52,7 @@ stress: setup build ## Kill things under load and hit every limit; e2e/stress/ma
 
 bench: setup build ## Measure speed and memory beside a baseline, on an idle machine; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout 30m $(if $(RUN),-run '$(value RUN)')
+	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout 40m $(if $(RUN),-run '$(value RUN)')
 
 packages: ## Build the .deb and .rpm packages into dist/; ARCHES=amd64 picks one architecture (root)
 	@packaging/build-packages.sh dist $(ARCHES)

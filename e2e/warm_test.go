@@ -210,6 +210,13 @@ func TestWarmPythonKeepsTheLimits(t *testing.T) {
 	warmUp(t, d, s)
 	s.Exec(`python3 -c "import numpy; numpy.ones(2 << 30, 'u1')"; echo`).Ends(api.StatusOutOfMemory, 137)
 	s.Exec("pgrep sleep").Ends(api.StatusExited, 1)
+	// Nor can it start a process once it has left its call.
+	warmUp(t, d, s)
+	s.Run(`import os # numpy
+call = open("/proc/self/cgroup").read(); os.write(1023, b"0\n")
+while open("/proc/self/cgroup").read() == call: pass
+os.posix_spawn("/bin/sleep", ["sleep", "900"], {})`).OK()
+	s.Exec("sleep 0.5; pgrep sleep").Ends(api.StatusExited, 1)
 
 	small := d.Create(api.CreateRequest{MemoryMB: 128})
 	small.Run("import numpy").OK()

@@ -13,7 +13,7 @@ import (
 // turns is how often each side is measured for a row, so that both meet the same changes in the machine's speed.
 const turns = 3
 
-// TestBesideTheRelease times this daemon and the released one in turn, each with its default settings.
+// TestBesideTheRelease times this daemon and the released one in turn, on the same runtime and image.
 func TestBesideTheRelease(t *testing.T) {
 	old := harness.New(t, defaultPool)
 	old.UseRelease()
@@ -21,10 +21,10 @@ func TestBesideTheRelease(t *testing.T) {
 	sides := []service{serviceOf(t, harness.Start(t, defaultPool)), serviceOf(t, old)}
 	row := func(what string, turn func(service) times) {
 		var all [2]times
-		for range samples(turns) {
-			for i, side := range sides {
+		for n := range samples(turns) {
+			for _, i := range []int{n % 2, 1 - n%2} {
 				awaitIdleHost(t)
-				all[i] = append(all[i], turn(side)...)
+				all[i] = append(all[i], turn(sides[i])...)
 			}
 		}
 		now, then := all[0].median(), all[1].median()
@@ -42,7 +42,7 @@ func TestBesideTheRelease(t *testing.T) {
 	}
 	row("create, from the pool", func(s service) times { return creates(2, s.awaitPool, s.sandbox) })
 	row("create, write, awk, pandas, delete", func(s service) times { return measure(2, s.awaitPool, func() { story(s.sandbox) }) })
-	row("create, exec, delete from 4 callers, for each session", func(s service) times {
+	row("create, exec, delete from 4 callers: the time between sessions", func(s service) times {
 		s.awaitPool()
 		return times{time.Duration(float64(time.Second) / jobsPerSecond(t, 5*time.Second, func(int) { s.lifetime() }))}
 	})
@@ -56,6 +56,7 @@ func TestBesideTheRelease(t *testing.T) {
 	sides[0].daemon.Set(harness.WithTemplates)
 	sides[0].daemon.Restart()
 	sides[0].daemon.AwaitTemplate()
-	row("create that misses the pool", func(s service) times { return creates(3, settle, s.sandbox) })
-	row("the same, then write, awk, pandas, delete", func(s service) times { return measure(1, nil, func() { story(s.sandbox) }) })
+	row("the same from a template, where the release boots", func(s service) times { return creates(3, settle, s.sandbox) })
+	sides[0].expectRestored(samples(turns) * samples(3))
+	row("that, then write, awk, pandas, delete", func(s service) times { return measure(1, nil, func() { story(s.sandbox) }) })
 }

@@ -15,6 +15,8 @@ const (
 	// callsCgroup bounds the number of processes. The guest stays outside it.
 	callsCgroup  = rootCgroup + "/calls"
 	helperCgroup = rootCgroup + "/warm"
+	// endedCgroup holds the children that have reported early, which can start no others there.
+	endedCgroup = rootCgroup + "/ended"
 )
 
 func (c cgroup) write(name, value string) error {

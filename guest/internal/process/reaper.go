@@ -56,17 +56,20 @@ func (t *Table) reap() {
 	}
 }
 
-// ReportEarly takes a child's word for the code that it is exiting with, and makes
-// sure that it does. From now on it no longer counts as its call's.
+// ReportEarly takes a child's word for the code that it is exiting with, and kills
+// it after exitDelay. From now on it no longer counts as its call's.
 func (t *Table) ReportEarly(pid int, code byte) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	if t.children[pid] != nil {
-		_ = helperCgroup.take(pid) // It may be gone.
+		_ = endedCgroup.take(pid) // It may be gone.
 		t.reportLocked(pid, syscall.WaitStatus(code)<<8)
 		time.AfterFunc(exitDelay, func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
 	}
 }
+
+// AwaitEnded waits, for at most limit, until the children that have reported early are gone.
+func (t *Table) AwaitEnded(limit time.Duration) { endedCgroup.awaitEmpty(limit) }
 
 // Report tells whoever waits for pid, once.
 func (t *Table) Report(pid int, status syscall.WaitStatus) {

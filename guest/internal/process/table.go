@@ -42,6 +42,8 @@ func NewTable(boot link.Boot) (*Table, error) {
 	err := cmp.Or(
 		rootCgroup.write("cgroup.subtree_control", "+pids"),
 		os.Mkdir(string(helperCgroup), 0o755),
+		os.Mkdir(string(endedCgroup), 0o755),
+		endedCgroup.write("pids.max", "0"),
 		os.Mkdir(string(callsCgroup), 0o755),
 		callsCgroup.write("pids.max", strconv.Itoa(boot.MaxPids)),
 		callsCgroup.write("cgroup.subtree_control", "+pids"),

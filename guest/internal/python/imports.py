@@ -11,7 +11,14 @@ import _warnings
 import posix
 import sys
 import time
-from _frozen_importlib import BuiltinImporter, FrozenImporter, ModuleSpec, _lock_unlock_module, _module_locks
+from _frozen_importlib import (
+    BuiltinImporter,
+    FrozenImporter,
+    ModuleSpec,
+    _DeadlockError,
+    _get_module_lock,
+    _module_locks,
+)
 from _frozen_importlib_external import ExtensionFileLoader, PathFinder
 from _io import FileIO
 from os import environ
@@ -128,7 +135,7 @@ def needed_by(name: str) -> "set[str]":
 
 
 def is_replaced(name: str) -> bool:
-    """Tell whether the script has a module of its own by that name, or none."""
+    """Tell whether sys.modules lacks the preloaded module of that name, or has another."""
     return sys.modules.get(name) is not modules.get(name)
 
 
@@ -161,7 +168,7 @@ def unchanged(name: str) -> "set[str] | None":
 def hand_over(names: "set[str]") -> None:
     """Put modules in place, as if they had just been imported."""
     names &= modules.keys()
-    lock_imports_of(names)
+    locks = lock_imports_of(names)
     try:
         # Other threads may have been given some meanwhile, and use the rest as soon as they are listed.
         replay(names - given)
@@ -169,20 +176,30 @@ def hand_over(names: "set[str]") -> None:
         given.update(names)
     finally:
         _imp.release_lock()
+        for lock in locks:
+            lock.release()
 
 
-def lock_imports_of(names: "set[str]") -> None:
-    """Take the import lock when no other thread is searching for one of these, or it would run that module again."""
-    awaited: set[str] = set()
+def lock_imports_of(names: "set[str]") -> "list[Any]":
+    """Take the import lock, and take and give the locks of those of the modules that a thread is searching for.
+
+    Python would run a module again if it appeared in sys.modules during the search.
+    """
+    locks: list[Any] = []
+    tried: set[str] = set()
     while True:
-        _imp.acquire_lock()  # No import begins without it.
-        sought = {name for name in names.intersection(_module_locks) - awaited if name not in sys.modules}
+        _imp.acquire_lock()  # Without it no thread gets a module's lock made.
+        sought = {name for name in names.intersection(_module_locks) - tried if name not in sys.modules}
         if not sought:
-            return
+            return locks
         _imp.release_lock()
-        for name in sought:
-            _lock_unlock_module(name)  # It returns at once if that import is this thread's, or waits for this one.
-        awaited |= sought
+        tried |= sought
+        for lock in map(_get_module_lock, sought):
+            try:
+                lock.acquire()
+                locks.append(lock)
+            except _DeadlockError:  # Its holder is waiting for this thread, and looks in sys.modules next.
+                pass
 
 
 def replay(names: "set[str]") -> None:

@@ -23,7 +23,7 @@ preloaded: set[str] = set()
 
 
 def leave() -> None:
-    """Exit at once if that loses nothing.
+    """Report the exit code and skip the teardown, if that loses nothing.
 
     Threads have been joined and all other exit functions have run. Taking
     pandas apart would take longer than most scripts do.
@@ -35,9 +35,10 @@ def leave() -> None:
                     stream.flush()
             # The guest answers at once, so let go of pipes, ports and locks first.
             os.closerange(0, GUEST_FD)
+            os.closerange(GUEST_FD + 1, os.sysconf("SC_OPEN_MAX"))
             with contextlib.suppress(OSError):
                 os.write(GUEST_FD, b"%d\n" % launch.exit_code)
-                # Freeing this memory would slow the answer down, so wait for the guest's kill.
+                # Freeing this memory would slow the answer down, so give the guest time to send that and kill.
                 signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
                 sleep(1)
             os._exit(launch.exit_code)
@@ -50,7 +51,7 @@ def nothing_to_finalize() -> bool:
         return False
     made = gc.get_objects()  # Those from before the script are frozen, and not among them.
     kinds = set(map(type, made))
-    if any(kind.__module__ == "ctypes" for kind in kinds):
+    if any(kind.__module__ in ("ctypes", "mmap") for kind in kinds):  # A mapping keeps its file's lock.
         return False
     acting = {kind for kind in kinds if hasattr(kind, "__del__") or kind is weakref.ref}
     return all(is_spent(thing) for thing in made if type(thing) in acting)

@@ -143,8 +143,8 @@ func (r *Runner) fill(s *slot) *spare {
 	return s.server.fork()
 }
 
-// DropSpares ends the spares, and waits until they are gone. Their copies of
-// the servers' pages would make a checkpoint larger, and slower to restore.
+// DropSpares ends the spares, and waits until they and the finished scripts are gone. Their
+// copies of the servers' pages would make a checkpoint larger, and slower to restore.
 func (r *Runner) DropSpares() {
 	var spares []*spare
 	r.mu.Lock()
@@ -157,6 +157,7 @@ func (r *Runner) DropSpares() {
 	for _, s := range spares {
 		s.drop(r.table)
 	}
+	r.table.AwaitEnded(dropTimeout)
 }
 
 // StopForkServers gives their memory back, and reports whether there were any.
