@@ -6,7 +6,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
-// A restore takes about twice as long as a plain boot, which pays only if the
+// A restore takes half as much CPU again as a plain boot, which pays only if the
 // session uses its Python. So of a row of creates that miss the pool, only the
 // first maxCopies start from a template. The row ends when any session uses
 // Python, or when no create has missed for rowGap.
