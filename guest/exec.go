@@ -100,9 +100,10 @@ func (g *guest) exec(cmd link.Command, s *link.Stream, conn net.Conn) error {
 	return s.Send(c.wait(s.Context(), s.Stdout(), s.Stderr()))
 }
 
-// cacheShell runs the shell once, so that a caller's first command finds it in memory.
-func (g *guest) cacheShell(shell string) {
-	if c, err := g.start(link.Command{Shell: shell}, strings.NewReader(":"), process.Input{}); err == nil {
+// warmShell runs a pipeline, since the first programs after a boot or a restore start more slowly than later ones.
+func (g *guest) warmShell(shell string) {
+	cmd := link.Command{Shell: shell, Timeout: 10 * time.Second}
+	if c, err := g.start(cmd, strings.NewReader("ls -l / | cat"), process.Input{}); err == nil {
 		defer c.close()
 		c.wait(context.Background(), io.Discard, io.Discard)
 	}

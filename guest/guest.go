@@ -101,7 +101,7 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 	case link.OpDiskUsed:
 		return s.Send(g.diskUsed())
 	case link.OpWarmUp:
-		g.cacheShell(req.Command.Shell)
+		g.warmShell(req.Command.Shell)
 		return s.Send(g.python.WarmUp())
 	case link.OpShed:
 		return s.Send(g.python.StopForkServers())
