@@ -157,5 +157,5 @@ func TestUpgradeWithTheNetworkOffCutsOpenConnections(t *testing.T) {
 	evaluate(t, s, holdFlows)
 	d.Set("SANDBOX_NETWORK=0")
 	d.Upgrade()
-	eventually(t, "the connections to be cut", func() bool { return evaluate(t, s, "print(*map(fate, flows))") == "cut cut" })
+	equal(t, "the connections", evaluate(t, s, "print(*map(fate, flows))"), "cut cut")
 }

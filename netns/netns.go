@@ -118,6 +118,12 @@ func (n *Network) Start(ctx context.Context, lists map[string]AllowList, report 
 	}
 	// Names must resolve before any call is served. The next round logs what fails here.
 	_ = n.check(ctx)
+	// Nor may a call find a flow that the settings no longer allow. Each session's Allow reports what fails here.
+	if g := n.gateway.Load(); g != nil {
+		for _, s := range n.allSessions() {
+			_ = s.cutFlows(g)
+		}
+	}
 	n.work.Go(func() { n.keepInRepair(ctx) })
 }
 

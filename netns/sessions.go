@@ -142,12 +142,19 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 	}
 	if before == nil {
 		return n.repair(ctx)
-	} else if list.open {
-		return nil
 	}
-	// The fence passes what conntrack knows. A flow that it has forgotten is judged anew.
+	return s.cutFlows(g)
+}
+
+// cutFlows ends the flows that the session's list does not allow. The fence
+// passes what conntrack knows, and judges a flow anew once that has forgotten it.
+func (s *session) cutFlows(g *gateway) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	list := s.allowed()
+	if list.open {
+		return nil
+	}
 	return g.do(func() error {
 		return forgetFlows(s.address, func(to netip.AddrPort) bool { return s.isResolved(to) || contains(list.ranges, to.Addr()) })
 	})
