@@ -168,30 +168,32 @@ def unchanged(name: str) -> "set[str] | None":
 def hand_over(names: "set[str]") -> None:
     """Put modules in place, as if they had just been imported."""
     names &= modules.keys()
-    locks = lock_imports_of(names)
+    locks: list[Any] = []
     try:
-        # Other threads may have been given some meanwhile, and use the rest as soon as they are listed.
-        replay(names - given)
-        sys.modules.update(zip(names, map(modules.__getitem__, names)))
-        given.update(names)
+        lock_imports_of(names, locks)  # A signal handler may raise while it waits.
+        try:
+            # Other threads may have been given some meanwhile, and use the rest as soon as they are listed.
+            replay(names - given)
+            sys.modules.update(zip(names, map(modules.__getitem__, names)))
+            given.update(names)
+        finally:
+            _imp.release_lock()
     finally:
-        _imp.release_lock()
         for lock in locks:
             lock.release()
 
 
-def lock_imports_of(names: "set[str]") -> "list[Any]":
-    """Take the import lock, and take and give the locks of those of the modules that a thread is searching for.
+def lock_imports_of(names: "set[str]", locks: "list[Any]") -> None:
+    """Take the import lock, and take and add to locks the locks of those of the modules that a thread is searching for.
 
     Python would run a module again if it appeared in sys.modules during the search.
     """
-    locks: list[Any] = []
     tried: set[str] = set()
     while True:
         _imp.acquire_lock()  # Without it no thread gets a module's lock made.
         sought = {name for name in names.intersection(_module_locks) - tried if name not in sys.modules}
         if not sought:
-            return locks
+            return
         _imp.release_lock()
         tried |= sought
         for lock in map(_get_module_lock, sought):
