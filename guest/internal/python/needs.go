@@ -41,7 +41,7 @@ func (r *Runner) needsOf(source, dir string) needs {
 		if strings.Contains(sources[0], "_NUM_THREADS") {
 			return needsNoPackages
 		}
-		if slices.ContainsFunc(r.boot.Preload, func(name string) bool { return strings.Contains(sources[0], strings.Split(name, ".")[0]) }) {
+		if guess != needsPackages && slices.ContainsFunc(r.boot.Preload, func(name string) bool { return strings.Contains(sources[0], strings.Split(name, ".")[0]) }) {
 			guess = needsPackages
 		}
 		for _, match := range importedName.FindAllStringSubmatch(sources[0], maxSources) {

@@ -27,6 +27,7 @@ type slot struct {
 	wanted, used bool
 	starting     bool
 	failures     int
+	refill       *time.Timer
 }
 
 func (r *Runner) slots() []*slot { return []*slot{&r.small, &r.large} }
@@ -60,6 +61,10 @@ func (r *Runner) takeSpare(s *slot, o order, want bool) *spare {
 	defer r.mu.Unlock()
 	if s.server != nil && s.server.suits(o) {
 		s.used = true
+		// Back to back, a spare that prepares meanwhile only takes CPU from this script.
+		if s.refill != nil {
+			s.refill.Stop()
+		}
 		return s.server.takeSpare()
 	}
 	if want && s.wanted {
@@ -82,7 +87,7 @@ func (r *Runner) Refill() {
 	defer r.mu.Unlock()
 	for _, s := range r.slots() {
 		if s.wanted || s.used {
-			time.AfterFunc(refillDelay, func() { r.refill(s) })
+			s.refill = time.AfterFunc(refillDelay, func() { r.refill(s) })
 		}
 	}
 }
