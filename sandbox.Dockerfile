@@ -54,18 +54,22 @@ RUN mkdir -p /tmp/omitted/DEBIAN \
     && dpkg --install /tmp/omitted.deb \
     && rm -r /tmp/omitted /tmp/omitted.deb
 
-# munkres is the small alternative to scipy among the dependencies of fonttools. The libraries' own
-# test suites go, except the one file of them that numpy.testing imports.
+# The libraries' own test suites go, except the one file of them that numpy.testing imports. So does
+# the .pth file of setuptools, which would run at every start of Python.
 RUN apt-get update -qq \
     && apt-get install -y -qq \
         python3 python-is-python3 python3-pip python3-venv python3-pytest \
-        python3-numpy libopenblas0-pthread python3-pandas python3-matplotlib python3-munkres \
-        python3-openpyxl python3-tabulate python3-requests python3-yaml \
-        bash coreutils gawk sed grep ripgrep jq git curl make patch file procps sqlite3 \
+        python3-numpy libopenblas0-pthread python3-pandas python3-matplotlib ipython3 \
+        python3-scipy python3-sklearn python3-statsmodels python3-seaborn python3-plotly \
+        python3-openpyxl python3-xlsxwriter python3-xlrd python3-odf python3-docx python3-pypdf \
+        python3-lxml python3-bs4 python3-html5lib python3-jinja2 python3-tabulate python3-fsspec \
+        python3-sqlalchemy python3-requests python3-yaml fonts-wqy-microhei \
+        bash coreutils gawk sed grep ripgrep jq git curl make patch file procps sqlite3 sudo \
         zip unzip xz-utils ca-certificates tzdata \
     && apt-get clean \
     && lib=/usr/lib/python3/dist-packages \
-    && find "$lib/numpy" "$lib/pandas" "$lib/matplotlib" "$lib/mpl_toolkits" \
+    && rm "$lib/distutils-precedence.pth" \
+    && find "$lib/numpy" "$lib/pandas" "$lib/matplotlib" "$lib/mpl_toolkits" "$lib/scipy" "$lib/sklearn" "$lib/statsmodels" \
         -path '*/tests/*' \( ! -type d -o -empty \) ! -name _natype.py -delete \
     && find /usr/share/doc /usr/share/info /usr/share/lintian /usr/share/locale /usr/share/man \
         -type f ! -name copyright -delete \

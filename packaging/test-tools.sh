@@ -36,6 +36,7 @@ unit)
 	;;
 e2e)
 	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft jq:jq:jq
+	need chromium:chromium:chromium
 	need_nginx
 	need_pip
 	# The tests have no network, so Go must fetch what the release needs now.
