@@ -24,12 +24,19 @@ const (
 	DefaultMemoryMB       = 512
 	DefaultCPUs           = 1.0
 
+	// The full profile has these defaults.
+	FullMemoryMB = 2048
+	FullDiskMB   = 4096
+
 	MinMemoryMB = 64
 	MinCPUs     = 0.1
 
 	// MaxListEntries is the most entries that a listing holds.
 	MaxListEntries = 2000
 )
+
+// WarningHeader comes once for each field of a request that was ignored, and for each number that was clamped.
+const WarningHeader = "Sandbox-Warning"
 
 // OK is the reply of a call that has nothing else to say.
 type OK struct {

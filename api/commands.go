@@ -7,6 +7,10 @@ type ExecRequest struct {
 	Argv           []string `json:"argv,omitempty"`
 	TimeoutSeconds int      `json:"timeout_seconds,omitempty"`
 	Workdir        string   `json:"workdir,omitempty"`
+	// Shell is the program that runs Command, in place of the session's.
+	Shell string `json:"shell,omitempty"`
+	// Context names a shell that keeps its folder, variables and functions. It is made on first use.
+	Context string `json:"context,omitempty"`
 	CallOptions
 }
 
@@ -26,6 +30,8 @@ type RunRequest struct {
 
 // CallOptions are what commands and scripts have in common.
 type CallOptions struct {
+	// User names the account to act as, in the full profile.
+	User string `json:"user,omitempty"`
 	// Env adds to the session's environment, for this call.
 	Env           map[string]string `json:"env,omitempty"`
 	Stdin         string            `json:"stdin,omitempty"`
@@ -63,7 +69,7 @@ type Result struct {
 	Status     Status `json:"status"`
 	Truncated  bool   `json:"truncated"`
 	DurationMS int64  `json:"duration_ms"`
-	// ContextResult is set for a run in a context.
+	// ContextResult is set for a call in a context.
 	*ContextResult
 }
 

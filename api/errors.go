@@ -46,6 +46,12 @@ const (
 	CodeOverloaded          Code = "overloaded"
 	CodeDraining            Code = "draining"
 	CodeDiskFull            Code = "disk_full"
+	CodeProfileNotAllowed   Code = "profile_not_allowed"
+	CodeNotSupported        Code = "not_supported"
+	CodeUnknownUser         Code = "unknown_user"
+	CodeContextNotFound     Code = "context_not_found"
+	CodeContextConflict     Code = "context_conflict"
+	CodePathExists          Code = "path_exists"
 )
 
 // Reason says why a session ended without its caller's DELETE.

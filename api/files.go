@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // MaxPathBytes is the longest path that Linux takes.
@@ -41,6 +42,23 @@ type WriteFileRequest struct {
 	// Mode holds permission bits in octal, such as "755". Without it a file
 	// keeps the mode that it has, and a new one gets 644.
 	Mode string `json:"mode,omitempty"`
+	// User names the account to act as, in the full profile.
+	User string `json:"user,omitempty"`
+}
+
+// MkdirRequest makes a folder, and any parent that is missing.
+type MkdirRequest struct {
+	Path string `json:"path"`
+	// Mode is that of a new folder, 755 by default.
+	Mode string `json:"mode,omitempty"`
+	User string `json:"user,omitempty"`
+}
+
+// MoveRequest gives a file, a folder or a link a new path.
+type MoveRequest struct {
+	Source      string `json:"source"`
+	Destination string `json:"destination"`
+	User        string `json:"user,omitempty"`
 }
 
 // File is the content of a file, or the start of it.
@@ -69,4 +87,32 @@ type Entry struct {
 	Path  string `json:"path"`
 	IsDir bool   `json:"is_dir"`
 	Size  int64  `json:"size"`
+	// Mode holds permission bits in octal. Sessions of the first release give neither it nor what follows.
+	Mode     string    `json:"mode,omitempty"`
+	Modified time.Time `json:"modified,omitzero"`
+	// Owner is the name of an account, or else a uid.
+	Owner string `json:"owner,omitempty"`
+	// LinkTarget is set for a symbolic link.
+	LinkTarget string `json:"link_target,omitempty"`
+}
+
+// FileChange is a kind of change in a watched folder.
+type FileChange string
+
+// The kinds of change. A move is FileRenamed at the old path, and FileCreated at the new.
+const (
+	FileCreated FileChange = "create"
+	FileWritten FileChange = "write"
+	FileRemoved FileChange = "remove"
+	FileRenamed FileChange = "rename"
+	FileChmod   FileChange = "chmod"
+)
+
+// FileEvent is one change in a watched folder, or else the Error that ends the watch.
+type FileEvent struct {
+	Type  FileChange `json:"type,omitempty"`
+	Path  string     `json:"path,omitempty"`
+	IsDir bool       `json:"is_dir,omitempty"`
+
+	Error *Error `json:"error,omitempty"`
 }

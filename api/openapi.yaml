@@ -10,6 +10,7 @@ info:
     read as JSON whatever its `Content-Type`, unless the route takes bytes.
     Unknown fields are ignored, `"30"` and `30.0` count as whole numbers, and `"true"` as a
     boolean. A number above the operator's ceiling is lowered to it. A relative path starts at `/workspace`.
+    The reply has a header `Sandbox-Warning` for each field that was ignored, and each number that was clamped.
     A near miss of `allow_hosts` or `profile`, such as `allowed_hosts`, is a 422 when the real field is absent.
 
     A route that does not exist is a 404 `route_not_found`, and a wrong method a 405 `method_not_allowed`.
@@ -67,7 +68,7 @@ paths:
         <<: *refusals
     patch:
       operationId: updateSession
-      summary: Renew a session, or change what it may reach
+      summary: Renew or grow a session, or change what it may reach
       description: All of the change is made, or after an error none of it.
       parameters:
         - $ref: "#/components/parameters/SessionID"
@@ -151,7 +152,7 @@ paths:
       operationId: writeFile
       summary: Write a file
       description: |
-        Makes missing folders, and replaces the file in one step. A write that fails leaves the old content. A
+        Makes missing folders, and replaces the file in one step, keeping its owner. A write that fails leaves the old content. A
         read-only file is a 403, unless the write gives a `mode`.
       parameters:
         - $ref: "#/components/parameters/SessionID"
@@ -172,6 +173,7 @@ paths:
       summary: Read a file
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           required: true
@@ -193,6 +195,7 @@ paths:
       summary: Remove a file or a folder
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           required: true
@@ -216,6 +219,7 @@ paths:
       summary: List a folder
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           description: The folder, `/workspace` by default.
@@ -228,6 +232,93 @@ paths:
               schema: {$ref: "#/components/schemas/Listing"}
         <<: *refusals
 
+  /sessions/{id}/files/stat:
+    get:
+      operationId: statFile
+      summary: Describe a file, a folder or a link
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
+        - name: path
+          in: query
+          required: true
+          description: What to describe.
+          schema: {$ref: "#/components/schemas/Path"}
+      responses:
+        "200":
+          description: Its entry.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Entry"}
+        <<: *refusals
+
+  /sessions/{id}/files/mkdir:
+    post:
+      operationId: makeFolder
+      summary: Make a folder, and any parent that is missing
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/MkdirRequest"}
+      responses:
+        "200":
+          description: The folder is there, or was already.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Entry"}
+        <<: *refusals
+
+  /sessions/{id}/files/move:
+    post:
+      operationId: moveFile
+      summary: Move or rename a file, a folder or a link
+      description: |
+        `destination` is the new path, and not a folder to move into. Its parents are made. A file replaces a file, and a
+        folder an empty folder.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/MoveRequest"}
+      responses:
+        "200":
+          description: The entry at its new path.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Entry"}
+        <<: *refusals
+
+  /sessions/{id}/files/watch:
+    get:
+      operationId: watchFolder
+      summary: Follow the changes in a folder
+      description: |
+        No change after the reply's headers is missed. The stream ends with the removal of the folder itself, or with an
+        error: `limit_reached` says that there are over 8192 folders, or that changes came faster than they were read.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
+        - name: path
+          in: query
+          description: The folder, `/workspace` by default.
+          schema: {$ref: "#/components/schemas/Path"}
+        - name: recursive
+          in: query
+          description: Watch the folders below it too, new ones included.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: One line for each change.
+          content:
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/FileEvent"}
+        <<: *refusals
+
   /sessions/{id}/files/raw:
     put:
       operationId: uploadFile
@@ -236,6 +327,7 @@ paths:
         Works as a write does, but the body is the content, and only the disk bounds it.
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           required: true
@@ -264,6 +356,7 @@ paths:
         A download that cannot be finished breaks the connection, so it never passes for whole.
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           required: true
@@ -297,6 +390,7 @@ paths:
         No entry may lead out of the folder. The entries before one that is refused stay written.
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           description: The folder, `/workspace` by default.
@@ -321,6 +415,7 @@ paths:
         before the archive begins; any later failure breaks the connection.
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: path
           in: query
           description: The folder, `/workspace` by default.
@@ -333,17 +428,43 @@ paths:
               schema: {type: string, format: binary}
         <<: *refusals
 
+  /sessions/{id}/contexts:
+    get:
+      operationId: listContexts
+      summary: List the contexts
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      responses:
+        "200":
+          description: The contexts, sorted by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ContextList"}
+        <<: *refusals
+
+  /sessions/{id}/contexts/{name}/interrupt:
+    post:
+      operationId: interruptContext
+      summary: Stop what runs in a context, and keep its state
+      description: It is Ctrl-C, and kills nothing. The reply waits up to 2 seconds for the cell or the command to stop.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/ContextName"
+      responses:
+        "200":
+          description: The context. If `running` is still set, its code has not stopped.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Context"}
+        <<: *refusals
+
   /sessions/{id}/contexts/{name}:
     delete:
       operationId: deleteContext
-      summary: End a Python context, and drop its variables
+      summary: End a context, and drop its state
       parameters:
         - $ref: "#/components/parameters/SessionID"
-        - name: name
-          in: path
-          required: true
-          description: The `context` of a run.
-          schema: {$ref: "#/components/schemas/ContextName"}
+        - $ref: "#/components/parameters/ContextName"
       responses:
         "200":
           description: The context is gone, or was already.
@@ -477,6 +598,7 @@ paths:
         read them, the caller gets pong frames, which need no answer.
       parameters:
         - $ref: "#/components/parameters/SessionID"
+        - $ref: "#/components/parameters/User"
         - name: cols
           in: query
           description: The width.
@@ -662,6 +784,17 @@ components:
       description: The value of `LLM_SANDBOX_TOKEN`. If that is empty no token is needed, and browsers are refused.
 
   parameters:
+    ContextName:
+      name: name
+      in: path
+      required: true
+      description: The `context` of a run or an exec.
+      schema: {$ref: "#/components/schemas/ContextName"}
+    User:
+      name: user
+      in: query
+      description: The account to act as.
+      schema: {$ref: "#/components/schemas/User"}
     ProcessID:
       name: process_id
       in: path
@@ -682,6 +815,8 @@ components:
         sessions no network. `is_directory`, `not_a_directory`, `not_a_regular_file`: the path names the wrong kind
         of thing. `invalid_path`: the sandbox cannot use the path, as with a loop of links.
         `invalid_archive`: the body is not a whole tar or tar.gz, or one of its entries is refused.
+        `profile_not_allowed`: the profile is not in `SANDBOX_ALLOWED_PROFILES`. `unknown_user`: the session has no such account.
+        `not_supported`: the session's profile lacks that, or the release that started it did.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -706,6 +841,7 @@ components:
         `session_not_found`: no session has the id. `session_ended`: it ended within the last hour, and `reason`
         says why. `path_not_found`: the sandbox has no such path. `route_not_found`: the route is not served.
         `process_not_found`: the session has no such process. `snapshot_not_found`: it was deleted, or has expired.
+        `context_not_found`: the session has no such context.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -713,7 +849,8 @@ components:
       description: |
         `idempotency_key_reused`: the key has made a session from another request. `session_busy`: calls in progress
         kept a snapshot or a hibernation waiting. `snapshot_damaged`: the stored copy cannot be used.
-        `stdin_closed`: the process has ended, or does not read its input.
+        `stdin_closed`: the process has ended, or does not read its input. `context_conflict`: the context is of the other
+        kind, or has another user or shell. `path_exists`: a folder that is not empty lies at the destination.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -784,7 +921,15 @@ components:
     ContextName:
       type: string
       pattern: "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
-      description: Names a Python that keeps its variables from run to run. It is made on first use.
+      description: |
+        Names a Python that keeps its variables from run to run, or a shell that keeps its folder, variables and functions from
+        exec to exec. It is made on first use.
+
+    User:
+      type: string
+      nullable: true
+      pattern: "^([A-Za-z0-9_][A-Za-z0-9_.$-]{0,31})?$"
+      description: An account's name or a uid, in the full profile alone. The default is the image's `USER`, or else root.
 
     Env:
       type: object
@@ -804,7 +949,7 @@ components:
       type: string
       minLength: 1
       maxLength: 4095
-      description: A path in the sandbox, of up to 4095 bytes with no NUL. A relative one starts at `/workspace`.
+      description: A path in the sandbox, of up to 4095 bytes with no NUL. A relative one starts at `/workspace`, and `~` is the user's home.
 
     AllowHosts:
       type: array
@@ -844,9 +989,24 @@ components:
           description: Kept between 0.1 and `SANDBOX_MAX_CPUS`.
         profile:
           type: string
-          enum: [default, strict]
+          enum: [default, strict, full]
           default: default
-          description: With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`.
+          description: |
+            With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`. `full` is an ordinary Linux
+            machine, with bash, accounts, sudo and apt, and by default 2048 MB of memory and 4096 MB of disk.
+            `SANDBOX_PROFILE`, `SANDBOX_MEMORY_MB` and `SANDBOX_CPUS` change the defaults.
+        shell: &shell
+          type: string
+          nullable: true
+          maxLength: 4095
+          description: The program that runs commands, with `-c`. A context needs a POSIX shell.
+        on_timeout:
+          type: string
+          enum: [delete, hibernate]
+          default: delete
+          description: |
+            With `hibernate`, the session goes to disk at its timeout and frees its slot, for up to `SANDBOX_SNAPSHOT_SECONDS`.
+            A call wakes and renews it.
         disk_mb: &disk
           type: integer
           nullable: true
@@ -877,6 +1037,14 @@ components:
           type: integer
           minimum: 1
           description: How long the session lives from now, up to `SANDBOX_MAX_SESSION_SECONDS`.
+        memory_mb:
+          type: integer
+          nullable: true
+          description: More memory, up to `SANDBOX_MAX_MEMORY_MB`. Less than the session has is a 422.
+        cpus:
+          type: number
+          nullable: true
+          description: More CPUs, up to `SANDBOX_MAX_CPUS`. Fewer than the session has is a 422.
         allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
 
     Session:
@@ -888,7 +1056,7 @@ components:
         session_id: {$ref: "#/components/schemas/SessionID"}
         state: {type: string, enum: [running, hibernated]}
         image: {type: string}
-        profile: {type: string, enum: [default, strict]}
+        profile: {type: string, enum: [default, strict, full]}
         network: {type: boolean}
         allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
         memory_mb: {type: integer}
@@ -897,6 +1065,7 @@ components:
         max_pids: {type: integer}
         labels: {$ref: "#/components/schemas/Labels"}
         renew_on_use: {type: boolean}
+        on_timeout: {type: string, enum: [delete, hibernate]}
         created_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}
         usage: {$ref: "#/components/schemas/Usage"}
@@ -915,7 +1084,7 @@ components:
 
     ExecRequest:
       type: object
-      description: It has either `command` or `argv`.
+      description: It has either `command` or `argv`. A context takes only `command`, and a background process has no context.
       properties:
         command:
           type: string
@@ -932,7 +1101,10 @@ components:
           minimum: 1
           default: 60
           description: The deadline, up to `SANDBOX_MAX_EXEC_SECONDS`.
+        shell: *shell
+        context: {$ref: "#/components/schemas/ContextName"}
         <<: &callOptions
+          user: {$ref: "#/components/schemas/User"}
           workdir:
             type: string
             nullable: true
@@ -999,11 +1171,11 @@ components:
           results:
             type: array
             items: {$ref: "#/components/schemas/Display"}
-            description: Only for a run in a context. What the code displayed, its last expression, and its figures.
+            description: Only in a context. What a cell displayed, its last expression, and its figures.
           error: {$ref: "#/components/schemas/ScriptError"}
           context_reset:
             type: boolean
-            description: Only for a run in a context. Whether its variables were lost, in this run or since the last.
+            description: Only in a context. Whether its state was lost, in this call or since the last.
 
     Display:
       type: object
@@ -1153,7 +1325,7 @@ components:
           description: Kept between 0.1 and `SANDBOX_MAX_CPUS`.
         profile:
           type: string
-          enum: [default, strict]
+          enum: [default, strict, full]
           default: strict
           description: |
             With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`. With a `snapshot`,
@@ -1211,6 +1383,27 @@ components:
           nullable: true
           pattern: "^0?[0-7]{3}$"
           description: Permission bits in octal, such as `"755"`. Without it a file keeps its mode, and a new one gets 644.
+        user: {$ref: "#/components/schemas/User"}
+
+    MkdirRequest:
+      type: object
+      required: [path]
+      properties:
+        path: {$ref: "#/components/schemas/Path"}
+        mode:
+          type: string
+          nullable: true
+          pattern: "^0?[0-7]{3}$"
+          description: Permission bits in octal, if the folder is new. The default is 755.
+        user: {$ref: "#/components/schemas/User"}
+
+    MoveRequest:
+      type: object
+      required: [source, destination]
+      properties:
+        source: {$ref: "#/components/schemas/Path"}
+        destination: {$ref: "#/components/schemas/Path"}
+        user: {$ref: "#/components/schemas/User"}
 
     File:
       type: object
@@ -1246,7 +1439,7 @@ components:
           items: {$ref: "#/components/schemas/Entry"}
         truncated:
           type: boolean
-          description: Whether the folder has more than 2000 entries.
+          description: Whether the folder has more than 2000 entries, or more than fit in 4 MB.
 
     Entry:
       type: object
@@ -1262,6 +1455,57 @@ components:
           format: int64
           minimum: 0
           description: In bytes; 0 for a folder or a dangling link.
+        mode:
+          type: string
+          pattern: "^[0-7]{3,4}$"
+          description: Permission bits in octal. A fourth digit in front has the setuid, setgid and sticky bits.
+        modified: {type: string, format: date-time}
+        owner:
+          type: string
+          description: The name of an account, or else a uid.
+        link_target:
+          type: string
+          description: Only for a symbolic link.
+
+    FileEvent:
+      type: object
+      description: One change in a watched folder, or else the error that ends the watch.
+      additionalProperties: false
+      minProperties: 1
+      properties:
+        type:
+          type: string
+          enum: [create, write, remove, rename, chmod]
+          description: A move is a `rename` at the old path, and a `create` at the new.
+        path:
+          type: string
+          description: It begins with the watched path, as that was sent.
+        is_dir: {type: boolean, default: false}
+        error: {$ref: "#/components/schemas/Error"}
+
+    Context:
+      type: object
+      additionalProperties: false
+      required: [name, kind, running]
+      properties:
+        name: {type: string}
+        kind: {type: string, enum: [python, shell]}
+        user:
+          type: string
+          description: Only in the full profile.
+        running:
+          type: boolean
+          description: Whether a cell or a command runs in it.
+
+    ContextList:
+      type: object
+      additionalProperties: false
+      required: [contexts]
+      properties:
+        contexts:
+          type: array
+          maxItems: 8
+          items: {$ref: "#/components/schemas/Context"}
 
     OK:
       type: object
@@ -1322,6 +1566,12 @@ components:
             - range_not_satisfiable
             - limit_reached
             - port_not_listening
+            - profile_not_allowed
+            - not_supported
+            - unknown_user
+            - context_not_found
+            - context_conflict
+            - path_exists
         reason:
           type: string
           enum: [expired, out_of_memory, crashed, removed]

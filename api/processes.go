@@ -4,7 +4,7 @@ import "time"
 
 // Caps of one session. Beyond one, a call gets CodeLimitReached.
 const (
-	// MaxContexts counts the Pythons that keep their variables.
+	// MaxContexts counts the Pythons and shells that keep their state.
 	MaxContexts = 8
 	// MaxProcesses counts background processes. The oldest that has ended is forgotten to make room.
 	MaxProcesses = 32

@@ -20,6 +20,10 @@ type CreateRequest struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// RenewOnUse has each call restart the session's timeout.
 	RenewOnUse bool `json:"renew_on_use,omitempty"`
+	// OnTimeout says what becomes of the session at its timeout.
+	OnTimeout OnTimeout `json:"on_timeout,omitempty"`
+	// Shell is the program that runs its commands.
+	Shell string `json:"shell,omitempty"`
 	// Snapshot names the one that the session begins as a copy of. It gives the
 	// defaults for all but the network and the timeout.
 	Snapshot string `json:"snapshot,omitempty"`
@@ -27,6 +31,16 @@ type CreateRequest struct {
 	// request with the same key gets it again.
 	IdempotencyKey string `json:"-"`
 }
+
+// OnTimeout says what becomes of a session at its timeout.
+type OnTimeout string
+
+// What a timeout can do.
+const (
+	OnTimeoutDelete OnTimeout = "delete"
+	// OnTimeoutHibernate moves the session to disk and frees its slot. A call wakes and renews it.
+	OnTimeoutHibernate OnTimeout = "hibernate"
+)
 
 // MinIdempotencyKey is the least length of a key. Whoever knows one can get its session.
 const MinIdempotencyKey = 32
@@ -40,6 +54,9 @@ type UpdateRequest struct {
 	TimeoutSeconds int `json:"timeout_seconds,omitempty"`
 	// AllowHosts replaces the list, and cuts the open flows that it does not allow.
 	AllowHosts []string `json:"allow_hosts,omitzero"`
+	// MemoryMB and CPUs can only grow.
+	MemoryMB int     `json:"memory_mb,omitempty"`
+	CPUs     float64 `json:"cpus,omitempty"`
 }
 
 // State says whether a session has a sandbox at the moment.
@@ -65,6 +82,7 @@ type Session struct {
 	MaxPids    int               `json:"max_pids"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	RenewOnUse bool              `json:"renew_on_use"`
+	OnTimeout  OnTimeout         `json:"on_timeout,omitempty"`
 	CreatedAt  time.Time         `json:"created_at"`
 	ExpiresAt  time.Time         `json:"expires_at"`
 	Usage      Usage             `json:"usage"`
@@ -87,6 +105,8 @@ const (
 	ProfileDefault Profile = "default"
 	// ProfileStrict runs code as uid 65534, with only /workspace and /tmp writable.
 	ProfileStrict Profile = "strict"
+	// ProfileFull is an ordinary Linux machine, with accounts, sudo and apt.
+	ProfileFull Profile = "full"
 )
 
 // Created names a new session.

@@ -33,6 +33,9 @@ func (d *Daemon) audit(id string, cmd link.Command) auditor {
 		slog.String("sha256", digest(text)),
 		slog.Int("bytes", len(text)),
 	}
+	if cmd.User != "" {
+		attrs = append(attrs, slog.String("user", cmd.User))
+	}
 	if d.Settings().LogPayloads {
 		start := text[:min(len(text), maxLoggedPayload)]
 		attrs = append(attrs, slog.String("payload", outputText(start, len(start) < len(text))))

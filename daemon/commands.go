@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -19,21 +18,16 @@ type Emit func(api.Event)
 
 // Exec runs a shell command, or a program.
 func (d *Daemon) Exec(ctx context.Context, id string, req api.ExecRequest, emit Emit) (api.Result, error) {
-	return d.command(ctx, id, d.shellCommand(req), req.TimeoutSeconds, req.CallOptions, emit)
+	return d.command(ctx, id, shellCommand(req), req.TimeoutSeconds, req.CallOptions, emit)
 }
 
-func (d *Daemon) shellCommand(req api.ExecRequest) link.Command {
-	return link.Command{Shell: d.Settings().Shell, Source: req.Command, Argv: req.Argv, Workdir: req.Workdir}
+func shellCommand(req api.ExecRequest) link.Command {
+	return link.Command{Shell: req.Shell, SessionShell: req.Shell == "", Source: req.Command, Argv: req.Argv, Workdir: req.Workdir, Context: req.Context}
 }
 
 // Run runs a Python script.
 func (d *Daemon) Run(ctx context.Context, id string, req api.RunRequest, emit Emit) (api.Result, error) {
 	return d.command(ctx, id, link.Command{Source: req.Code, Workdir: req.Workdir, Context: req.Context}, req.TimeoutSeconds, req.CallOptions, emit)
-}
-
-// DeleteContext forgets a context. That it does not exist is no error.
-func (d *Daemon) DeleteContext(ctx context.Context, id, name string) error {
-	return d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error { return guest.DeleteContext(ctx, name) })
 }
 
 func pairs(env map[string]string) (list []string) {
@@ -43,13 +37,17 @@ func pairs(env map[string]string) (list []string) {
 	return list
 }
 
-// prepare finds a command's session, and gives the command its environment and its input.
+// prepare finds a command's session, and gives the command its shell, user, environment and input.
 func (d *Daemon) prepare(id string, cmd *link.Command, options api.CallOptions) (*session.Session, error) {
-	s, err := d.find(id)
+	s, err := d.findAs(id, options.User)
 	if err != nil {
 		return nil, err
 	}
-	cmd.Env, cmd.CallEnv = pairs(s.Lease().Env), pairs(options.Env)
+	lease := s.Lease()
+	if cmd.SessionShell {
+		cmd.Shell, cmd.PreferBash = cmp.Or(lease.Shell, d.Settings().Shell), lease.Shell == ""
+	}
+	cmd.User, cmd.Env, cmd.CallEnv = options.User, pairs(lease.Env), pairs(options.Env)
 	if cmd.Stdin, err = options.StdinEncoding.Decode(options.Stdin); err != nil {
 		return nil, invalid("base64_decode", "Input should be valid base64, with its padding", "stdin")
 	}
@@ -89,6 +87,10 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 		if exit.ContextReset {
 			stderr.addLine("llm-sandbox: the context was restarted, and its earlier variables are gone\n")
 		}
+		if !s.Shape.Network {
+			failed := exit.Code != 0 || (exit.Cell != nil && exit.Cell.ExitCode != 0)
+			stderr.addLine(offlineNotice(stdout.text.String(), stderr.text.String(), failed))
+		}
 		stderr.addLine(limitNotice(exit.Status, cmd.Timeout, s.Shape.MemoryMB))
 		result.Stdout, result.Stderr, result.ExitCode, result.Status = stdout.text.String(), stderr.text.String(), exit.Code, exit.Status
 		result.Truncated = exit.StdoutDropped > 0 || exit.StderrDropped > 0
@@ -98,18 +100,6 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 	}
 	audit.ended(ctx, result, exit.Warm, err)
 	return result, err
-}
-
-// limitNotice names the limit that ended a command, if one did. Older callers
-// show a model nothing but the text.
-func limitNotice(status api.Status, timeout time.Duration, memoryMB int) string {
-	switch status {
-	case api.StatusTimedOut:
-		return fmt.Sprintf("llm-sandbox: timed out after %.0f s (timeout_seconds)\n", timeout.Seconds())
-	case api.StatusOutOfMemory:
-		return fmt.Sprintf("llm-sandbox: killed: out of memory, the limit is %d MB (memory_mb)\n", memoryMB)
-	}
-	return ""
 }
 
 // addCell adds to a result what its context has reported.

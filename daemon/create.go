@@ -67,6 +67,9 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if !allowed {
 		return nil, api.Errorf(api.CodeImageNotAllowed, "image %.200q is not allowed: add it to SANDBOX_ALLOWED_IMAGES", o.Image)
 	}
+	if err := checkProfile(settings, o); err != nil {
+		return nil, err
+	}
 	if err := checkNetwork(settings, o.Network, o.AllowHosts); err != nil {
 		return nil, err
 	}
@@ -82,7 +85,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()
 	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
-		"strict", s.Shape.Strict, "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
+		"strict", s.Shape.Strict, "profile", session.Profile(s.Shape), "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
 	return s, nil
 }
 
@@ -170,7 +173,7 @@ func (o order) lease() *session.Lease {
 	now := time.Now()
 	l := &session.Lease{
 		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
-		Idempotency: o.idempotency, OneShot: o.oneShot,
+		Shell: o.Shell, Idempotency: o.idempotency, OneShot: o.oneShot,
 	}
 	if o.RenewOnUse {
 		l.RenewFor = o.lifetime

@@ -5,17 +5,36 @@ import (
 	"context"
 	"encoding/base64"
 	"io"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
+
+// findFile finds the session of a file call, and says whose file it means.
+func (d *Daemon) findFile(ctx context.Context, id, path string) (*session.Session, link.File, error) {
+	s, err := d.findAs(id, userOf(ctx))
+	if err != nil {
+		return nil, link.File{}, err
+	}
+	return s, link.File{Path: link.Path(path), User: userOf(ctx), Home: s.Lease().Env["HOME"]}, nil
+}
+
+// fileCall is shortCall for a call on a path.
+func (d *Daemon) fileCall(ctx context.Context, id, path string, f func(context.Context, *link.Client, link.File) error) error {
+	s, file, err := d.findFile(ctx, id, path)
+	if err != nil {
+		return err
+	}
+	return s.Call(ctx, 0, func(ctx context.Context, guest *link.Client) error { return f(ctx, guest, file) })
+}
 
 // WriteFile replaces a file in one step. With no mode, the file keeps its own.
 func (d *Daemon) WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
-	return d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
-		return guest.WriteFile(ctx, link.File{Path: link.Path(path), Mode: mode}, content)
+	return d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+		file.Mode = mode
+		return guest.WriteFile(ctx, file, content)
 	})
 }
 
@@ -28,9 +47,10 @@ func (d *Daemon) ReadFile(ctx context.Context, id, path string, maxBytes int64) 
 func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (api.File, error) {
 	var content []byte
 	var size int64
-	err := d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
+	err := d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
 		// One byte more tells whether there is more: a size in /proc does not.
-		return guest.ReadFile(ctx, link.File{Path: link.Path(path), Limit: limit + 1}, func(info link.FileInfo, r io.Reader) (err error) {
+		file.Limit = limit + 1
+		return guest.ReadFile(ctx, file, func(info link.FileInfo, r io.Reader) (err error) {
 			content, err = io.ReadAll(r)
 			size = info.Size
 			return err
@@ -54,40 +74,25 @@ func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (ap
 	return file, nil
 }
 
-// ListFiles lists a folder.
-func (d *Daemon) ListFiles(ctx context.Context, id, path string) (api.Listing, error) {
-	path = cmp.Or(path, api.Workspace)
-	var list link.Listing
-	err := d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) (err error) {
-		list, err = guest.ListFiles(ctx, path)
-		return err
-	})
-	if err != nil {
-		return api.Listing{}, err
-	}
-	entries := make([]api.Entry, len(list.Entries))
-	for i, entry := range list.Entries {
-		entry.Path = strings.TrimRight(path, "/") + "/" + entry.Name
-		entries[i] = entry
-	}
-	return api.Listing{Path: path, Entries: entries, Truncated: list.Truncated}, nil
-}
-
 // RemoveFile removes a file or a link, or if recursive a folder.
 func (d *Daemon) RemoveFile(ctx context.Context, id, path string, recursive bool) error {
-	return d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) error {
-		return guest.RemoveFile(ctx, link.File{Path: link.Path(path), Recursive: recursive})
+	return d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+		file.Recursive = recursive
+		return guest.RemoveFile(ctx, file)
 	})
 }
 
-// transfer gives f a way to wrap what it reads, so that each read counts as progress.
-func (d *Daemon) transfer(ctx context.Context, id string, f func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error) error {
-	s, err := d.find(id)
+// pacer wraps what a transfer reads, so that each read counts as progress.
+type pacer func(io.Reader) io.Reader
+
+// transfer is fileCall for a call that may take long.
+func (d *Daemon) transfer(ctx context.Context, id, path string, f func(context.Context, *link.Client, link.File, pacer) error) error {
+	s, file, err := d.findFile(ctx, id, path)
 	if err != nil {
 		return err
 	}
 	return s.Transfer(ctx, func(ctx context.Context, guest *link.Client, moved func()) error {
-		return f(link.WithProgress(ctx, moved), guest, func(r io.Reader) io.Reader { return pacedReader{r, moved} })
+		return f(link.WithProgress(ctx, moved), guest, file, func(r io.Reader) io.Reader { return pacedReader{r, moved} })
 	})
 }
 
@@ -103,15 +108,17 @@ func (r pacedReader) Read(p []byte) (int, error) {
 
 // UploadFile is WriteFile for content that arrives as it is written.
 func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
-	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
-		return guest.WriteFile(ctx, link.File{Path: link.Path(path), Mode: mode}, paced(content))
+	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+		file.Mode = mode
+		return guest.WriteFile(ctx, file, paced(content))
 	})
 }
 
 // DownloadFile hands use a file's size and at most limit bytes from offset, which if negative counts from the end.
 func (d *Daemon) DownloadFile(ctx context.Context, id, path string, offset, limit int64, use func(size int64, content io.Reader) error) error {
-	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
-		return guest.ReadFile(ctx, link.File{Path: link.Path(path), Offset: offset, Limit: limit}, func(info link.FileInfo, content io.Reader) error {
+	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+		file.Offset, file.Limit = offset, limit
+		return guest.ReadFile(ctx, file, func(info link.FileInfo, content io.Reader) error {
 			return use(info.Size, paced(content))
 		})
 	})
@@ -119,14 +126,14 @@ func (d *Daemon) DownloadFile(ctx context.Context, id, path string, offset, limi
 
 // Unpack merges a tar archive, which may be gzipped, into a folder.
 func (d *Daemon) Unpack(ctx context.Context, id, path string, archive io.Reader) error {
-	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
-		return guest.Unpack(ctx, link.File{Path: link.Path(path)}, paced(archive))
+	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+		return guest.Unpack(ctx, file, paced(archive))
 	})
 }
 
 // Pack hands use a folder as a tar archive.
 func (d *Daemon) Pack(ctx context.Context, id, path string, use func(io.Reader) error) error {
-	return d.transfer(ctx, id, func(ctx context.Context, guest *link.Client, paced func(io.Reader) io.Reader) error {
-		return guest.Pack(ctx, link.File{Path: link.Path(path)}, func(archive io.Reader) error { return use(paced(archive)) })
+	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+		return guest.Pack(ctx, file, func(archive io.Reader) error { return use(paced(archive)) })
 	})
 }

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,12 +18,17 @@ const minWarmMemoryMB = 256
 
 // shapeOf applies the defaults and the ceilings to a request.
 func shapeOf(s *Settings, req api.CreateRequest) runtime.Shape {
+	profile, memoryMB, diskMB := cmp.Or(req.Profile, s.Profile), api.DefaultMemoryMB, s.DiskMB
+	if profile == api.ProfileFull {
+		memoryMB, diskMB = api.FullMemoryMB, max(api.FullDiskMB, s.DiskMB)
+	}
 	shape := runtime.Shape{
-		MemoryMB: max(min(cmp.Or(req.MemoryMB, api.DefaultMemoryMB), s.MaxMemoryMB), api.MinMemoryMB),
-		CPUs:     max(min(cmp.Or(req.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
-		DiskMB:   min(cmp.Or(req.DiskMB, s.DiskMB), max(s.MaxDiskMB, s.DiskMB)),
+		MemoryMB: max(min(cmp.Or(req.MemoryMB, s.MemoryMB, memoryMB), s.MaxMemoryMB), api.MinMemoryMB),
+		CPUs:     max(min(cmp.Or(req.CPUs, s.CPUs, api.DefaultCPUs), s.MaxCPUs), api.MinCPUs),
+		DiskMB:   min(cmp.Or(req.DiskMB, diskMB), max(s.MaxDiskMB, s.DiskMB)),
 		Pids:     s.MaxPids,
-		Strict:   req.Profile == api.ProfileStrict,
+		Strict:   profile == api.ProfileStrict,
+		Full:     profile == api.ProfileFull,
 		Network:  req.Network,
 	}
 	if shape.MemoryMB >= minWarmMemoryMB {
@@ -34,6 +40,16 @@ func shapeOf(s *Settings, req api.CreateRequest) runtime.Shape {
 // clampSeconds applies a default and a ceiling to a caller's timeout.
 func clampSeconds(asked, fallback, ceiling int) time.Duration {
 	return time.Duration(min(cmp.Or(asked, fallback), ceiling)) * time.Second
+}
+
+// checkProfile refuses a profile that the operator has not allowed. A one-shot run may always be strict, as it is by default.
+// Settings that a program has made by itself may have no list, and then allow what they always did.
+func checkProfile(s *Settings, o order) error {
+	allowed := slices.Contains(s.AllowedProfiles, o.Profile) || (s.AllowedProfiles == nil && o.Profile != api.ProfileFull)
+	if allowed || o.Profile == "" || (o.oneShot && o.Profile == api.ProfileStrict) {
+		return nil
+	}
+	return api.Errorf(api.CodeProfileNotAllowed, "the %s profile is not allowed: add it to SANDBOX_ALLOWED_PROFILES", o.Profile)
 }
 
 // checkNetwork refuses a request for the network that cannot be met as it stands.

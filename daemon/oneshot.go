@@ -19,6 +19,8 @@ type Upload struct {
 	Path    string
 	Content []byte
 	Mode    *uint32
+	// User is empty for that of the run.
+	User string
 }
 
 // RunOnce runs a script in a fresh sandbox. uploads take the place of req.Files.
@@ -38,7 +40,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	defer s.End(session.Deleted)
 
 	for _, upload := range uploads {
-		if err := d.WriteFile(ctx, s.ID, upload.Path, bytes.NewReader(upload.Content), upload.Mode); err != nil {
+		if err := d.WriteFile(WithUser(ctx, cmp.Or(upload.User, req.User)), s.ID, upload.Path, bytes.NewReader(upload.Content), upload.Mode); err != nil {
 			return api.OneShotResult{}, err
 		}
 	}
@@ -46,7 +48,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	if err != nil {
 		return api.OneShotResult{}, err
 	}
-	files, err := d.collect(ctx, s.ID, req.Outputs)
+	files, err := d.collect(WithUser(ctx, req.User), s.ID, req.Outputs)
 	return api.OneShotResult{Result: result, Files: files}, err
 }
 

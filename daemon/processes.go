@@ -10,7 +10,8 @@ import (
 
 // StartProcess runs a command in the background. It has no deadline unless it is given one.
 func (d *Daemon) StartProcess(ctx context.Context, id string, req api.ExecRequest) (p api.Process, err error) {
-	cmd := d.shellCommand(req)
+	req.Context = "" // A process is its own shell.
+	cmd := shellCommand(req)
 	cmd.Timeout = time.Duration(req.TimeoutSeconds) * time.Second
 	s, err := d.prepare(id, &cmd, req.CallOptions)
 	if err != nil {

@@ -67,7 +67,7 @@ func (d *Daemon) inherit(req *api.CreateRequest) (snapshot.Checkpoint, error) {
 	env := map[string]string{}
 	maps.Copy(env, from.Note.Env)
 	maps.Copy(env, req.Env)
-	req.Image, req.Env = from.Note.Image, env
+	req.Image, req.Env, req.Profile, req.Shell = from.Note.Image, env, session.Profile(from.Shape), cmp.Or(req.Shell, from.Note.Shell)
 	req.MemoryMB, req.CPUs = cmp.Or(req.MemoryMB, from.Shape.MemoryMB), cmp.Or(req.CPUs, from.Shape.CPUs)
 	// Memory is restored in the background, so the create would succeed and the session then die.
 	if need := min(from.HeldMB, from.Shape.MemoryMB); shapeOf(d.Settings(), *req).MemoryMB < need {

@@ -31,6 +31,8 @@ type Image struct {
 	// Layers names the snapshot that a sandbox's root is made from.
 	Layers string   `json:"layers"`
 	Env    []string `json:"env,omitempty"`
+	// User is its USER, which only the full profile follows.
+	User string `json:"user,omitempty"`
 }
 
 // fullName spells name as containerd stores it.
@@ -95,6 +97,7 @@ func (r *Runtime) unpack(ctx context.Context, image containerd.Image) (Image, er
 		Digest: image.Target().Digest.String(),
 		Layers: identity.ChainID(config.RootFS.DiffIDs).String(),
 		Env:    config.Config.Env,
+		User:   config.Config.User,
 	}
 	r.images.Store(ready.Name, ready)
 	return ready, nil

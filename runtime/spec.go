@@ -26,6 +26,8 @@ type Shape struct {
 	Pids     int     `json:"pids"`
 	// Strict runs code as an ordinary user, on a read-only root.
 	Strict bool `json:"strict,omitempty"`
+	// Full gives root the capabilities of files and users, and lets setuid programs work.
+	Full bool `json:"full,omitempty"`
 	// Network gives the sandbox whatever link Start's caller puts in its namespace.
 	Network bool `json:"network,omitempty"`
 	// Preload names the packages of the warm Python, with spaces between.
@@ -48,7 +50,11 @@ type places struct {
 
 // ociSpec is all that a sandbox is given.
 func ociSpec(shape Shape, image Image, at places) *specs.Spec {
-	boot, _ := json.Marshal(link.Boot{MaxPids: shape.Pids, MemoryMB: shape.MemoryMB, Strict: shape.Strict, Preload: strings.Fields(shape.Preload)}) // It holds only plain values.
+	told := link.Boot{MaxPids: shape.Pids, MemoryMB: shape.MemoryMB, Strict: shape.Strict, Preload: strings.Fields(shape.Preload)}
+	if shape.Full {
+		told.Full, told.User = true, image.User
+	}
+	boot, _ := json.Marshal(told) // It holds only plain values.
 	limits := shape.Limits()
 	spec := &specs.Spec{
 		Version:  specs.Version,
@@ -59,7 +65,7 @@ func ociSpec(shape Shape, image Image, at places) *specs.Spec {
 			Env:             environment(shape, image),
 			Cwd:             "/",
 			Capabilities:    guestCapabilities(shape),
-			NoNewPrivileges: true,
+			NoNewPrivileges: !shape.Full,
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: openFiles, Hard: openFiles},
 				{Type: "RLIMIT_CORE"},
@@ -86,14 +92,19 @@ func ociSpec(shape Shape, image Image, at places) *specs.Spec {
 	return spec
 }
 
-// guestCapabilities are none, unless the guest has to start and end the calls
-// of another user. Those calls have none.
+// guestCapabilities are gVisor's, and give nothing on the host.
 func guestCapabilities(shape Shape) *specs.LinuxCapabilities {
-	if !shape.Strict {
-		return &specs.LinuxCapabilities{}
+	var allowed []string
+	switch {
+	case shape.Strict: // To start and end the calls of another user. Those calls have none.
+		allowed = []string{"CAP_KILL", "CAP_SETGID", "CAP_SETUID"}
+	case shape.Full: // Nothing that reaches the network's set-up, raw packets, devices or mounts.
+		allowed = []string{
+			"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
+			"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
+		}
 	}
-	few := []string{"CAP_KILL", "CAP_SETGID", "CAP_SETUID"}
-	return &specs.LinuxCapabilities{Bounding: few, Effective: few, Permitted: few}
+	return &specs.LinuxCapabilities{Bounding: allowed, Effective: allowed, Permitted: allowed}
 }
 
 // seccompProfile is containerd's default, but for clone3: the guest needs it to
@@ -207,7 +218,7 @@ func runscFlags(shape Shape, disk string, systemd bool) map[string]string {
 	if shape.Network {
 		network = "sandbox"
 	}
-	return map[string]string{
+	flags := map[string]string{
 		"platform":           "systrap",
 		"network":            network,
 		"overlay2":           fmt.Sprintf("%s:%s,size=%dm", overlaid, medium, shape.DiskMB),
@@ -222,4 +233,8 @@ func runscFlags(shape Shape, disk string, systemd bool) map[string]string {
 		// The default is a shared namespace, whose mount nobody would remove.
 		"gofer-network-namespace": "new",
 	}
+	if shape.Full {
+		flags["allow-suid"] = "true"
+	}
+	return flags
 }

@@ -26,10 +26,13 @@ type call struct {
 	settings *daemon.Settings
 	exchange *ingress.Exchange
 
-	faults    []api.FieldError // what is wrong with the request so far
-	rejected  error            // takes the place of faults
-	bodyTaken bool
-	stream    *ingress.Body // the body, of a route that passes it on as it comes
+	faults                []api.FieldError // what is wrong with the request so far
+	rejected              error            // takes the place of faults
+	objects               []object         // those whose unread fields draw a warning
+	bodyTaken, queryTaken bool
+	stream                *ingress.Body // the body, of a route that passes it on as it comes
+
+	user string // the account that a file call or a terminal acts as
 
 	brokeOff bool // the reply has begun, and cannot be finished
 
@@ -38,7 +41,12 @@ type call struct {
 	status  int // 0 until the reply has begun
 }
 
-func (c *call) ctx() context.Context { return c.r.Context() }
+func (c *call) ctx() context.Context {
+	if c.user != "" {
+		return daemon.WithUser(c.r.Context(), c.user)
+	}
+	return c.r.Context()
+}
 
 // serve answers the request and logs one line about it. code is that of a refusal.
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
@@ -84,8 +92,12 @@ func (c *call) handle() (err error) {
 	}
 	act := c.route.handle(c)
 	if c.r.Body != http.NoBody && !c.bodyTaken && !c.route.access.public() {
-		c.takeBody() // net/http looks for a hang-up only once the body has been read.
+		c.skipBody() // net/http looks for a hang-up only once the body has been read.
 	}
+	if c.route.access == private && !c.queryTaken && c.r.URL.RawQuery != "" {
+		c.skipQuery()
+	}
+	c.warnOfIgnored()
 	if err := c.invalid(); err != nil {
 		return err
 	}

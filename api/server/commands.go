@@ -2,7 +2,6 @@ package server
 
 import (
 	"math"
-	"regexp"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
@@ -18,11 +17,6 @@ func runScript(c *call) action {
 	return c.replyResult(func(emit daemon.Emit) (api.Result, error) { return c.service.Run(c.ctx(), id, req, emit) })
 }
 
-func deleteContext(c *call) action {
-	id, name := c.sessionID(), c.param("name").contextName()
-	return func() error { return c.replyOK(c.service.DeleteContext(c.ctx(), id, name)) }
-}
-
 func runOnce(c *call) action {
 	body := c.body()
 	box := body.sandbox()
@@ -34,7 +28,7 @@ func runOnce(c *call) action {
 	var uploads []daemon.Upload
 	for _, item := range body.nullable("files").list(api.MaxOneShotFiles) {
 		if file, ok := item.object(); ok {
-			uploads = append(uploads, file.upload())
+			uploads = append(uploads, c.track(file).upload())
 		}
 	}
 	for _, item := range body.nullable("outputs").list(api.MaxOneShotOutputs) {
@@ -51,11 +45,24 @@ const (
 )
 
 func (o object) command() api.ExecRequest {
-	req := o.program()
-	req.TimeoutSeconds = o.optional("timeout_seconds").positive()
-	req.Workdir = o.nullable("workdir").cString(api.MaxPathBytes)
-	req.CallOptions = o.callOptions()
+	req := o.process()
+	req.TimeoutSeconds, req.Context = o.deadline(), o.nullable("context").contextName()
+	req.CallOptions = o.outputOptions(req.CallOptions)
+	if req.Context != "" && req.Argv != nil {
+		o.optional("context").fault("value_error", "A context is a shell, and needs command in place of argv")
+	}
 	return req
+}
+
+// process reads what a command and a background process have in common.
+func (o object) process() api.ExecRequest {
+	req := o.program()
+	req.Workdir, req.CallOptions = o.nullable("workdir").cString(api.MaxPathBytes), o.callOptions()
+	return req
+}
+
+func (o object) deadline() int {
+	return capped(o.optional("timeout_seconds"), o.call.settings.MaxExecSeconds, "SANDBOX_MAX_EXEC_SECONDS").positive()
 }
 
 // program reads what is to run: command, or else argv.
@@ -63,6 +70,7 @@ func (o object) program() (req api.ExecRequest) {
 	argv := o.nullable("argv")
 	if argv.kind == kindAbsent {
 		req.Command = o.required("command").cString(math.MaxInt) // the body's limit bounds it
+		req.Shell = o.shell()
 		return req
 	}
 	size := 0
@@ -79,25 +87,25 @@ func (o object) script() api.RunRequest {
 	return api.RunRequest{
 		Language:       oneOf(o.optional("language"), api.Python),
 		Code:           o.required("code").string(),
-		TimeoutSeconds: o.optional("timeout_seconds").positive(),
+		TimeoutSeconds: o.deadline(),
 		Workdir:        o.nullable("workdir").cString(api.MaxPathBytes),
 		Context:        o.nullable("context").contextName(),
-		CallOptions:    o.callOptions(),
+		CallOptions:    o.outputOptions(o.callOptions()),
 	}
 }
 
 func (o object) callOptions() api.CallOptions {
 	return api.CallOptions{
-		Env:            o.nullable("env").environment(),
-		Stdin:          o.nullable("stdin").string(),
-		StdinEncoding:  oneOf(o.nullable("stdin_encoding"), api.UTF8, api.Base64),
-		MaxOutputBytes: int64(o.nullable("max_output_bytes").positive()),
-		Truncate:       oneOf(o.nullable("truncate"), api.TruncateEnd, api.TruncateMiddle),
+		User:          o.user(),
+		Env:           o.nullable("env").environment(),
+		Stdin:         o.nullable("stdin").string(),
+		StdinEncoding: oneOf(o.nullable("stdin_encoding"), api.UTF8, api.Base64),
 	}
 }
 
-var contextName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
-
-func (f field) contextName() string {
-	return f.matching(contextName.MatchString, "Name should have 1 to 64 letters, digits, '_', '.' or '-'")
+// outputOptions adds to options those of a call whose reply holds its output.
+func (o object) outputOptions(options api.CallOptions) api.CallOptions {
+	options.MaxOutputBytes = int64(capped(o.nullable("max_output_bytes"), o.call.settings.MaxOutputBytes, "SANDBOX_MAX_OUTPUT_BYTES").positive())
+	options.Truncate = oneOf(o.nullable("truncate"), api.TruncateEnd, api.TruncateMiddle)
+	return options
 }

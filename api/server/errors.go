@@ -47,6 +47,12 @@ var statuses = map[api.Code]int{
 	api.CodeSessionBusy:         http.StatusConflict,
 	api.CodeSnapshotDamaged:     http.StatusConflict,
 	api.CodeDiskFull:            http.StatusInsufficientStorage,
+	api.CodeProfileNotAllowed:   http.StatusBadRequest,
+	api.CodeNotSupported:        http.StatusBadRequest,
+	api.CodeUnknownUser:         http.StatusBadRequest,
+	api.CodeContextNotFound:     http.StatusNotFound,
+	api.CodeContextConflict:     http.StatusConflict,
+	api.CodePathExists:          http.StatusConflict,
 }
 
 // refuse answers with err if it is meant for the caller, and else with a bare 500.

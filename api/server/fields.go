@@ -55,10 +55,17 @@ type object struct {
 	call   *call
 	loc    []string
 	values map[string]value
+	// asked has the names that the handler has read, if the object is tracked.
+	asked map[string]bool
 }
 
 // optional gives a field that may be left out.
-func (o object) optional(name string) field { return field{o.values[name], o, name} }
+func (o object) optional(name string) field {
+	if o.asked != nil {
+		o.asked[name] = true
+	}
+	return field{o.values[name], o, name}
+}
 
 // nullable gives a field that may be left out, or be null to the same effect.
 func (o object) nullable(name string) field {
@@ -189,7 +196,7 @@ func (f field) positive() int {
 // was left as it came would mean the default.
 func (f field) wholeRaisedTo(floor int) int {
 	if n, ok := f.whole(); ok {
-		return max(n, floor)
+		return raised(f, n, floor)
 	}
 	return 0
 }
@@ -197,9 +204,16 @@ func (f field) wholeRaisedTo(floor int) int {
 // numberRaisedTo is wholeRaisedTo for a number that may have a fraction.
 func (f field) numberRaisedTo(floor float64) float64 {
 	if n, ok := f.number("float_parsing", "Input should be a valid number"); ok {
-		return max(n, floor)
+		return raised(f, n, floor)
 	}
 	return 0
+}
+
+func raised[N int | float64](f field, n, floor N) N {
+	if n < floor {
+		f.parent.call.warn("%s was raised to %v", f.name, floor)
+	}
+	return max(n, floor)
 }
 
 func (f field) whole() (int, bool) {
@@ -273,4 +287,21 @@ func (f field) stringMap(keys *regexp.Regexp, keyRule string, maxItems, maxBytes
 		f.fault("too_long", fmt.Sprintf("Object should have at most %d items, and %d bytes in all", maxItems, maxBytes))
 	}
 	return items
+}
+
+// userName takes what useradd does, and a uid.
+var userName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.$-]{0,31}$`)
+
+// user gives "" for the session's default user.
+func (o object) user() string {
+	f := o.nullable("user")
+	return f.matching(func(name string) bool { return name == "" || userName.MatchString(name) }, "User should be the name of an account, or a uid")
+}
+
+// shell leaves out what is no string, such as Python's shell=True, which the first release ignored.
+func (o object) shell() string {
+	if o.values["shell"].kind == kindScalar || o.values["shell"].kind == kindNested {
+		return ""
+	}
+	return o.nullable("shell").cString(api.MaxPathBytes)
 }

@@ -17,7 +17,9 @@ func (c *call) processID() string {
 }
 
 func startProcess(c *call) action {
-	id, req := c.sessionID(), c.body().command()
+	id, body := c.sessionID(), c.body()
+	req := body.process()
+	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
 	return func() error { return c.reply(c.service.StartProcess(c.ctx(), id, req)) }
 }
 

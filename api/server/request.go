@@ -53,6 +53,7 @@ func (c *call) param(name string) field {
 
 // query gives the parameters of the URL. Of a repeated one, the last counts.
 func (c *call) query() object {
+	c.queryTaken = true
 	// net/url refuses a bare semicolon, which is fine in a file's name.
 	params, err := url.ParseQuery(strings.ReplaceAll(c.r.URL.RawQuery, ";", "%3B"))
 	if err != nil {
@@ -62,7 +63,14 @@ func (c *call) query() object {
 	for name, texts := range params {
 		query.values[name] = value{kindString, texts[len(texts)-1]}
 	}
-	return query
+	return c.track(query)
+}
+
+// skipQuery is query for a route that has no parameters, and so refuses none.
+func (c *call) skipQuery() {
+	faults, rejected := c.faults, c.rejected
+	c.query().optional("near") // It is for a fleet's proxy.
+	c.faults, c.rejected = faults, rejected
 }
 
 // body reads a JSON object, whatever the Content-Type says. No body at all is
@@ -83,7 +91,15 @@ func (c *call) body() object {
 			c.reject("model_attributes_type", "Input should be a JSON object", "body")
 		}
 	}
-	return body
+	return c.track(body)
+}
+
+// skipBody takes the body of a route that has none. Any fields in it are ignored.
+func (c *call) skipBody() {
+	body := object{call: c, loc: []string{"body"}}
+	if data := c.takeBody(); !tooManyValues(data) && json.Unmarshal(data, &body.values) == nil {
+		c.track(body)
+	}
 }
 
 // takeBody gives the whole body, or rejects the request.

@@ -76,6 +76,17 @@ func plain(answer func(*call) error) handler {
 	return func(c *call) action { return func() error { return answer(c) } }
 }
 
+// extended makes the handler of a route that needs more than Service, to which no method can be added.
+// A service that lacks those methods lacks the route.
+func extended[More any](handle func(*call, More) action) handler {
+	return func(c *call) action {
+		if more, ok := c.service.(More); ok {
+			return handle(c, more)
+		}
+		return plain(noRoute)(c)
+	}
+}
+
 // routes is the whole public API. A test holds it equal to openapi.yaml.
 var routes = []route{
 	{http.MethodPost, "/sessions", private, createSession},
@@ -88,10 +99,16 @@ var routes = []route{
 	{http.MethodGet, "/sessions/{id}/files", private, readFile},
 	{http.MethodGet, "/sessions/{id}/files/list", private, listFiles},
 	{http.MethodDelete, "/sessions/{id}/files", private, removeFile},
+	{http.MethodGet, "/sessions/{id}/files/stat", private, extended(statFile)},
+	{http.MethodPost, "/sessions/{id}/files/mkdir", private, extended(makeFolder)},
+	{http.MethodPost, "/sessions/{id}/files/move", private, extended(moveFile)},
+	{http.MethodGet, "/sessions/{id}/files/watch", lasting, extended(watchFolder)},
 	{http.MethodPut, "/sessions/{id}/files/raw", lasting, uploadFile},
 	{http.MethodGet, "/sessions/{id}/files/raw", lasting, downloadFile},
 	{http.MethodPut, "/sessions/{id}/archive", lasting, uploadArchive},
 	{http.MethodGet, "/sessions/{id}/archive", lasting, downloadArchive},
+	{http.MethodGet, "/sessions/{id}/contexts", private, extended(listContexts)},
+	{http.MethodPost, "/sessions/{id}/contexts/{name}/interrupt", private, extended(interruptContext)},
 	{http.MethodDelete, "/sessions/{id}/contexts/{name}", private, deleteContext},
 	{http.MethodPost, "/sessions/{id}/processes", private, startProcess},
 	{http.MethodGet, "/sessions/{id}/processes", private, listProcesses},

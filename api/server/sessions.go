@@ -19,7 +19,8 @@ const (
 func createSession(c *call) action {
 	body := c.body()
 	req := body.sandbox()
-	req.TimeoutSeconds = body.optional("timeout_seconds").positive()
+	req.TimeoutSeconds, req.Shell = body.lifetime(), body.shell()
+	req.OnTimeout = oneOf(body.nullable("on_timeout"), api.OnTimeoutDelete, api.OnTimeoutHibernate)
 	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
 	if req.IdempotencyKey = c.r.Header.Get("Idempotency-Key"); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
 		c.fault("string_too_short", "Key should have at least 32 characters, since it gives access to the session", "header", "Idempotency-Key")
@@ -55,8 +56,10 @@ func deleteSnapshot(c *call) action {
 func updateSession(c *call) action {
 	id, body := c.sessionID(), c.body()
 	req := api.UpdateRequest{
-		TimeoutSeconds: body.optional("timeout_seconds").positive(),
+		TimeoutSeconds: body.lifetime(),
 		AllowHosts:     body.allowHosts(),
+		MemoryMB:       body.nullable("memory_mb").memoryMB(),
+		CPUs:           body.nullable("cpus").cpus(),
 	}
 	return func() error {
 		if req.AllowHosts == nil && body.optional("network").isFalse() {
@@ -84,17 +87,30 @@ func (f field) snapshotID() string {
 // sandbox reads the fields that a session and a one-shot run have in common.
 func (o object) sandbox() api.CreateRequest {
 	o.refuseNearMiss("profile")
+	settings := o.call.settings
 	return api.CreateRequest{
 		Image:      o.nullable("image").cString(maxImageBytes),
 		Network:    o.optional("network").boolean(),
-		MemoryMB:   o.optional("memory_mb").wholeRaisedTo(api.MinMemoryMB),
-		CPUs:       o.optional("cpus").numberRaisedTo(api.MinCPUs),
-		Profile:    oneOf(o.optional("profile"), api.ProfileDefault, api.ProfileStrict),
-		DiskMB:     o.nullable("disk_mb").wholeRaisedTo(1),
+		MemoryMB:   o.optional("memory_mb").memoryMB(),
+		CPUs:       o.optional("cpus").cpus(),
+		Profile:    oneOf(o.optional("profile"), api.ProfileDefault, api.ProfileStrict, api.ProfileFull),
+		DiskMB:     capped(o.nullable("disk_mb"), max(settings.MaxDiskMB, settings.DiskMB), "SANDBOX_MAX_DISK_MB").wholeRaisedTo(1),
 		Labels:     o.nullable("labels").labels(),
 		AllowHosts: o.allowHosts(),
 		Snapshot:   o.nullable("snapshot").snapshotID(),
 	}
+}
+
+func (o object) lifetime() int {
+	return capped(o.optional("timeout_seconds"), o.call.settings.MaxSessionSeconds, "SANDBOX_MAX_SESSION_SECONDS").positive()
+}
+
+func (f field) memoryMB() int {
+	return capped(f, f.parent.call.settings.MaxMemoryMB, "SANDBOX_MAX_MEMORY_MB").wholeRaisedTo(api.MinMemoryMB)
+}
+
+func (f field) cpus() float64 {
+	return capped(f, f.parent.call.settings.MaxCPUs, "SANDBOX_MAX_CPUS").numberRaisedTo(api.MinCPUs)
 }
 
 // allowHosts keeps an empty list, which allows nothing, apart from no list.
@@ -131,7 +147,7 @@ func (o object) refuseNearMiss(name string) {
 		return
 	}
 	for key, v := range o.values {
-		narrows := v.kind != kindNull && !v.isFalse() && v.text != string(api.ProfileDefault)
+		narrows := v.kind != kindNull && !v.isFalse() && v.text != string(cmp.Or(o.call.settings.Profile, api.ProfileDefault))
 		if narrows && slices.Contains(nearMisses[name], withoutSeparators.Replace(strings.ToLower(key))) {
 			meant.fault("missing", "A field of a similar name would be ignored, and access left open: spell it "+name)
 			return

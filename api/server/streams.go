@@ -58,7 +58,7 @@ func (e *events) begin() error {
 	return err
 }
 
-func (e *events) send(event api.Event) error {
+func (e *events) send(event any) error {
 	if err := e.begin(); err != nil {
 		return err
 	}
@@ -68,11 +68,15 @@ func (e *events) send(event api.Event) error {
 // end sends the last line: last, or else err.
 func (e *events) end(last api.Event, err error) error {
 	e.call.exchange.Release() // A slow reader holds nothing but its reply.
-	refusal, ok := errors.AsType[*api.Error](err)
-	switch {
-	case err == nil:
-		return e.send(last)
-	case ok && e.encoder != nil:
+	if err != nil {
+		return e.fail(err)
+	}
+	return e.send(last)
+}
+
+// fail sends a refusal as the last line, if the reply has begun. It passes on any other error, and nil.
+func (e *events) fail(err error) error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok && e.encoder != nil {
 		return e.send(api.Event{Error: refusal})
 	}
 	return err

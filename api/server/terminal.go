@@ -27,7 +27,7 @@ const (
 )
 
 func openTerminal(c *call) action {
-	id, query := c.sessionID(), c.query()
+	id, query := c.sessionID(), c.userQuery()
 	side := func(name string, fallback int) uint16 {
 		return uint16(min(cmp.Or(query.optional(name).positive(), fallback), math.MaxUint16))
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func uploadFile(c *call) action {
-	id, query := c.sessionID(), c.query()
+	id, query := c.sessionID(), c.userQuery()
 	path, mode := query.required("path").path(), query.optional("mode").mode()
 	return c.upload(func(content io.Reader) error { return c.service.UploadFile(c.ctx(), id, path, content, mode) })
 }
@@ -47,7 +47,7 @@ func rangeOf(header http.Header) byteRange {
 }
 
 func downloadFile(c *call) action {
-	id, query := c.sessionID(), c.query()
+	id, query := c.sessionID(), c.userQuery()
 	path, part := query.required("path").path(), rangeOf(c.r.Header)
 	return func() error { return c.sendFile(id, path, part) }
 }
@@ -77,18 +77,16 @@ func (c *call) sendFile(id, path string, part byteRange) error {
 	})
 }
 
-// folder gives the session and the path of a route whose path defaults to the workspace.
-func (c *call) folder() (id, path string) {
-	return c.sessionID(), cmp.Or(c.query().optional("path").path(), api.Workspace)
-}
+// folder gives a path that defaults to the workspace.
+func (o object) folder() string { return cmp.Or(o.optional("path").path(), api.Workspace) }
 
 func uploadArchive(c *call) action {
-	id, path := c.folder()
+	id, path := c.sessionID(), c.userQuery().folder()
 	return c.upload(func(archive io.Reader) error { return c.service.Unpack(c.ctx(), id, path, archive) })
 }
 
 func downloadArchive(c *call) action {
-	id, path := c.folder()
+	id, path := c.sessionID(), c.userQuery().folder()
 	return func() error {
 		return c.service.Pack(c.ctx(), id, path, func(archive io.Reader) error {
 			_, err := io.Copy(c.begin(http.StatusOK, "application/x-tar"), archive)

@@ -19,6 +19,8 @@ type Client struct {
 	mux *yamux.Session
 	// patience is how long a cancelled call may stay stuck in the link.
 	patience time.Duration
+	// level is the guest's.
+	level int
 }
 
 // NewClient greets the guest at the other end of conn, which it takes over. A
@@ -38,6 +40,7 @@ func NewClient(ctx context.Context, conn net.Conn, patience time.Duration) (*Cli
 		c.Close()
 		return nil, fmt.Errorf("greet the guest: %w", err)
 	}
+	c.level = hello.Level
 	return c, nil
 }
 
@@ -57,6 +60,9 @@ func WithProgress(ctx context.Context, moved func()) context.Context {
 
 // call sends req and lets talk do the rest, for as long as ctx lasts.
 func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error) error {
+	if err := c.checkLevel(req); err != nil {
+		return err
+	}
 	opened := c.watch(ctx)
 	stream, err := c.mux.OpenStream()
 	opened()
@@ -272,10 +278,4 @@ func (c *Client) ReadFile(ctx context.Context, file File, use func(FileInfo, io.
 		}
 		return use(info, io.LimitReader(s.Data(), file.Limit))
 	})
-}
-
-// ListFiles lists a folder.
-func (c *Client) ListFiles(ctx context.Context, path string) (list Listing, err error) {
-	err = c.ask(ctx, Request{Op: OpList, File: File{Path: Path(path)}}, &list)
-	return list, err
 }

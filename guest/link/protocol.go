@@ -56,6 +56,9 @@ type Boot struct {
 	Preload []string `json:"preload,omitempty"`
 	// Strict has calls run as StrictUser.
 	Strict bool `json:"strict,omitempty"`
+	// Full lets calls run as any account. User is the image's USER, and their default.
+	Full bool   `json:"full,omitempty"`
+	User string `json:"user,omitempty"`
 }
 
 // Op names a kind of call.
@@ -90,6 +93,10 @@ const (
 	OpExec Op = "exec"
 	// OpDeleteContext is answered with an empty message.
 	OpDeleteContext Op = "delete_context"
+	// OpContexts is answered with Contexts.
+	OpContexts Op = "contexts"
+	// OpInterrupt is answered with an api.Context.
+	OpInterrupt Op = "interrupt"
 	// OpStartProcess takes what OpExec does, and is answered with an api.Process.
 	OpStartProcess Op = "start_process"
 	// OpProcesses is answered with Processes.
@@ -115,6 +122,12 @@ const (
 	OpRead Op = "read"
 	// OpList is answered with a Listing.
 	OpList Op = "list"
+	// OpStat, OpMkdir and OpMove are answered with an api.Entry.
+	OpStat  Op = "stat"
+	OpMkdir Op = "mkdir"
+	OpMove  Op = "move"
+	// OpWatch is answered with an empty message, and then an api.FileEvent for each change.
+	OpWatch Op = "watch"
 )
 
 // Request begins a call.
@@ -133,6 +146,7 @@ type Request struct {
 // Hello is the guest's first answer.
 type Hello struct {
 	Version int `json:"version"`
+	Level   int `json:"level,omitempty"`
 }
 
 // Command says what to run.
@@ -140,7 +154,13 @@ type Command struct {
 	// Shell runs the source. If it is empty, and so is Argv, Python does.
 	Shell string   `json:"shell,omitempty"`
 	Argv  []string `json:"argv,omitempty"`
-	// Context names the Python that runs the source and keeps its variables.
+	// SessionShell says that the call has named no shell, and PreferBash that its session has not
+	// either. A terminal and the full profile then take bash, if the image has it.
+	SessionShell bool `json:"session_shell,omitempty"`
+	PreferBash   bool `json:"prefer_bash,omitempty"`
+	// User is empty for the session's default.
+	User string `json:"user,omitempty"`
+	// Context names the Python or the shell that runs the source and keeps its state.
 	Context string `json:"context,omitempty"`
 	// Env is the session's and CallEnv the call's own, as NAME=value.
 	Env     []string `json:"env,omitempty"`
@@ -190,11 +210,16 @@ type Exit struct {
 // File names a path in the sandbox, and how to read or write it.
 type File struct {
 	Path Path `json:"path"`
+	// Destination is where to move it.
+	Destination Path `json:"destination,omitempty"`
+	// User is empty for the session's default. Home is the session's HOME, if it sets one.
+	User string `json:"user,omitempty"`
+	Home string `json:"home,omitempty"`
 	// Mode gives a written file its permissions.
 	Mode *uint32 `json:"mode,omitempty"`
 	// Offset is where to begin reading. A negative one counts from the end.
 	Offset int64 `json:"offset,omitempty"`
-	// Recursive allows a folder to be removed.
+	// Recursive allows a folder to be removed, and has a watch cover the folders below.
 	Recursive bool `json:"recursive,omitempty"`
 	// Limit is the most bytes to read.
 	Limit int64 `json:"limit,omitempty"`
@@ -240,7 +265,7 @@ func (e *Entries) UnmarshalJSON(data []byte) error {
 			return err
 		}
 		// Callers join these names to paths of their own.
-		if entry.Name == "" || entry.Name == "." || entry.Name == ".." || strings.ContainsAny(entry.Name, "/\x00") || entry.Size < 0 {
+		if entry.Name == "" || entry.Name == "." || entry.Name == ".." || strings.ContainsAny(entry.Name, "/\x00") || !possibleEntry(entry) {
 			return errors.New("an entry that no folder has")
 		}
 		if *e = append(*e, entry); len(*e) > api.MaxListEntries {

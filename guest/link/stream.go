@@ -37,6 +37,8 @@ const (
 	maxGathered = 4 << 10
 	// maxMessage has room for a full listing of names that need escaping.
 	maxMessage = 4 << 20
+	// MaxListing is the most that the entries of a Listing may take as JSON.
+	MaxListing = maxMessage - 1<<10
 )
 
 // ErrProtocol marks an answer that no honest peer would give.
@@ -47,6 +49,7 @@ var guestCodes = []api.Code{
 	api.CodePathNotFound, api.CodeIsDirectory, api.CodeNotADirectory, api.CodeNotARegularFile,
 	api.CodeInvalidPath, api.CodePermissionDenied, api.CodeDiskFull, api.CodeBackend,
 	api.CodeInvalidArchive, api.CodeProcessNotFound, api.CodeStdinClosed, api.CodeLimitReached, api.CodePortNotListening,
+	api.CodeUnknownUser, api.CodeContextNotFound, api.CodeContextConflict, api.CodePathExists,
 }
 
 type failure struct {

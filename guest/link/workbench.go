@@ -35,11 +35,6 @@ func receiveReport(s *Stream, cmd Command, exit *Exit) error {
 	return err
 }
 
-// DeleteContext ends a context, if it exists.
-func (c *Client) DeleteContext(ctx context.Context, name string) error {
-	return c.ask(ctx, Request{Op: OpDeleteContext, Command: Command{Context: name}}, &struct{}{})
-}
-
 // Job names a background process, and says what is wanted of it.
 type Job struct {
 	ID     string `json:"id"`

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -44,6 +45,11 @@ type Settings struct {
 	AllowedImages    []string
 	RegistryAuthFile string // empty means Docker's usual place
 	Shell            string
+
+	Profile         api.Profile
+	AllowedProfiles []api.Profile
+	MemoryMB        int // 0 is the profile's default
+	CPUs            float64
 
 	MaxOutputBytes    int64
 	MaxReadBytes      int64
@@ -125,6 +131,11 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_REGISTRY_AUTH_FILE", help: "Docker config.json with registry credentials", parse: into(&s.RegistryAuthFile, filepath.Abs)},
 		{name: "SANDBOX_SHELL", fallback: "sh", help: "shell that runs commands", parse: into(&s.Shell, text), reloads: true},
 
+		{name: "SANDBOX_PROFILE", fallback: "default", help: "profile of a session that names none", parse: into(&s.Profile, profile), reloads: true},
+		{name: "SANDBOX_ALLOWED_PROFILES", fallback: "default,strict,full", help: "profiles that callers may ask for", parse: into(&s.AllowedProfiles, listOf(profile)), reloads: true},
+		{name: "SANDBOX_MEMORY_MB", help: "memory of a session that names none", parse: whole(&s.MemoryMB, api.MinMemoryMB, maxMB), reloads: true},
+		{name: "SANDBOX_CPUS", fallback: "1", help: "CPUs of a session that names none", parse: into(&s.CPUs, cpus), reloads: true},
+
 		{name: "SANDBOX_MAX_OUTPUT_BYTES", fallback: "1000000", help: "cap on each output stream", parse: whole(&s.MaxOutputBytes, 1, maxBytes), reloads: true},
 		{name: "SANDBOX_MAX_READ_BYTES", help: "cap on a JSON file read", parse: whole(&s.MaxReadBytes, 1, maxBytes), reloads: true},
 		{name: "SANDBOX_MAX_REQUEST_BYTES", fallback: "33554432", help: "cap on a JSON body", parse: whole(&s.MaxRequestBytes, 1, maxBytes)},
@@ -201,7 +212,7 @@ func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
 		return nil, err
 	}
 	for _, row := range new(Settings).table() {
-		if !isPlace(row.name) && (row.load(strings.TrimSpace(env.values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_")) {
+		if !isPlace(row.name) && (row.load(strings.TrimSpace(env.values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_") || row.name == "SANDBOX_ALLOWED_PROFILES") {
 			delete(env.values, row.name)
 		}
 	}
@@ -214,6 +225,9 @@ func parseSettings(values map[string]string) (*Settings, error) {
 	for _, row := range s.table() {
 		s.values[row.name] = cmp.Or(strings.TrimSpace(values[row.name]), row.fallback)
 		errs = append(errs, row.load(s.values[row.name]))
+	}
+	if errors.Join(errs...) == nil {
+		errs = append(errs, s.checkProfiles())
 	}
 	return s, errors.Join(append(errs, s.derive())...)
 }

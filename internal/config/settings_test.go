@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
 func envFileOf(t *testing.T, content string) string {
@@ -55,6 +57,7 @@ func TestSettingsDefaults(t *testing.T) {
 	}
 	want := &Settings{
 		Listen: []string{"127.0.0.1:8900"}, Image: "llm-sandbox-runtime:latest", Shell: "sh",
+		Profile: "default", AllowedProfiles: []api.Profile{"default", "strict", "full"}, CPUs: 1,
 		MaxOutputBytes: 1000000, MaxReadBytes: 1000000, MaxRequestBytes: 32 << 20,
 		MaxMemoryMB: 4096, MaxCPUs: 2, DiskMB: 256, MaxDiskMB: 4096, MaxPids: 256, MaxConcurrency: 32,
 		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600, ReconcileSeconds: 30,

@@ -75,7 +75,7 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 // then Hibernated, and otherwise Running.
 func (s *Session) store(ctx context.Context, name string) error {
 	l := s.Lease()
-	note := snapshot.Note{SessionID: s.ID, Image: l.Image, Env: l.Env, CreatedAt: time.Now().UTC(), HeldMB: int(s.host.Runtime.MemoryHeld(s.ID, 0) / mb)}
+	note := snapshot.Note{SessionID: s.ID, Image: l.Image, Env: l.Env, Shell: l.Shell, CreatedAt: time.Now().UTC(), HeldMB: int(s.host.Runtime.MemoryHeld(s.ID, 0) / mb)}
 	if name == s.ID {
 		s.askDiskUsed(ctx) // A hibernated guest cannot be asked.
 	} else {

@@ -48,8 +48,11 @@ func (s *Session) askDiskUsed(ctx context.Context) {
 
 // Profile gives the profile that a shape stands for.
 func Profile(shape runtime.Shape) api.Profile {
-	if shape.Strict {
+	switch {
+	case shape.Strict:
 		return api.ProfileStrict
+	case shape.Full:
+		return api.ProfileFull
 	}
 	return api.ProfileDefault
 }

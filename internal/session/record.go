@@ -31,6 +31,8 @@ type Lease struct {
 	AllowHosts []string          `json:"allow_hosts,omitzero"`
 	Env        map[string]string `json:"env,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
+	// Shell is empty unless the caller has named one.
+	Shell string `json:"shell,omitempty"`
 	// RenewFor is the timeout that each use restarts, or 0.
 	RenewFor    time.Duration `json:"renew_for,omitempty"`
 	Idempotency Idempotency   `json:"mark,omitzero"`

@@ -55,6 +55,7 @@ type Note struct {
 	SessionID string            `json:"session_id"`
 	Image     string            `json:"image"`
 	Env       map[string]string `json:"env,omitempty"`
+	Shell     string            `json:"shell,omitempty"`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero"`
 	// HeldMB is the memory that was in use before the checkpoint began.
