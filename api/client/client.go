@@ -37,6 +37,9 @@ type Client struct {
 	token     string
 	http      *http.Client
 	transport *http.Transport
+	// user is the account that calls act as, unless they name one.
+	user string
+	warn func(ctx context.Context, warning string)
 }
 
 // Option changes a Client as it is made.
@@ -91,7 +94,7 @@ func newClient(token string) *Client {
 		IdleConnTimeout:     idleTimeout,
 		MaxIdleConnsPerHost: maxIdleConns,
 	}
-	return &Client{token: token, transport: transport, http: &http.Client{
+	return &Client{token: token, transport: transport, warn: logWarning, http: &http.Client{
 		Transport: transport,
 		// Following a redirect could turn a POST into a GET that seems to succeed.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -182,11 +185,15 @@ func (c *Client) open(ctx context.Context, method, target string, body any, head
 	maps.Copy(req.Header, header)
 	c.authorize(req.Header)
 	resp, err := c.http.Do(req)
-	if err == nil && resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
+	if err != nil {
+		return nil, err
+	}
+	c.passWarnings(ctx, resp.Header)
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
 		defer resp.Body.Close()
 		return nil, refusal(resp)
 	}
-	return resp, err
+	return resp, nil
 }
 
 func (c *Client) authorize(header http.Header) {

@@ -1,10 +1,12 @@
 package client_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,18 +18,12 @@ import (
 // answering gives a session whose every call gets the same reply.
 func answering(t *testing.T, status int, body string) *client.Session {
 	t.Helper()
-	srv := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	return serving(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Retry-After", "5")
 		w.Header().Set("Location", "/elsewhere")
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, body)
-	}))
-	t.Cleanup(srv.Close)
-	c, err := client.New(srv.URL, "")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return c.Session("0123456789abcdef")
+	})
 }
 
 func TestRefusals(t *testing.T) {
@@ -69,5 +65,51 @@ func TestNewRefusesABadAddress(t *testing.T) {
 		if _, err := client.New(address, ""); err == nil || !strings.Contains(err.Error(), "unix:PATH") {
 			t.Errorf("New(%q) = %v", address, err)
 		}
+	}
+}
+
+// serving gives a session whose calls go to handler.
+func serving(t *testing.T, handler http.HandlerFunc, opts ...client.Option) *client.Session {
+	t.Helper()
+	srv := httptest.NewServer(handler)
+	t.Cleanup(srv.Close)
+	c, err := client.New(srv.URL, "", opts...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c.Session("0123456789abcdef")
+}
+
+func TestWarningsArePartedAtCommas(t *testing.T) {
+	var got []string
+	s := serving(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()[api.WarningHeader] = []string{"a was ignored, b was ignored,", "c was ignored"}
+		_, _ = io.WriteString(w, "{}")
+	}, client.WithWarnings(func(_ context.Context, warning string) { got = append(got, warning) }))
+	if err := s.As("user").Delete(t.Context()); err != nil || !slices.Equal(got, []string{"a was ignored", "b was ignored", "c was ignored"}) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestWatchSaysWhyItEnded(t *testing.T) {
+	const change = `{"type":"create","path":"a"}` + "\n"
+	for rest, want := range map[string]func(error) bool{
+		"":         func(err error) bool { return errors.Is(err, io.EOF) },
+		`{"type":`: func(err error) bool { return errors.Is(err, io.ErrUnexpectedEOF) },
+		`{"error":{"detail":"x","code":"limit_reached"}}`: func(err error) bool { return api.CodeOf(err) == api.CodeLimitReached },
+	} {
+		w, err := answering(t, 200, change+rest).Watch(t.Context(), "", true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if event, err := w.Next(); err != nil || event != (api.FileEvent{Type: api.FileCreated, Path: "a"}) {
+			t.Errorf("%q: first %+v, %v", rest, event, err)
+		}
+		for range 2 {
+			if _, err := w.Next(); !want(err) {
+				t.Errorf("%q: ended with %v", rest, err)
+			}
+		}
+		_ = w.Close()
 	}
 }

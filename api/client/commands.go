@@ -14,21 +14,19 @@ import (
 
 // Exec runs a shell command. One that fails or times out is a result, not an error.
 func (s *Session) Exec(ctx context.Context, req api.ExecRequest) (api.Result, error) {
+	req.User = cmp.Or(req.User, s.client.user)
 	return call[api.Result](ctx, s.client, http.MethodPost, s.target("/exec", nil), req)
 }
 
 // Run runs a Python script. One that fails or times out is a result, not an error.
 func (s *Session) Run(ctx context.Context, req api.RunRequest) (api.Result, error) {
+	req.User = cmp.Or(req.User, s.client.user)
 	return call[api.Result](ctx, s.client, http.MethodPost, s.target("/run", nil), req)
-}
-
-// DeleteContext forgets a context's variables. It also succeeds if there is no such context.
-func (s *Session) DeleteContext(ctx context.Context, name string) error {
-	return s.client.do(ctx, http.MethodDelete, s.target("/contexts/"+url.PathEscape(name), nil), nil)
 }
 
 // RunOnce runs a Python script in a sandbox of its own, which is then destroyed.
 func (c *Client) RunOnce(ctx context.Context, req api.OneShotRequest) (api.OneShotResult, error) {
+	req.User = cmp.Or(req.User, c.user)
 	target := "/run"
 	if req.Snapshot != "" {
 		target += "?near=" + url.QueryEscape(req.Snapshot) // A fleet's proxy does not look into the body.
@@ -62,11 +60,13 @@ func (c *Client) events(ctx context.Context, method, target string, body any, em
 
 // ExecStream is Exec that also writes the output as it comes.
 func (s *Session) ExecStream(ctx context.Context, req api.ExecRequest, stdout, stderr io.Writer) (api.Result, error) {
+	req.User = cmp.Or(req.User, s.client.user)
 	return s.streamResult(ctx, "/exec", req, stdout, stderr)
 }
 
 // RunStream is Run that also writes the output as it comes.
 func (s *Session) RunStream(ctx context.Context, req api.RunRequest, stdout, stderr io.Writer) (api.Result, error) {
+	req.User = cmp.Or(req.User, s.client.user)
 	return s.streamResult(ctx, "/run", req, stdout, stderr)
 }
 

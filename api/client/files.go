@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -26,7 +27,7 @@ func WithMode(mode fs.FileMode) WriteOption {
 
 // WriteFile replaces the file at path in one step, and makes missing folders.
 func (s *Session) WriteFile(ctx context.Context, path string, content []byte, opts ...WriteOption) error {
-	req := api.WriteFileRequest{Path: path, Content: base64.StdEncoding.EncodeToString(content), Encoding: api.Base64}
+	req := api.WriteFileRequest{Path: path, Content: base64.StdEncoding.EncodeToString(content), Encoding: api.Base64, User: s.client.user}
 	for _, opt := range opts {
 		opt(&req)
 	}
@@ -57,14 +58,34 @@ func (s *Session) ReadFileStart(ctx context.Context, path string, maxBytes int64
 	if maxBytes != 0 {
 		query.Set("max_bytes", strconv.FormatInt(maxBytes, 10))
 	}
-	return call[api.File](ctx, s.client, http.MethodGet, s.target("/files", query), nil)
+	return call[api.File](ctx, s.client, http.MethodGet, s.userTarget("/files", query), nil)
 }
 
 // ListFiles lists the folder at path, or the workspace if path is empty.
 func (s *Session) ListFiles(ctx context.Context, path string) (api.Listing, error) {
-	query := url.Values{}
-	if path != "" {
-		query.Set("path", path)
+	return call[api.Listing](ctx, s.client, http.MethodGet, s.userTarget("/files/list", folderQuery(path)), nil)
+}
+
+func folderQuery(path string) url.Values {
+	if path == "" {
+		return url.Values{}
 	}
-	return call[api.Listing](ctx, s.client, http.MethodGet, s.target("/files/list", query), nil)
+	return pathQuery(path)
+}
+
+// Stat describes a file, a folder or a link.
+func (s *Session) Stat(ctx context.Context, path string) (api.Entry, error) {
+	return call[api.Entry](ctx, s.client, http.MethodGet, s.userTarget("/files/stat", pathQuery(path)), nil)
+}
+
+// Mkdir makes a folder, and any parent that is missing. It also succeeds if the folder is there.
+func (s *Session) Mkdir(ctx context.Context, req api.MkdirRequest) (api.Entry, error) {
+	req.User = cmp.Or(req.User, s.client.user)
+	return call[api.Entry](ctx, s.client, http.MethodPost, s.target("/files/mkdir", nil), req)
+}
+
+// Move gives a file, a folder or a link a new path, and describes it there.
+func (s *Session) Move(ctx context.Context, req api.MoveRequest) (api.Entry, error) {
+	req.User = cmp.Or(req.User, s.client.user)
+	return call[api.Entry](ctx, s.client, http.MethodPost, s.target("/files/move", nil), req)
 }

@@ -20,6 +20,7 @@ type Process struct {
 
 // Start runs a command in the background. It has no deadline unless the request has one.
 func (s *Session) Start(ctx context.Context, req api.ExecRequest) (*Process, error) {
+	req.User = cmp.Or(req.User, s.client.user)
 	started, err := call[api.Process](ctx, s.client, http.MethodPost, s.target("/processes", nil), req)
 	if err != nil {
 		return nil, err

@@ -30,7 +30,7 @@ func (c *Client) Create(ctx context.Context, req api.CreateRequest) (*Session, e
 // Session gives the session with that id, without asking whether it exists.
 func (c *Client) Session(id string) *Session { return &Session{ID: id, client: c} }
 
-// Update gives the session a new timeout or allow-list, and describes it as it then is.
+// Update gives the session a new timeout or allow-list, or more memory or CPUs, and describes it as it then is.
 func (s *Session) Update(ctx context.Context, req api.UpdateRequest) (api.Session, error) {
 	return call[api.Session](ctx, s.client, http.MethodPatch, s.target("", nil), req)
 }

@@ -35,12 +35,13 @@ func (s *Session) OpenTerminal(ctx context.Context, size api.TerminalSize) (*Ter
 	}
 	options := &websocket.DialOptions{HTTPClient: s.client.http, HTTPHeader: http.Header{}}
 	s.client.authorize(options.HTTPHeader)
-	socket, resp, err := websocket.Dial(ctx, s.client.base+s.target("/terminal", query), options) //nolint:bodyclose // Dial has.
+	socket, resp, err := websocket.Dial(ctx, s.client.base+s.userTarget("/terminal", query), options) //nolint:bodyclose // Dial has.
 	if err != nil && resp != nil && resp.Body != nil {
 		return nil, refusal(resp)
 	} else if err != nil {
 		return nil, err
 	}
+	s.client.passWarnings(ctx, resp.Header)
 	socket.SetReadLimit(maxMessage)
 	return &Terminal{ctx: ctx, socket: socket}, nil
 }

@@ -22,7 +22,7 @@ func (s *Session) Upload(ctx context.Context, path string, content io.Reader, op
 	if options.Mode != "" {
 		query.Set("mode", options.Mode)
 	}
-	return s.client.do(ctx, http.MethodPut, s.target("/files/raw", query), content)
+	return s.client.do(ctx, http.MethodPut, s.userTarget("/files/raw", query), content)
 }
 
 // Download streams a whole file. If it breaks off, a read gives an error and not io.EOF.
@@ -42,7 +42,7 @@ func (s *Session) DownloadRange(ctx context.Context, path string, offset, length
 
 // UploadArchive merges a tar archive, which may be gzipped, into a folder.
 func (s *Session) UploadArchive(ctx context.Context, path string, archive io.Reader) error {
-	return s.client.do(ctx, http.MethodPut, s.target("/archive", pathQuery(path)), archive)
+	return s.client.do(ctx, http.MethodPut, s.userTarget("/archive", pathQuery(path)), archive)
 }
 
 // DownloadArchive streams a folder as a tar archive. Code in the sandbox can
@@ -52,7 +52,7 @@ func (s *Session) DownloadArchive(ctx context.Context, path string) (io.ReadClos
 }
 
 func (s *Session) download(ctx context.Context, route, path string, header http.Header) (io.ReadCloser, error) {
-	resp, err := s.client.open(ctx, http.MethodGet, s.target(route, pathQuery(path)), nil, header)
+	resp, err := s.client.open(ctx, http.MethodGet, s.userTarget(route, pathQuery(path)), nil, header)
 	if err != nil {
 		return nil, err
 	}
@@ -61,10 +61,10 @@ func (s *Session) download(ctx context.Context, route, path string, header http.
 
 // Remove removes a file or a link.
 func (s *Session) Remove(ctx context.Context, path string) error {
-	return s.client.do(ctx, http.MethodDelete, s.target("/files", pathQuery(path)), nil)
+	return s.client.do(ctx, http.MethodDelete, s.userTarget("/files", pathQuery(path)), nil)
 }
 
 // RemoveAll removes a folder and all that it holds.
 func (s *Session) RemoveAll(ctx context.Context, path string) error {
-	return s.client.do(ctx, http.MethodDelete, s.target("/files", url.Values{"path": {path}, "recursive": {"true"}}), nil)
+	return s.client.do(ctx, http.MethodDelete, s.userTarget("/files", url.Values{"path": {path}, "recursive": {"true"}}), nil)
 }
