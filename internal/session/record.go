@@ -36,6 +36,7 @@ type Lease struct {
 	// RenewFor is the timeout that each use restarts, or 0.
 	RenewFor    time.Duration `json:"renew_for,omitempty"`
 	Idempotency Idempotency   `json:"mark,omitzero"`
+	Previews    []Preview     `json:"previews,omitempty"`
 	// OneShot leaves the lease out of the record, so the session does not
 	// outlive the daemon: its caller could not come back to it.
 	OneShot bool `json:"-"`
