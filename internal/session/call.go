@@ -129,7 +129,7 @@ func (s *Session) enter(ctx context.Context, f func(context.Context, context.Can
 	defer cancel(nil)
 	entered := false
 	try := func() {
-		if s.lastUse, entered = time.Now(), s.state == Running; entered {
+		if s.lastUse, entered = time.Now(), s.admitsCalls(); entered {
 			s.calls++
 		}
 	}
@@ -144,6 +144,7 @@ func (s *Session) enter(ctx context.Context, f func(context.Context, context.Can
 		}
 	}
 	defer s.update(func() { s.calls, s.lastUse = s.calls-1, time.Now() })
+	defer s.onCut(cancel)()
 	return f(ctx, cancel)
 }
 

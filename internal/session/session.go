@@ -98,6 +98,9 @@ type Session struct {
 	// calls counts the calls and streams that have entered, and lastUse is when one last came or went.
 	calls   int
 	lastUse time.Time
+	// uncut ends when the calls that have entered must give way to a checkpoint.
+	uncut context.Context
+	cut   context.CancelCauseFunc
 	// background says that code may run between calls. Nothing tells when it has ended.
 	background bool
 }
@@ -111,6 +114,7 @@ func (h *Host) New(sb runtime.Sandbox) *Session {
 		cpuRaise: semaphore.NewWeighted(1), cpuCredit: newCPUCredit(), changing: semaphore.NewWeighted(1),
 	}
 	s.life, s.endLife = context.WithCancelCause(h.life)
+	s.uncut, s.cut = context.WithCancelCause(context.Background())
 	context.AfterFunc(s.life, s.closeLink)
 	return s
 }
