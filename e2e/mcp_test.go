@@ -2,15 +2,21 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"fmt"
+	"image"
+	_ "image/jpeg"
 	"image/png"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	_ "golang.org/x/image/webp"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -126,6 +132,140 @@ func TestMCPTools(t *testing.T) {
 	lacks(t, "the next call", h.ok("bash", "command", "true"), "Notice")
 	check(t, h.Close())
 	noSessionsLeft(t, d)
+}
+
+// shapes decodes images, checks their size in bytes, and gives each one's format and sides.
+func shapes(t *testing.T, images [][]byte) string {
+	t.Helper()
+	var list []string
+	for _, data := range images {
+		picture, format, err := image.Decode(bytes.NewReader(data))
+		check(t, err)
+		equal(t, "it has at most 3 MB", len(data) <= 3<<20, true)
+		list = append(list, fmt.Sprintf("%s %dx%d", format, picture.Bounds().Dx(), picture.Bounds().Dy()))
+	}
+	return strings.Join(list, ", ")
+}
+
+const makeImages = `
+import os, struct, zlib
+from PIL import Image
+
+def noise(width: int, height: int) -> Image.Image:
+    return Image.frombytes("RGB", (width, height), os.urandom(3 * width * height))
+
+class File:
+    def __init__(self, path: str) -> None:
+        self.path = path
+    def _repr_png_(self) -> bytes:
+        return open(self.path, "rb").read()
+
+for kind in "png", "jpeg", "gif", "webp":
+    noise(90, 60).save(f"small.{kind}")
+    noise(16000, 10).save(f"wide.{kind}")
+    open(f"cut.{kind}", "wb").write(open(f"small.{kind}", "rb").read(900))
+noise(1200, 1200).save("heavy.png")
+noise(2400, 2400).save("heavy.jpeg", quality=95)
+noise(900, 900).save("medium.png")
+for name, sides in {"bomb": (60000, 60000), "row": (30000000, 1)}.items():
+    data = bytearray(open("small.png", "rb").read())
+    data[16:24] = struct.pack(">II", *sides)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    open(f"{name}.png", "wb").write(data)
+`
+
+func TestMCPSendsOnlyImagesThatModelsTake(t *testing.T) {
+	t.Parallel()
+	h := connectMCP(t, start(t, "SANDBOX_MAX_OUTPUT_BYTES=16777216"))
+	defer h.Close()
+	h.ok("python", "code", makeImages)
+	for path, want := range map[string]string{
+		"small.png": "png 90x60", "small.jpeg": "jpeg 90x60", "small.gif": "png 90x60", "small.webp": "webp 90x60",
+		"wide.png": "png 8000x5", "wide.jpeg": "jpeg 8000x5", "wide.gif": "png 8000x5", "wide.webp": "png 8000x5",
+		"heavy.png": "jpeg 1200x1200",
+	} {
+		said, images := h.call(false, "read_file", "path", path)
+		equal(t, path, shapes(t, images), want)
+		equal(t, path+" is said to be scaled", strings.Contains(said, "from 16000 by 10"), strings.HasPrefix(path, "wide"))
+	}
+	said, images := h.call(false, "read_file", "path", "heavy.jpeg")
+	contains(t, "a heavy photograph", said+shapes(t, images), "from 2400 by 2400", "jpeg")
+
+	h.ok("bash", "command", "cp small.png long.png; truncate -s 33M long.png")
+	for path, why := range map[string]string{
+		"cut.png": "does not decode", "cut.jpeg": "does not decode", "cut.gif": "does not decode", "cut.webp": "does not decode",
+		"bomb.png": "60000 by 60000 pixels", "row.png": "30000000 by 1 pixels", "long.png": "over 32 MB",
+	} {
+		said, images := h.call(true, "read_file", "path", path)
+		contains(t, path, said, path, why)
+		equal(t, "images of "+path, len(images), 0)
+	}
+
+	said, images = h.call(false, "python", "code", "import matplotlib.pyplot as plt\nplt.figure(figsize=(3, 120))\nplt.plot([1, 2]);")
+	contains(t, "a tall figure", said+shapes(t, images), "png ", "x8000")
+	said, images = h.call(false, "python", "code", "for path in 'cut.png', 'bomb.png', '/bin/true', *['small.png'] * 6: display(File(path))")
+	contains(t, "bad results", said, "Image 1 is left out: it does not decode", "Image 2 is left out: 60000", "Image 3 is left out: it is not a PNG", "rest of the 9")
+	equal(t, "the good ones", shapes(t, images), strings.Repeat("png 90x60, ", 4)+"png 90x60")
+	_, images = h.call(false, "python", "code", "for path in 'medium.png', 'small.png', 'small.png': display(File(path))")
+	equal(t, "one that is over its share of a reply", shapes(t, images), "jpeg 900x900, png 90x60, png 90x60")
+}
+
+func TestMCPShowsWhatATerminalWould(t *testing.T) {
+	t.Parallel()
+	h := connectMCP(t, start(t))
+	defer h.Close()
+	h.ok("write_file", "path", "bar.py", "content", `
+import sys
+def bar(steps: int, warn_at: int) -> None:
+    for i in range(1, steps + 1):
+        sys.stderr.write(f"\r\x1b[32m{'#' * 200}\x1b[0m {i}")
+        if i == warn_at:
+            sys.stderr.write("\r\x1b[2K\x1b[33mwarning\x1b[0m\n")
+`)
+	full := strings.Repeat("#", 200)
+	equal(t, "a cell", h.ok("python", "code", "from bar import bar; bar(1000, 500)"), "stderr:\nwarning\n"+full+" 1000")
+	equal(t, "a command", h.ok("bash", "command", "python3 -c 'from bar import bar; bar(1000, 500)' 2>&1"), "warning\n"+full+" 1000")
+	equal(t, "a value", h.ok("python", "code", `type("Red", (), {"__repr__": lambda _: "\x1b[31mred\x1b[0m"})()`), "red")
+
+	overCap := h.ok("python", "code", "bar(6000, 500)")
+	contains(t, "over the daemon's cap", overCap, "warning\n", "bytes left out ...]\n"+full+" 6000", "Some output was too long")
+	lacks(t, "over the daemon's cap", overCap, "\r", "\x1b")
+
+	h.ok("write_file", "path", "raw", "content", "a\r\x1b[1mb")
+	equal(t, "a file stays as it is", h.ok("read_file", "path", "raw"), "a\r\x1b[1mb")
+}
+
+func TestMCPReportsProgressToAClientThatAsks(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	reports := make(chan *sdk.ProgressNotificationParams, 1000)
+	client := sdk.NewClient(&sdk.Implementation{Name: "test", Version: "1"}, &sdk.ClientOptions{
+		ProgressNotificationHandler: func(_ context.Context, req *sdk.ProgressNotificationClientRequest) { reports <- req.Params },
+	})
+	transport := &sdk.CommandTransport{Command: asCaller(t, d, "mcp"), TerminateDuration: harness.Patience}
+	session := given(client.Connect(t.Context(), transport, nil))(t)
+	defer session.Close()
+
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	for _, meta := range []sdk.Meta{nil, {"progressToken": "mine"}} {
+		calls.Go(func() {
+			wait := map[string]any{"command": "touch began; until test -e end; do sleep 0.1; done"}
+			if result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Meta: meta, Name: "bash", Arguments: wait}); err != nil || result.IsError {
+				t.Errorf("the call gave %+v, %v", result, err)
+			}
+		})
+	}
+	eventually(t, "two reports", func() bool { return len(reports) >= 2 })
+	eventually(t, "a session", func() bool { return len(given(d.Admin().Sessions(t.Context()))(t).Sessions) == 1 })
+	d.Attach(onlySession(t, d).SessionID).Until("test -e began && touch end")
+	calls.Wait()
+	for last := 0.0; len(reports) > 0; {
+		report := <-reports
+		equal(t, "the token", report.ProgressToken, any("mine"))
+		equal(t, "progress grows", report.Progress > last, true)
+		last = report.Progress
+	}
 }
 
 func TestMCPRenewsItsSessionAndDeletesItMidCall(t *testing.T) {

@@ -2,10 +2,9 @@ package mcp
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"fmt"
-	"net/http"
-	"slices"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -13,10 +12,10 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-// Bounds of the images in one reply. Models' APIs refuse an image of 5 MB in base64.
+// Bounds of the images in one reply. The official npm client hangs up on a message of 10 MB.
 const (
-	maxImages     = 8
-	maxImageBytes = 3 << 20
+	maxImages          = 8
+	maxReplyImageBytes = 6 << 20
 )
 
 // reply is what a tool tells the model.
@@ -29,16 +28,16 @@ func (r *reply) text(format string, args ...any) {
 	r.Content = append(r.Content, &sdk.TextContent{Text: fmt.Sprintf(format, args...)})
 }
 
-// imageType goes by the bytes, since the sandbox's word for them may be false. It is "" for what no model takes.
-func imageType(data []byte) string {
-	if kind := http.DetectContentType(data); slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
-		return kind
+func (r *reply) image(ctx context.Context, data []byte, maxBytes int) error {
+	data, note, err := fitImage(ctx, data, maxBytes)
+	if err != nil {
+		return err
 	}
-	return ""
-}
-
-func (r *reply) image(data []byte) {
+	if note != "" {
+		r.text("%s", note)
+	}
 	r.Content = append(r.Content, &sdk.ImageContent{Data: data, MIMEType: imageType(data)})
+	return nil
 }
 
 // cut adds text that may be long.
@@ -48,43 +47,43 @@ func (r *reply) cut(heading, text string) {
 	}
 }
 
-// result tells how code ended, unless the call itself failed.
-func (r *reply) result(result api.Result, err error) error {
-	if err != nil {
-		return err
-	}
-	r.cut("", result.Stdout)
+// result tells how code ended.
+func (r *reply) result(ctx context.Context, result api.Result) {
+	r.cut("", render(result.Stdout))
 	if result.ContextResult != nil {
-		r.displays(result.Results)
+		r.displays(ctx, result.Results)
 	}
-	r.cut("stderr:\n", result.Stderr)
+	r.cut("stderr:\n", render(result.Stderr))
 	if result.Truncated {
 		r.text("Some output was too long, and is left out. Write it to a file to read it in pieces.")
 	}
 	if r.IsError = result.ExitCode != 0; r.IsError || len(r.Content) == 0 {
 		r.text("Exit code %d.", result.ExitCode)
 	}
-	return nil
 }
 
-func (r *reply) displays(displays []api.Display) {
-	var texts []string
-	var images [][]byte
+func (r *reply) displays(ctx context.Context, displays []api.Display) {
+	var texts, images []string
 	for _, display := range displays {
-		encoded := cmp.Or(display.PNG, display.JPEG)
-		data, err := base64.StdEncoding.DecodeString(encoded)
-		switch {
-		case encoded == "":
+		if encoded := cmp.Or(display.PNG, display.JPEG); encoded != "" {
+			images = append(images, encoded)
+		} else {
 			texts = append(texts, cmp.Or(display.Markdown, display.Text, display.LaTeX, display.HTML, display.SVG))
-		case err != nil || imageType(data) == "" || len(data) > maxImageBytes || len(images) == maxImages:
-			texts = append(texts, fmt.Sprintf("An image is left out: a call shows %d valid images of up to %d MB.", maxImages, maxImageBytes>>20))
-		default:
-			images = append(images, data)
 		}
 	}
-	r.cut("", strings.Join(texts, "\n"))
-	for _, data := range images {
-		r.image(data)
+	r.cut("", render(strings.Join(texts, "\n")))
+	shown := images[:min(len(images), maxImages)]
+	for i, encoded := range shown {
+		data, err := base64.StdEncoding.DecodeString(encoded)
+		if err == nil {
+			err = r.image(ctx, data, min(maxImageBytes, maxReplyImageBytes/len(shown)))
+		}
+		if err != nil {
+			r.text("Image %d is left out: %v.", i+1, err)
+		}
+	}
+	if len(images) > maxImages {
+		r.text("A call shows %d images: the rest of the %d are left out.", maxImages, len(images))
 	}
 }
 

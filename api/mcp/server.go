@@ -55,10 +55,11 @@ func Serve(ctx context.Context, config Config) error {
 
 // handler turns an action on the session into a tool. Its errors go to the model, which can often mend them.
 func handler[In any](s *server, act func(context.Context, *client.Session, In, *reply) error) sdk.ToolHandlerFor[In, any] {
-	return func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
+	return func(ctx context.Context, call *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(s.TimeoutSeconds)*time.Second+callSlack)
 		defer cancel()
 		defer context.AfterFunc(s.stopping, cancel)()
+		defer reportProgress(ctx, call)()
 		out := reply{maxBytes: s.MaxOutputBytes}
 		session, lost, err := s.sandbox.get(ctx)
 		if lost != "" {

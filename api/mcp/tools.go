@@ -20,11 +20,13 @@ const pythonContext = "mcp"
 
 func (s *server) addTools(to *sdk.Server) {
 	readOnly := &sdk.ToolAnnotations{ReadOnlyHint: true}
-	limits := fmt.Sprintf(" It may take %d s. Output over %d bytes loses its middle.", s.TimeoutSeconds, s.MaxOutputBytes)
+	limits := fmt.Sprintf(" It may take %d s. Output is as a terminal would show it, and over %d bytes loses its middle.", s.TimeoutSeconds, s.MaxOutputBytes)
 	sdk.AddTool(to, &sdk.Tool{
 		Name: "python",
-		Description: "Run Python as a notebook cell. Variables and imports last between calls. " +
-			"The last expression is shown, and matplotlib figures come back as images." + limits,
+		Description: "Run Python as a Jupyter cell: top-level await, %magics and !commands work. Variables and imports last between calls. " +
+			"The last expression is shown, and matplotlib figures come back as images. " +
+			"The default image has numpy, pandas, scipy, scikit-learn, statsmodels, matplotlib, seaborn, plotly and duckdb, " +
+			"reads Excel, Parquet, PDF and Word files, and has a CJK font." + limits,
 	}, handler(s, s.python))
 	sdk.AddTool(to, &sdk.Tool{
 		Name:        "bash",
@@ -32,7 +34,7 @@ func (s *server) addTools(to *sdk.Server) {
 	}, handler(s, s.bash))
 	sdk.AddTool(to, &sdk.Tool{
 		Name: "read_file", Annotations: readOnly,
-		Description: fmt.Sprintf("Read up to %d bytes of a text file, or look at a PNG, JPEG, GIF or WebP image.", s.MaxOutputBytes),
+		Description: fmt.Sprintf("Read up to %d bytes of a text file, or look at a PNG, JPEG, GIF or WebP image. A large image is scaled down.", s.MaxOutputBytes),
 	}, handler(s, s.readFile))
 	sdk.AddTool(to, &sdk.Tool{
 		Name:        "write_file",
@@ -44,7 +46,7 @@ func (s *server) addTools(to *sdk.Server) {
 	}, handler(s, s.listFiles))
 }
 
-// keepEnds leaves the daemon's cap as it is, since figures count against it too. The reply cuts text further.
+// keepEnds leaves the daemon's cap as it is, since figures and redraws count against it too. The reply cuts text further.
 var keepEnds = api.CallOptions{Truncate: api.TruncateMiddle}
 
 type pythonInput struct {
@@ -53,7 +55,11 @@ type pythonInput struct {
 
 func (s *server) python(ctx context.Context, session *client.Session, in pythonInput, out *reply) error {
 	req := api.RunRequest{Code: in.Code, Context: pythonContext, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds}
-	return out.result(session.Run(ctx, req))
+	result, err := session.Run(ctx, req)
+	if err == nil {
+		out.result(ctx, result)
+	}
+	return err
 }
 
 type bashInput struct {
@@ -63,7 +69,11 @@ type bashInput struct {
 func (s *server) bash(ctx context.Context, session *client.Session, in bashInput, out *reply) error {
 	// By name, since the daemon's own shell may be a plain sh.
 	req := api.ExecRequest{Argv: []string{"bash", "-c", in.Command}, TimeoutSeconds: s.TimeoutSeconds, CallOptions: keepEnds}
-	return out.result(session.Exec(ctx, req))
+	result, err := session.Exec(ctx, req)
+	if err == nil {
+		out.result(ctx, result)
+	}
+	return err
 }
 
 type readInput struct {
@@ -73,16 +83,12 @@ type readInput struct {
 
 func (s *server) readFile(ctx context.Context, session *client.Session, in readInput, out *reply) error {
 	// One byte more tells whether the file goes on.
-	data, err := readRange(ctx, session, in.Path, in.Offset, max(s.MaxOutputBytes, maxImageBytes)+1)
+	data, err := readRange(ctx, session, in.Path, in.Offset, s.MaxOutputBytes+1)
 	if err != nil {
 		return err
 	}
 	if in.Offset == 0 && imageType(data) != "" {
-		if len(data) > maxImageBytes {
-			return fmt.Errorf("the image is over %d MB: scale it down first", maxImageBytes>>20)
-		}
-		out.image(data)
-		return nil
+		return readImage(ctx, session, in.Path, out)
 	}
 	end := min(len(data), int(s.MaxOutputBytes))
 	for least := end - utf8.UTFMax + 1; end < len(data) && end > least && !utf8.RuneStart(data[end]); {
@@ -98,6 +104,17 @@ func (s *server) readFile(ctx context.Context, session *client.Session, in readI
 	}
 	if end < len(data) {
 		out.text("The file goes on: read it with offset %d.", in.Offset+int64(end))
+	}
+	return nil
+}
+
+func readImage(ctx context.Context, session *client.Session, path string, out *reply) error {
+	data, err := readRange(ctx, session, path, 0, maxSourceBytes+1)
+	if err == nil {
+		err = out.image(ctx, data, maxImageBytes)
+	}
+	if err != nil {
+		return fmt.Errorf("show the image %q: %w", path, err)
 	}
 	return nil
 }
