@@ -67,7 +67,7 @@ func TestContextKeepsVariables(t *testing.T) {
 	equal(t, "exit code", failed.ExitCode, 1)
 	equal(t, "error", *failed.Error, api.ScriptError{Name: "ZeroDivisionError", Message: "division by zero", Traceback: failed.Stderr})
 	contains(t, "traceback", failed.Stderr, "line 3, in f", "1 / 0")
-	lacks(t, "traceback", failed.Stderr, "context.py")
+	lacks(t, "traceback", failed.Stderr, ".py")
 	equal(t, "error", n.run("def (").Error.Name, "SyntaxError")
 	equal(t, "exit code", n.run("import os, sys; sys.exit(3)").ExitCode, 3)
 

@@ -4,6 +4,8 @@ import io
 import sys
 from collections.abc import Iterator
 
+import _cell_loop  # noqa: F401 - so that no context has to compile it. See context.py.
+
 STEPS = {
     "json": """
 json.loads(json.dumps({"a": [1, 2.5]}))
