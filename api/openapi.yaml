@@ -644,6 +644,60 @@ paths:
     delete: {<<: *proxy, operationId: proxyDelete}
     options: {<<: *proxy, operationId: proxyOptions}
 
+  /sessions/{id}/previews:
+    post:
+      operationId: createPreview
+      summary: Give a port a URL that a browser can open
+      description: |
+        Each call makes a new preview: an origin of its own under `SANDBOX_PREVIEW_DOMAIN`, which needs no token and
+        lasts until it is deleted or the session ends. Without that setting the answer is `not_supported`.
+        The server sees `Host: localhost:<port>`. Nothing need listen yet, and the call does not wake the session.
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/PreviewRequest"}
+      responses:
+        "200":
+          description: The URL works.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Preview"}
+        <<: *refusals
+    get:
+      operationId: listPreviews
+      summary: List the previews
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+      responses:
+        "200":
+          description: The previews, oldest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/PreviewList"}
+        <<: *refusals
+
+  /sessions/{id}/previews/{preview_id}:
+    delete:
+      operationId: deletePreview
+      summary: End a preview, and cut its open requests and WebSockets
+      parameters:
+        - $ref: "#/components/parameters/SessionID"
+        - name: preview_id
+          in: path
+          required: true
+          description: The `preview_id` that came from making the preview.
+          schema: {type: string, pattern: "^[0-9a-f]{16}$"}
+      responses:
+        "200":
+          description: The preview is gone, or was already.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OK"}
+        <<: *refusals
+
   /sessions/{id}/snapshots:
     post:
       operationId: makeSnapshot
@@ -816,7 +870,7 @@ components:
         of thing. `invalid_path`: the sandbox cannot use the path, as with a loop of links.
         `invalid_archive`: the body is not a whole tar or tar.gz, or one of its entries is refused.
         `profile_not_allowed`: the profile is not in `SANDBOX_ALLOWED_PROFILES`. `unknown_user`: the session has no such account.
-        `not_supported`: the session's profile lacks that, or the release that started it did.
+        `not_supported`: the session's profile lacks that, or the release that started it did, or the daemon has no domain for previews.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -872,7 +926,7 @@ components:
     TooMany:
       description: |
         `too_many_sessions`: `SANDBOX_MAX_SESSIONS` is reached; try again after `Retry-After` seconds.
-        `limit_reached`: the session has 8 contexts, 32 background processes or 64 streams; waiting does not help.
+        `limit_reached`: the session has 8 contexts, 16 previews, 32 background processes or 64 streams; waiting does not help.
       headers:
         Retry-After:
           schema: {type: integer, minimum: 1}
@@ -1506,6 +1560,48 @@ components:
           type: array
           maxItems: 8
           items: {$ref: "#/components/schemas/Context"}
+
+    PreviewRequest:
+      type: object
+      required: [port]
+      properties:
+        port:
+          type: integer
+          minimum: 1
+          maximum: 65535
+          description: A port on the session's loopback.
+        wake:
+          type: boolean
+          nullable: true
+          default: false
+          description: Whether a visit wakes the session, and renews one that is renewed by use.
+
+    Preview:
+      type: object
+      additionalProperties: false
+      required: [preview_id, url, port, wake]
+      properties:
+        preview_id:
+          type: string
+          pattern: "^[0-9a-f]{16}$"
+          description: It names the preview to its owner, and opens nothing.
+        url:
+          type: string
+          description: |
+            It ends in a slash. Whoever knows its host name can use the port. It is empty if
+            `SANDBOX_PREVIEW_DOMAIN` has since been unset.
+        port: {type: integer, minimum: 1, maximum: 65535}
+        wake: {type: boolean}
+
+    PreviewList:
+      type: object
+      additionalProperties: false
+      required: [previews]
+      properties:
+        previews:
+          type: array
+          maxItems: 16
+          items: {$ref: "#/components/schemas/Preview"}
 
     OK:
       type: object

@@ -32,13 +32,13 @@ http {
 }`
 
 // startNginx runs the shipped file on the loopback address ip, before three nodes. It gives the
-// address to call.
-func startNginx(t *testing.T, ip string, nodes [3]string) string {
+// address to call, and the file of its log.
+func startNginx(t *testing.T, ip string, nodes [3]string) (front, log string) {
 	t.Helper()
 	shipped, err := os.ReadFile(filepath.Join(harness.Checkout(), "packaging/fleet/nginx.conf"))
 	check(t, err)
 	front, dir := ip+":8900", t.TempDir()
-	config := strings.NewReplacer("10.0.0.10:8900", front, "127.0.0.1:", ip+":",
+	config := strings.NewReplacer("10.0.0.10:", ip+":", "127.0.0.1:", ip+":",
 		"10.0.0.11:8900", nodes[0], "10.0.0.12:8900", nodes[1], "10.0.0.13:8900", nodes[2]).Replace(string(shipped))
 	if strings.Contains(config, " 10.") {
 		t.Fatalf("an example address is left:\n%s", config)
@@ -47,19 +47,22 @@ func startNginx(t *testing.T, ip string, nodes [3]string) string {
 	check(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(nginxMain), 0o600))
 
 	nginx := exec.Command("nginx", "-p", dir, "-c", "nginx.conf", "-e", "stderr")
-	nginx.Stderr = t.Output()
+	logFile := given(os.Create(filepath.Join(dir, "log")))(t)
+	defer logFile.Close()
+	nginx.Stderr = logFile
 	if err := nginx.Start(); err != nil {
 		t.Fatalf("%v: run packaging/test-tools.sh e2e", err)
 	}
 	t.Cleanup(func() {
 		check(t, nginx.Process.Signal(syscall.SIGTERM))
 		check(t, nginx.Wait())
+		t.Logf("%s", given(os.ReadFile(logFile.Name()))(t))
 	})
 	eventually(t, "nginx to listen", func() bool {
 		conn, err := net.Dial("tcp", front)
 		return err == nil && conn.Close() == nil
 	})
-	return front
+	return front, logFile.Name()
 }
 
 // fleet is three daemons, with the node ids 1 to 3, and a client that calls them through nginx.
@@ -68,6 +71,7 @@ type fleet struct {
 
 	t     *testing.T
 	nodes [3]*harness.Daemon
+	log   string // nginx's
 }
 
 func startFleet(t *testing.T, ip string, settings ...string) *fleet {
@@ -78,8 +82,9 @@ func startFleet(t *testing.T, ip string, settings ...string) *fleet {
 		f.nodes[i] = start(t, append(settings, "LLM_SANDBOX_TOKEN=fleet-token", fmt.Sprint("SANDBOX_NODE_ID=", i+1))...)
 		addresses[i] = f.nodes[i].Address
 	}
+	front, log := startNginx(t, ip, addresses)
 	// Node 1 lends its token and its check of replies. Deleting an id that it lacks is harmless.
-	f.Client = f.nodes[0].ClientAt("http://" + startNginx(t, ip, addresses))
+	f.Client, f.log = f.nodes[0].ClientAt("http://"+front), log
 	return f
 }
 
@@ -201,6 +206,27 @@ func TestFleetForksWhereTheSnapshotIs(t *testing.T) {
 	equal(t, "a snapshot that no node has", api.CodeOf(err), api.CodeSnapshotNotFound)
 }
 
+func TestFleetRoutesPreviews(t *testing.T) {
+	t.Parallel()
+	const front = "127.2.0.9:8080"
+	f := startFleet(t, "127.2.0.9", "SANDBOX_PREVIEW_DOMAIN=http://preview.example:8080")
+	d := f.nodes[1]
+	s := d.Session()
+	serveSite(t, d, s)
+	v := visitAt(t, front, makePreview(s, `{"port":8000}`))
+	contains(t, "the URL", v.URL, "http://2", ".preview.example:8080/")
+	contains(t, "what the server sees", v.seen("Origin: "+v.origin()), "Host: localhost:8000", "Origin: http://localhost:8000")
+	v.socket()
+	equal(t, "a stream", given(bufio.NewReader(v.get("/endless").Body).ReadString('\n'))(t), "first\n")
+	for _, host := range []string{"f0.preview.example", "preview.example", "localhost"} {
+		equal(t, "the API at "+host, v.get("/healthz", "Host: "+host).StatusCode, http.StatusNotFound)
+	}
+
+	d.Kill()
+	equal(t, "a preview of a dead node", v.get("/").StatusCode, http.StatusBadGateway)
+	lacks(t, "nginx's log", string(given(os.ReadFile(f.log))(t)), v.name())
+}
+
 func TestFleetNeverRepeatsARun(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, "127.2.0.2")
@@ -250,7 +276,7 @@ func TestFleetPassesStreamsUnbuffered(t *testing.T) {
 	}))
 	defer node.Close()
 	const closed = "127.2.0.3:1"
-	front := startNginx(t, "127.2.0.3", [3]string{closed, node.Listener.Addr().String(), closed})
+	front, _ := startNginx(t, "127.2.0.3", [3]string{closed, node.Listener.Addr().String(), closed})
 
 	for _, c := range []struct{ name, request, afterReply, want string }{
 		{"an upload of 10 GB", "PUT /sessions/2a/files/raw HTTP/1.1\r\nHost: h\r\nContent-Length: 10000000000\r\n\r\nhello\n", "", "hello\n"},

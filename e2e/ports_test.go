@@ -18,7 +18,7 @@ import (
 )
 
 const siteSource = `
-import base64, hashlib, http.server, json, urllib.parse
+import base64, hashlib, http.server, json, mimetypes, urllib.parse
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def reply(self, status, headers=()):
@@ -35,6 +35,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.wfile.write(b"junk\r\n\r\n")
         elif path == "/raw":
             self.wfile.write(urllib.parse.unquote_to_bytes(query))
+        elif path.startswith("/site/"):
+            self.reply(200, [("Content-Type", mimetypes.guess_type(path)[0])])
+            self.wfile.write(open(path[1:], "rb").read())
+        elif path == "/flood":
+            self.reply(200)
+            while True:
+                self.wfile.write(bytes(65536))
         elif path == "/endless":
             self.reply(200)
             self.wfile.write(b"first\n")

@@ -14,11 +14,12 @@ const (
 	probe                       // needs no token
 	documentation               // open to all if the operator exposes it
 	operator                    // needs root or the group, on the admin socket
+	visitor                     // needs the name of a preview, and is admitted once that is found
 	anyone
 )
 
-// public reports whether a route may be used without credentials. Such a route is quick, and takes no budget.
-func (a access) public() bool { return a == probe || a == documentation || a == anyone }
+// public reports whether a route may be used without credentials. Such a route takes none of the API's budget.
+func (a access) public() bool { return a == probe || a == documentation || a == visitor || a == anyone }
 
 func (a access) check(c *call) error {
 	switch {
@@ -26,7 +27,7 @@ func (a access) check(c *call) error {
 		return peerOf(c.r).check()
 	case a == documentation && !c.settings.ExposeDocs:
 		return noRoute(c)
-	case a == documentation, a == anyone:
+	case a == documentation, a == visitor, a == anyone:
 		return nil
 	case c.settings.Token == "":
 		return ingress.RefuseBrowser(c.r)

@@ -48,6 +48,14 @@ func (c *call) ctx() context.Context {
 	return c.r.Context()
 }
 
+// method is for the log and the metrics. A visitor's could be any text.
+func (c *call) method() string {
+	if c.route.access == visitor {
+		return ""
+	}
+	return c.r.Method
+}
+
 // serve answers the request and logs one line about it. code is that of a refusal.
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
@@ -62,7 +70,7 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 
 	code, took = api.CodeOf(err), time.Since(start)
 	attrs := []slog.Attr{
-		slog.String("method", c.r.Method),
+		slog.String("method", c.method()),
 		slog.String("route", c.route.pattern),
 		slog.Int("status", c.status),
 		slog.Duration("duration", took),
@@ -77,7 +85,7 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	if err != nil && (code == "" || c.status >= http.StatusInternalServerError) {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
-	log.LogAttrs(c.ctx(), c.logLevel(), "request", attrs...)
+	log.LogAttrs(c.ctx(), c.logLevel(err), "request", attrs...)
 	return code, took
 }
 
@@ -113,8 +121,10 @@ func catch(err *error) {
 	}
 }
 
-func (c *call) logLevel() slog.Level {
+func (c *call) logLevel(err error) slog.Level {
 	switch {
+	case c.route.access == visitor && (err == nil || c.brokeOff || c.status != http.StatusInternalServerError):
+		return slog.LevelDebug // Visitors must not crowd the owners' records out of the log.
 	case c.status == http.StatusInternalServerError:
 		return slog.LevelError
 	case c.route.access == probe, c.route.access == operator && c.r.Method == http.MethodGet && c.status == http.StatusOK:

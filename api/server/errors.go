@@ -67,6 +67,10 @@ func (c *call) refuse(err error) {
 	if !ok || statuses[refusal.Code] == 0 {
 		refusal = api.Errorf(api.CodeInternal, "internal error: the daemon's log has the cause")
 	}
+	if c.route.access == visitor {
+		c.refuseVisitor(refusal.Code)
+		return
+	}
 	status := statuses[refusal.Code]
 	switch refusal.Code {
 	case api.CodeUnauthorized:

@@ -124,6 +124,9 @@ var routes = []route{
 	{http.MethodPatch, portPattern, lasting, proxyPort},
 	{http.MethodDelete, portPattern, lasting, proxyPort},
 	{http.MethodOptions, portPattern, lasting, proxyPort},
+	{http.MethodPost, "/sessions/{id}/previews", private, extended(createPreview)},
+	{http.MethodGet, "/sessions/{id}/previews", private, extended(listPreviews)},
+	{http.MethodDelete, "/sessions/{id}/previews/{preview_id}", private, extended(deletePreview)},
 	{http.MethodPost, "/sessions/{id}/snapshots", private, makeSnapshot},
 	{http.MethodPost, "/sessions/{id}/hibernate", private, hibernate},
 	{http.MethodDelete, "/snapshots/{snapshot_id}", private, deleteSnapshot},
@@ -134,17 +137,25 @@ var routes = []route{
 	{http.MethodGet, "/openapi.json", documentation, document("application/json", specJSON)},
 }
 
-// New gives the handler of the public API.
+// New gives the handler of the public API, and of previews.
 func New(service Service, log *slog.Logger) http.Handler {
 	budget := ingress.NewBudget(service.Settings())
-	return newRouter(routes, func(rt route) http.HandlerFunc {
+	serve := func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r)}
 			code, took := c.serve(log)
-			service.ObserveRequest(r.Method, rt.pattern, c.status, code, took)
+			service.ObserveRequest(c.method(), rt.pattern, c.status, code, took)
 			if c.brokeOff {
 				panic(http.ErrAbortHandler) // A reply that ended properly would pass for whole.
 			}
+		}
+	}
+	router, visits := newRouter(routes, serve), serve(visitRoute)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, under := previewName(r.Host, service.Settings().PreviewDomain.Name); under {
+			visits(w, r)
+		} else {
+			router.ServeHTTP(w, r)
 		}
 	})
 }

@@ -120,6 +120,9 @@ func (s *service) load() (*config.Settings, error) {
 	if settings.Token == "" {
 		settings.SetToken(s.madeUpToken)
 	}
+	if s.dev {
+		settings.PreviewOnLocalhost()
+	}
 	return settings, settings.CheckListeners()
 }
 

@@ -40,6 +40,7 @@ type Settings struct {
 	NodeID          string
 	Listen          []string // "host:port" or "unix:PATH"
 	ExposeDocs      bool
+	PreviewDomain   PreviewDomain
 
 	Image            string
 	AllowedImages    []string
@@ -125,6 +126,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_NODE_ID", help: "digits that begin this host's ids", parse: into(&s.NodeID, nodeID)},
 		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: into(&s.Listen, listeners)},
 		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: into(&s.ExposeDocs, boolean), reloads: true},
+		{name: previewDomainSetting, help: "domain under which previews are served", parse: into(&s.PreviewDomain, previewDomain)},
 
 		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: into(&s.Image, text), reloads: true},
 		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: into(&s.AllowedImages, listOf(text)), reloads: true},

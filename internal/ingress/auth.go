@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -15,9 +16,23 @@ import (
 // HasToken reports whether the request bears the token. No request bears an empty one.
 func HasToken(r *http.Request, token string) bool {
 	scheme, sent, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return isToken(sent, token) && strings.EqualFold(scheme, "Bearer")
+}
+
+func isToken(sent, token string) bool {
 	// Digests have one length, so the comparison does not give away the token's.
 	got, want := sha256.Sum256([]byte(strings.TrimSpace(sent))), sha256.Sum256([]byte(token))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer") && token != ""
+	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && token != ""
+}
+
+// DropTokens removes Authorization if it bears one of the tokens, under any scheme or none.
+func DropTokens(header http.Header, tokens ...string) {
+	for _, value := range header.Values("Authorization") {
+		_, sent, _ := strings.Cut(value, " ")
+		if slices.ContainsFunc(tokens, func(token string) bool { return isToken(sent, token) || isToken(value, token) }) {
+			header.Del("Authorization")
+		}
+	}
 }
 
 // RefuseBrowser guards a daemon with no token, which any web page could

@@ -23,6 +23,9 @@ const (
 	MinRequests = 256
 	// BodyWait bounds the wait of a large body for its share of the budget.
 	BodyWait = 20 * time.Second
+	// MaxVisits is how many requests to a session's previews are served at once. More wait for up to VisitWait.
+	MaxVisits = 64
+	VisitWait = 10 * time.Second
 )
 
 // Budget is what all requests share, so that no number of them exhausts the daemon.
@@ -45,6 +48,8 @@ type queue struct {
 	requests int
 	// bodies is half of the Budget's, so that one queue cannot starve the others.
 	bodies *semaphore.Weighted
+	// visits holds those of its requests that are being served, if they are visits.
+	visits *semaphore.Weighted
 }
 
 // NewBudget sizes a Budget by the settings.
@@ -90,6 +95,28 @@ func (x *Exchange) AdmitStream(session string) error {
 // AdmitApart is AdmitCall for a kind of request, such as a create, that no calls may keep out.
 func (x *Exchange) AdmitApart(kind string) error { return x.admit(x.enter(kind, 1)) }
 
+// AdmitVisit counts a request to a preview, apart from all that have a token, and waits for its turn:
+// a page may ask for hundreds of files at once.
+func (x *Exchange) AdmitVisit(session string) error {
+	if err := x.admit(x.enter("visits to "+session, 1) && x.enter("visits", 4)); err != nil {
+		return err
+	}
+	wait, cancel := context.WithTimeout(x.r.Context(), VisitWait)
+	defer cancel()
+	if x.queue.visits.Acquire(wait, 1) != nil {
+		return x.admit(false)
+	}
+	x.hold(func() { x.queue.visits.Release(1) })
+	return nil
+}
+
+// Abort closes the caller's connection, even one that a handler has taken over. Any goroutine may call it.
+func (x *Exchange) Abort() {
+	if conn, ok := x.r.Context().Value(connKey{}).(spareConn); ok {
+		_ = conn.Close()
+	}
+}
+
 func (x *Exchange) admit(entered bool) error {
 	if !entered {
 		return api.Errorf(api.CodeOverloaded, "too many requests are waiting: send fewer at once, and try again")
@@ -108,7 +135,7 @@ func (x *Exchange) enter(name string, sessions int) bool {
 	defer b.mu.Unlock()
 	q := b.queues[name]
 	if q == nil {
-		q = &queue{bodies: semaphore.NewWeighted(b.bodyBudget / 2)}
+		q = &queue{bodies: semaphore.NewWeighted(b.bodyBudget / 2), visits: semaphore.NewWeighted(MaxVisits)}
 		b.queues[name] = q
 	}
 	if q.requests >= sessions*b.perSession {
