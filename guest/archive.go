@@ -121,7 +121,11 @@ func unpackEntry(root *os.Root, entry *tar.Header, content io.Reader) error {
 		return err
 	}
 	// Under another name first, so that a failure leaves the old file.
-	fresh := path.Join(path.Dir(entry.Name), ".llm-sandbox-"+rand.Text()[:10])
+	old, _ := root.Lstat(entry.Name) // Mostly there is none.
+	if old != nil && old.IsDir() {
+		return syscall.EISDIR
+	}
+	fresh := path.Join(path.Dir(entry.Name), temporaryPrefix(old)+rand.Text()[:10])
 	defer root.Remove(fresh) //nolint:errcheck // Mostly it has its name by then.
 	var err error
 	switch entry.Typeflag {
@@ -130,27 +134,21 @@ func unpackEntry(root *os.Root, entry *tar.Header, content io.Reader) error {
 	case tar.TypeLink:
 		err = root.Link(entry.Linkname, fresh)
 	default:
-		err = unpackFile(root, fresh, entry, content)
+		err = unpackFile(root, fresh, entry, content, old)
 	}
 	if err != nil {
 		return err
 	}
-	if info, err := root.Lstat(entry.Name); err == nil && info.IsDir() {
-		return syscall.EISDIR
-	}
 	return root.Rename(fresh, entry.Name)
 }
 
-func unpackFile(root *os.Root, name string, entry *tar.Header, content io.Reader) error {
+func unpackFile(root *os.Root, name string, entry *tar.Header, content io.Reader, old fs.FileInfo) error {
 	f, err := root.Create(name)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(f, content)
-	if err := errors.Join(err, f.Chmod(fs.FileMode(entry.Mode).Perm()), f.Close()); err != nil {
-		return err
-	}
-	return root.Chtimes(name, entry.ModTime, entry.ModTime)
+	return errors.Join(err, f.Chmod(fs.FileMode(entry.Mode).Perm()), root.Chtimes(name, entry.ModTime, entry.ModTime), keepOwner(f, old), f.Close())
 }
 
 // pack sends a folder as a tar archive. Links stay links; sockets and devices are left out.

@@ -6,12 +6,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/contexts"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
-	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -20,14 +21,36 @@ import (
 type command struct {
 	link.Command
 	process *process.Process
+	spec    process.Spec
 	script  script
 	stdio   *process.Stdio
 	// startErr says why it never ran, which a caller learns as from a shell.
 	startErr error
 }
 
-func (g *guest) specOf(cmd link.Command) process.Spec {
-	return process.Spec{Argv: cmd.Argv, Dir: resolve(link.Path(cmd.Workdir)), Env: g.python.Environ(slices.Concat(cmd.Env, cmd.CallEnv))}
+// prepare gives a command its user, and the folder, environment and shell that follow from that.
+func (g *guest) prepare(cmd link.Command) (*command, error) {
+	user, err := g.table.User(cmd.User)
+	if err != nil {
+		return nil, err
+	}
+	c := &command{Command: cmd}
+	c.spec = process.Spec{Argv: cmd.Argv, Env: g.python.Environ(slices.Concat(user.Environ(), cmd.Env, cmd.CallEnv))}
+	c.spec.Dir = resolve(expandHome(link.Path(cmd.Workdir), process.Getenv(c.spec.Env, "HOME")))
+	if g.boot.Full {
+		c.preferBash()
+	}
+	c.process, err = g.table.New(user)
+	return c, err
+}
+
+// preferBash has bash run the command, unless a caller has chosen a shell or the image has no bash.
+func (c *command) preferBash() {
+	if c.PreferBash {
+		if _, err := c.spec.Find("bash"); err == nil {
+			c.Shell = "bash"
+		}
+	}
 }
 
 // inputOf gives the input that follows a command's source, if it has any.
@@ -38,27 +61,37 @@ func inputOf(cmd link.Command, s *link.Stream, otherwise process.Input) process.
 	return otherwise
 }
 
-func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (c *command, err error) {
-	c = &command{Command: cmd}
-	if c.process, err = g.table.New(); err != nil {
+// start prepares a command and opens it.
+func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (*command, error) {
+	c, err := g.prepare(cmd)
+	if err != nil {
 		return nil, err
 	}
-	g.python.SetSessionEnv(cmd.Env)
-	if c.script, err = receive(c.process.ID, cmd.IsPython(), source); err == nil {
-		c.stdio, err = g.table.Open(input)
+	return c, g.open(c, source, input)
+}
+
+// open takes in a command's source, and launches it unless a context is to run it. After an error c is closed.
+func (g *guest) open(c *command, source io.Reader, input process.Input) (err error) {
+	g.python.SetSessionEnv(c.Env)
+	if c.script, err = receive(c.process.ID, c.Command, source); err == nil {
+		if c.Context != "" && !c.IsPython() {
+			c.stdio, err = process.OpenNamed(path.Dir(c.script.file), input)
+		} else {
+			c.stdio, err = c.process.User.Open(input)
+		}
 	}
 	if err != nil {
 		c.close()
-		return nil, err
+		return scratchError(err)
 	}
-	if cmd.Context == "" {
-		c.startErr = g.launch(c, g.specOf(cmd))
+	if c.Context == "" {
+		c.startErr = g.launch(c, c.spec)
 	}
-	return c, nil
+	return nil
 }
 
 func (g *guest) launch(c *command, spec process.Spec) error {
-	if err := g.table.CheckDir(spec.Dir); err != nil {
+	if err := g.table.CheckDir(c.process.User, spec.Dir); err != nil {
 		return err
 	}
 	g.table.MakeRoom()
@@ -95,24 +128,28 @@ func (g *guest) exec(cmd link.Command, s *link.Stream, conn net.Conn) error {
 	defer g.python.Refill() // Only at the end, so that it takes no CPU from the command.
 	defer c.close()
 	if cmd.Context != "" {
-		return g.runCell(c, s, conn)
+		return g.runStep(c, s, conn)
 	}
 	return s.Send(c.wait(s.Context(), s.Stdout(), s.Stderr()))
 }
 
-// warmShell runs a pipeline, since the first programs after a boot or a restore start more slowly than later ones.
-func (g *guest) warmShell(shell string) {
-	cmd := link.Command{Shell: shell, Timeout: 10 * time.Second}
-	if c, err := g.start(cmd, strings.NewReader("ls -l / | cat"), process.Input{}); err == nil {
-		defer c.close()
-		c.wait(context.Background(), io.Discard, io.Discard)
+// warmUp reports whether the default user has a warm Python, once that is known. It first runs a
+// pipeline, since the first programs after a boot or a restore start more slowly than later ones.
+func (g *guest) warmUp(shell string) bool {
+	cmd := link.Command{Shell: shell, PreferBash: true, Timeout: 10 * time.Second}
+	c, err := g.start(cmd, strings.NewReader("ls -l / | cat"), process.Input{})
+	if err != nil {
+		return false
 	}
+	c.wait(context.Background(), io.Discard, io.Discard)
+	c.close()
+	return g.python.WarmUp(c.process.User)
 }
 
-// runCell has the command's context run it, in place of a process of its own.
-func (g *guest) runCell(c *command, s *link.Stream, conn net.Conn) error {
-	exit, report, err := g.contexts.Run(s.Context(), python.Cell{
-		Command: c.Command, File: c.script.file, Dir: resolve(link.Path(c.Workdir)), Stdio: c.stdio, Stdout: s.Stdout(), Stderr: s.Stderr(),
+// runStep has the command's context run it, in place of a process of its own.
+func (g *guest) runStep(c *command, s *link.Stream, conn net.Conn) error {
+	exit, report, err := g.contexts.Run(s.Context(), contexts.Step{
+		Command: c.Command, User: c.process.User, File: c.script.file, Dir: c.spec.Dir, Stdio: c.stdio, Stdout: s.Stdout(), Stderr: s.Stderr(),
 		LinkLost: func() bool { return errors.Is(conn.SetDeadline(time.Time{}), net.ErrClosed) },
 	})
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
@@ -30,8 +31,28 @@ func resolve(file link.Path) string {
 	return api.Workspace + "/" + name
 }
 
+// expandHome reads "~" and "~/" at the start of a path as a shell does.
+func expandHome(name link.Path, home string) link.Path {
+	if name == "~" || strings.HasPrefix(string(name), "~/") {
+		return link.Path(cmp.Or(home, "/")) + name[1:]
+	}
+	return name
+}
+
+var fileCalls = map[link.Op]func(link.File, *link.Stream) error{
+	link.OpRead: readFile, link.OpWrite: writeFile, link.OpRemove: removeFile, link.OpPack: pack, link.OpUnpack: unpack,
+	link.OpList: listFiles, link.OpStat: statFile, link.OpMkdir: makeFolder, link.OpMove: moveFile, link.OpWatch: watchFolder,
+}
+
+// fileCall makes a call with the rights of its user.
 func (g *guest) fileCall(call func(link.File, *link.Stream) error, file link.File, s *link.Stream) error {
-	return fileError(file.Path, g.asUser(func() error { return call(file, s) }))
+	user, err := g.table.User(file.User)
+	if err != nil {
+		return err
+	}
+	asSent, home := file.Path, cmp.Or(file.Home, user.Home)
+	file.Path, file.Destination = expandHome(file.Path, home), expandHome(file.Destination, home)
+	return fileError(asSent, user.Do(func() error { return call(file, s) }))
 }
 
 var errNotRegular = errors.New("not a regular file")
@@ -61,6 +82,8 @@ var errnoCodes = map[syscall.Errno]api.Code{
 	syscall.EPERM:        api.CodePermissionDenied,
 	syscall.EROFS:        api.CodePermissionDenied,
 	syscall.EBUSY:        api.CodePermissionDenied, // a mount point
+	syscall.EEXIST:       api.CodePathExists,
+	syscall.ENOTEMPTY:    api.CodePathExists,
 	syscall.ENOSPC:       api.CodeDiskFull,
 	syscall.EDQUOT:       api.CodeDiskFull,
 	syscall.EFBIG:        api.CodeDiskFull,
@@ -76,7 +99,7 @@ func checkRegular(info fs.FileInfo) error {
 	return nil
 }
 
-// checkAccess asks as the effective user, whom asUser sets.
+// checkAccess asks as the effective user, whom fileCall sets.
 func checkAccess(name string, mode uint32) error {
 	return unix.Faccessat2(unix.AT_FDCWD, name, mode, unix.AT_EACCESS)
 }
@@ -148,27 +171,25 @@ func replaceFile(name string, mode *uint32, content io.Reader) error {
 		if err := checkRegular(old); err != nil {
 			return err
 		}
-		// A rename asks only the folder. To give a mode is to chmod the file first.
-		if err := checkAccess(target, unix.W_OK); err != nil && mode == nil {
+		// A rename asks only the folder. To give a mode is to chmod the file first, as its owner may.
+		if err := checkAccess(target, unix.W_OK); err != nil && (mode == nil || !mayChmod(old)) {
 			return err
 		}
 		permissions = uint32(old.Mode().Perm())
-	} else if err := os.MkdirAll(dir, 0o755); errors.Is(err, fs.ErrExist) {
-		return syscall.ENOTDIR // A dangling link stands where a folder should.
-	} else if err != nil {
+	} else if err := makeParents(dir); err != nil {
 		return err
 	}
 	if mode != nil {
 		permissions = *mode
 	}
 
-	tmp, err := os.CreateTemp(dir, ".llm-sandbox-")
+	tmp, err := os.CreateTemp(dir, temporaryPrefix(old))
 	if err != nil {
 		return err
 	}
 	defer tmp.Close()
 	if _, err = io.Copy(tmp, content); err == nil {
-		err = syscall.Fchmod(int(tmp.Fd()), permissions)
+		err = cmp.Or(syscall.Fchmod(int(tmp.Fd()), permissions), keepOwner(tmp, old))
 	}
 	// Closed before it has its name: a file open for writing cannot be run.
 	if err = errors.Join(err, tmp.Close()); err == nil {
@@ -178,6 +199,37 @@ func replaceFile(name string, mode *uint32, content io.Reader) error {
 		_ = os.Remove(tmp.Name())
 	}
 	return err
+}
+
+// The names of files that are being written. A watch hides them, and tells by them whether a file is new.
+const (
+	filePrefix    = ".llm-sandbox-"
+	newFilePrefix = filePrefix + "new-"
+)
+
+func temporaryPrefix(old fs.FileInfo) string {
+	if old == nil {
+		return newFilePrefix
+	}
+	return filePrefix
+}
+
+func isTemporary(name string) bool { return strings.HasPrefix(name, filePrefix) }
+
+func mayChmod(info fs.FileInfo) bool {
+	return syscall.Geteuid() == 0 || int(info.Sys().(*syscall.Stat_t).Uid) == syscall.Geteuid()
+}
+
+// keepOwner gives a file the owner and the group of any that it will replace. Only the full profile can.
+func keepOwner(file *os.File, old fs.FileInfo) error {
+	if old == nil {
+		return nil
+	}
+	owner := old.Sys().(*syscall.Stat_t)
+	if int(owner.Uid) == syscall.Geteuid() && int(owner.Gid) == syscall.Getegid() {
+		return nil
+	}
+	return process.AsRoot(func() { _ = file.Chown(int(owner.Uid), int(owner.Gid)) })
 }
 
 // followLinks finds the file that a write to name would change, and describes
@@ -206,7 +258,7 @@ func followLinks(name string) (string, fs.FileInfo, error) {
 
 // removeFile removes a link, and not its target.
 func removeFile(file link.File, s *link.Stream) error {
-	name := cmp.Or(strings.TrimRight(resolve(file.Path), "/"), "/")
+	name := withoutSlash(resolve(file.Path))
 	info, err := os.Lstat(name)
 	switch {
 	case err != nil:
@@ -223,30 +275,6 @@ func removeFile(file link.File, s *link.Stream) error {
 		return err
 	}
 	return s.Send(struct{}{})
-}
-
-func listFiles(file link.File, s *link.Stream) error {
-	dir, err := os.OpenFile(resolve(file.Path), os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
-	if err != nil {
-		return err
-	}
-	slices.Sort(names)
-	list := link.Listing{Truncated: len(names) > api.MaxListEntries}
-	for _, name := range names[:min(len(names), api.MaxListEntries)] {
-		entry := api.Entry{Name: name}
-		if info, err := os.Stat(dir.Name() + "/" + name); err == nil {
-			if entry.IsDir = info.IsDir(); !entry.IsDir {
-				entry.Size = info.Size()
-			}
-		}
-		list.Entries = append(list.Entries, entry)
-	}
-	return s.Send(list)
 }
 
 func (g *guest) diskUsed() (used int64) {

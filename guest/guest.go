@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/contexts"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -25,7 +25,7 @@ type guest struct {
 	boot     link.Boot
 	table    *process.Table
 	python   *python.Runner
-	contexts *python.Contexts
+	contexts *contexts.Contexts
 	jobs     jobs
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
@@ -37,16 +37,18 @@ func Run(boot link.Boot) error {
 	// installs one for each. Ignoring them instead would be inherited.
 	signal.Notify(make(chan os.Signal, 1), fatalSignals...)
 	syscall.Umask(0o022)
-	if err := os.MkdirAll(api.Workspace, 0o755); err != nil {
-		return err
-	}
-
 	table, err := process.NewTable(boot)
 	if err != nil {
 		return fmt.Errorf("set up cgroups: %w", err)
 	}
+	if err := table.MakeWorkspace(); err != nil {
+		return err
+	}
+	if boot.Full {
+		_ = setUpAccounts(table) // Root needs none of it, and a call as a missing user says so.
+	}
 	runner := python.NewRunner(table, boot)
-	g := &guest{boot: boot, table: table, python: runner, contexts: python.NewContexts(runner)}
+	g := &guest{boot: boot, table: table, python: runner, contexts: contexts.New(table, runner)}
 	for {
 		conn, err := g.dial()
 		if err != nil {
@@ -76,8 +78,6 @@ func (g *guest) dial() (net.Conn, error) {
 	}
 }
 
-func (g *guest) asUser(f func() error) error { return g.table.AsUser(f) }
-
 // handle serves a call. Those that do not return from the switch are answered with an empty message.
 func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 	switch req.Op {
@@ -97,12 +97,19 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		g.python.DropSpares()
 		return conn.Close()
 	case link.OpHello:
-		return s.Send(link.Hello{Version: link.Version})
+		return s.Send(link.Hello{Version: link.Version, Level: link.Level})
 	case link.OpDiskUsed:
 		return s.Send(g.diskUsed())
 	case link.OpWarmUp:
-		g.warmShell(req.Command.Shell)
-		return s.Send(g.python.WarmUp())
+		return s.Send(g.warmUp(req.Command.Shell))
+	case link.OpContexts:
+		return s.Send(g.contexts.List())
+	case link.OpInterrupt:
+		described, err := g.contexts.Interrupt(req.Command.Context)
+		if err != nil {
+			return err
+		}
+		return s.Send(described)
 	case link.OpShed:
 		return s.Send(g.python.StopForkServers())
 	case link.OpBusy:
@@ -121,19 +128,10 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		return g.terminal(req, s)
 	case link.OpDial:
 		return relay(req.Port, s)
-	case link.OpRemove:
-		return g.fileCall(removeFile, req.File, s)
-	case link.OpUnpack:
-		return g.fileCall(unpack, req.File, s)
-	case link.OpPack:
-		return g.fileCall(pack, req.File, s)
-	case link.OpWrite:
-		return g.fileCall(writeFile, req.File, s)
-	case link.OpRead:
-		return g.fileCall(readFile, req.File, s)
-	case link.OpList:
-		return g.fileCall(listFiles, req.File, s)
 	default:
+		if call := fileCalls[req.Op]; call != nil {
+			return g.fileCall(call, req.File, s)
+		}
 		return fmt.Errorf("this session's guest has no %q call: make a new session", req.Op)
 	}
 	return s.Send(struct{}{})

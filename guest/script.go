@@ -20,22 +20,28 @@ const maxArgument = 120 << 10
 type script struct {
 	// A command that is short has a text, and every other source a file.
 	text, file string
+	// isStep says that a shell context runs it, which needs more files beside it.
+	isStep bool
 }
 
 // receive takes in the source of the process with that id.
-func receive(id string, isPython bool, source io.Reader) (script, error) {
+func receive(id string, cmd link.Command, source io.Reader) (script, error) {
 	start, err := io.ReadAll(io.LimitReader(source, maxArgument))
-	if err != nil || (len(start) < maxArgument && !isPython) {
+	if err != nil || (len(start) < maxArgument && !cmd.IsPython() && cmd.Context == "") {
 		return script{text: string(start)}, err
 	}
-	s := script{file: path.Join(link.ScratchDir, id, "command")}
-	if isPython {
-		s.file = path.Join(link.ScratchDir, id, "script.py")
+	s := script{file: path.Join(link.ScratchDir, id, "command"), isStep: cmd.Context != ""}
+	if cmd.IsPython() {
+		s.file, s.isStep = path.Join(link.ScratchDir, id, "script.py"), false
 	}
-	if err = store(s.file, io.MultiReader(bytes.NewReader(start), source)); errors.Is(err, syscall.ENOSPC) {
-		err = api.Errorf(api.CodeDiskFull, "no room for the script in %s, which all running calls share", link.ScratchDir)
+	return s, store(s.file, io.MultiReader(bytes.NewReader(start), source))
+}
+
+func scratchError(err error) error {
+	if errors.Is(err, syscall.ENOSPC) {
+		return api.Errorf(api.CodeDiskFull, "no room for the script in %s, which all running calls share", link.ScratchDir)
 	}
-	return s, err
+	return err
 }
 
 func store(name string, content io.Reader) error {
@@ -61,7 +67,9 @@ func (s script) shell(program string) []string {
 
 // remove leaves what the script wrote beside itself: files last as long as the session.
 func (s script) remove() {
-	if s.file != "" {
+	if s.isStep {
+		_ = os.RemoveAll(path.Dir(s.file))
+	} else if s.file != "" {
 		_ = syscall.Unlink(s.file)
 		_ = syscall.Rmdir(path.Dir(s.file))
 	}

@@ -15,12 +15,14 @@ import (
 // all that the shell has started ends with it.
 func (g *guest) terminal(req link.Request, s *link.Stream) error {
 	cmd := req.Command
-	cmd.Argv, cmd.Timeout, cmd.MaxOutput = []string{"bash"}, 0, math.MaxInt64
-	if _, err := g.specOf(cmd).Find("bash"); err != nil {
-		cmd.Argv[0] = cmd.Shell
-	}
-	c, err := g.start(cmd, strings.NewReader(""), process.Input{Terminal: &req.Size})
+	cmd.Timeout, cmd.MaxOutput = 0, math.MaxInt64
+	c, err := g.prepare(cmd)
 	if err != nil {
+		return err
+	}
+	c.preferBash()
+	c.spec.Argv = []string{c.Shell}
+	if err := g.open(c, strings.NewReader(""), process.Input{Terminal: &req.Size}); err != nil {
 		return err
 	}
 	defer c.close()

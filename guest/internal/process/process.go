@@ -28,7 +28,8 @@ const (
 // Process is a program that the guest has started, with all that it starts in turn.
 type Process struct {
 	// ID is never used twice in a session.
-	ID string
+	ID   string
+	User User
 	// Resident marks one that only waits for calls, and so does not keep the session busy.
 	Resident atomic.Bool
 	// Warm says that a Python in it has come from a fork server.
@@ -60,7 +61,7 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 			exit = link.Exit{Code: 128 + int(p.first.status.Signal()), Status: api.StatusSignaled}
 		}
 	case <-ctx.Done():
-		exit = p.terminate()
+		exit = p.timeOut()
 	}
 	// A shell may see its child killed, and exit, before its own KILL lands.
 	if p.Note() == outOfMemory {
@@ -72,13 +73,21 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 	return exit
 }
 
-func (p *Process) terminate() link.Exit {
+// Terminate sends TERM to all of p, and KILL if that is not enough. The exit says which it took.
+func (p *Process) Terminate() link.Exit {
 	// A stopped process would not see TERM without CONT.
 	p.Signal(syscall.SIGTERM, syscall.SIGCONT)
 	p.table.Helper().Signal(syscall.SIGCONT) // Nor would a stopped fork server report an exit.
-	if !p.cgroup.awaitEmpty(link.KillGrace) {
-		p.Kill("")
+	if p.cgroup.awaitEmpty(link.KillGrace) {
+		return ExitTimedOut
 	}
+	p.Kill("")
+	return ExitKilledLate
+}
+
+// timeOut is Terminate, with the exit of the program itself.
+func (p *Process) timeOut() link.Exit {
+	p.Terminate()
 	select {
 	case <-p.Exited():
 	case <-time.After(100 * time.Millisecond):

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,6 +24,16 @@ type Spec struct {
 
 // Environ gives the guest's environment with these NAME=value pairs in force.
 func Environ(pairs ...string) []string { return lastWins(append(os.Environ(), pairs...)) }
+
+// Getenv gives the last value that env has for name.
+func Getenv(env []string, name string) string {
+	for _, pair := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(pair, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
 
 func lastWins(env []string) []string { return (&exec.Cmd{Env: env}).Environ() }
 
@@ -51,19 +62,29 @@ func (s Spec) Find(name string) (string, error) {
 	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
 }
 
-// CheckDir tells whether a process could start in dir. It makes the workspace
-// anew if an earlier command removed it.
-func (t *Table) CheckDir(dir string) error {
-	return t.AsUser(func() error {
+// CheckDir tells whether a process of that user could start in dir. It makes the
+// workspace anew if an earlier command removed it.
+func (t *Table) CheckDir(user User, dir string) error {
+	look := func() error {
 		_, err := os.Stat(dir + "/.")
-		if errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace {
-			err = os.MkdirAll(dir, 0o755)
-		}
-		if err != nil {
-			return fmt.Errorf("workdir %s: %w", dir, errors.Unwrap(err))
-		}
-		return nil
-	})
+		return err
+	}
+	err := user.Do(look)
+	if errors.Is(err, fs.ErrNotExist) && path.Clean(dir) == api.Workspace {
+		err = t.MakeWorkspace()
+	}
+	if err != nil {
+		return fmt.Errorf("workdir %s: %w", dir, cmp.Or(errors.Unwrap(err), err))
+	}
+	return nil
+}
+
+// MakeWorkspace makes the workspace unless it exists. In the full profile all users may write to it.
+func (t *Table) MakeWorkspace() error {
+	if err := os.MkdirAll(api.Workspace, 0o755); err != nil || !t.boot.Full {
+		return err
+	}
+	return os.Chmod(api.Workspace, 0o777) //nolint:gosec // With the sticky bit, one could not replace another's file.
 }
 
 // Start runs a program as p, in a process group of its own. Only a terminal gets a
@@ -82,10 +103,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	attr := &syscall.ProcAttr{
 		Dir: spec.Dir,
 		Env: spec.Environ(),
-		Sys: &syscall.SysProcAttr{Setpgid: !terminal, Setsid: terminal, Setctty: terminal, UseCgroupFD: true, CgroupFD: cgroup},
-	}
-	if p.table.boot.Strict {
-		attr.Sys.Credential = &syscall.Credential{Uid: link.StrictUser, Gid: link.StrictUser}
+		Sys: &syscall.SysProcAttr{Setpgid: !terminal, Setsid: terminal, Setctty: terminal, UseCgroupFD: true, CgroupFD: cgroup, Credential: p.User.credential()},
 	}
 	for _, file := range stdio.Files {
 		attr.Files = append(attr.Files, file.Fd())

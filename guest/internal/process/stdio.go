@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -31,13 +32,15 @@ type Stdio struct {
 	Stdin *os.File
 
 	stdout, stderr output
+	// held keep named pipes from ending before the process has opened them.
+	held []*os.File
 }
 
-// Open makes the files as the session's user: only the owner of a pipe can open
+// Open makes the files as the process's user: only the owner of a pipe can open
 // it again, as /dev/stdout.
-func (t *Table) Open(input Input) (*Stdio, error) {
+func (u User) Open(input Input) (*Stdio, error) {
 	s := &Stdio{Files: make([]*os.File, 3)}
-	err := t.AsUser(func() (err error) {
+	err := u.Do(func() (err error) {
 		switch {
 		case input.Terminal != nil:
 			return s.openTerminal(*input.Terminal)
@@ -57,11 +60,54 @@ func (t *Table) Open(input Input) (*Stdio, error) {
 		return err
 	})
 	if err != nil {
-		s.Discard()
-		_ = s.Stdin.Close()
+		s.Abandon()
 		return nil, err
 	}
 	return s, nil
+}
+
+// The files of OpenNamed.
+const (
+	StdinName  = "stdin"
+	StdoutName = "stdout"
+	StderrName = "stderr"
+)
+
+// OpenNamed makes the files in dir, for a shell that runs already and can take them only by name.
+func OpenNamed(dir string, input Input) (*Stdio, error) {
+	s := &Stdio{}
+	err := storeInput(path.Join(dir, StdinName), input.Data)
+	for name, out := range map[string]*output{StdoutName: &s.stdout, StderrName: &s.stderr} {
+		name = path.Join(dir, name)
+		if err == nil {
+			err = cmp.Or(syscall.Mkfifo(name, 0), syscall.Chmod(name, 0o666))
+		}
+		if err == nil {
+			out.from, err = os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		}
+		if err == nil {
+			var end *os.File
+			end, err = os.OpenFile(name, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+			s.held = append(s.held, end)
+		}
+	}
+	if err != nil {
+		s.Abandon()
+		return nil, err
+	}
+	return s, nil
+}
+
+func storeInput(name string, data io.Reader) error {
+	if data == nil {
+		return os.Symlink(os.DevNull, name)
+	}
+	file, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, data)
+	return cmp.Or(err, file.Close())
 }
 
 // spool puts data in a file in memory, so that a process that does not read it holds nothing up.
@@ -115,6 +161,18 @@ func (s *Stdio) FDs() []int {
 // Discard is Relay for output that nobody wants.
 func (s *Stdio) Discard() { s.Relay(io.Discard, io.Discard, link.Command{}) }
 
+// Abandon closes the files of a process that never got them.
+func (s *Stdio) Abandon() {
+	s.Discard()
+	s.closeOwnEnds()
+}
+
+func (s *Stdio) closeOwnEnds() {
+	for _, file := range append(s.held, s.Stdin) {
+		_ = file.Close() // It may be nil, or closed.
+	}
+}
+
 // Relay gives up the process's ends, which it has by now, and begins to pass on
 // its output, within the caps of cmd.
 func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
@@ -132,6 +190,6 @@ func (s *Stdio) Finish(exit link.Exit, note string) link.Exit {
 		note = "" // The caller gets the status, which says it.
 	}
 	exit.StdoutDropped, exit.StderrDropped = s.stdout.finish(""), s.stderr.finish(note)
-	_ = s.Stdin.Close()
+	s.closeOwnEnds()
 	return exit
 }

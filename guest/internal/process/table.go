@@ -55,12 +55,12 @@ func NewTable(boot link.Boot) (*Table, error) {
 }
 
 // New adds a process that is attached, and has yet to be started.
-func (t *Table) New() (*Process, error) {
+func (t *Table) New(user User) (*Process, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.serial++
 	id := strconv.Itoa(t.serial)
-	p := &Process{ID: id, table: t, cgroup: callsCgroup + cgroup("/"+id)}
+	p := &Process{ID: id, User: user, table: t, cgroup: callsCgroup + cgroup("/"+id)}
 	if err := os.Mkdir(string(p.cgroup), 0o755); err != nil {
 		return nil, err
 	}

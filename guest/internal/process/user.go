@@ -1,30 +1,121 @@
 package process
 
 import (
+	"cmp"
+	"errors"
+	"os"
+	"os/user"
 	"runtime"
+	"strconv"
+	"strings"
 	"syscall"
+	"unsafe"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-// In the strict profile the guest stays root, because only root can make the
-// calls' cgroups. All that it does for a caller, it does as link.StrictUser.
+// User is whom a call acts as. The guest stays root in every profile, because only
+// root can make the calls' cgroups. All that it does for a caller, it does as the call's user.
+type User struct {
+	// Name is empty outside the full profile, where a session has one user.
+	Name, Home string
+	UID, GID   uint32
+	Groups     []uint32
+}
 
-// AsUser runs f with the rights of the session's code. f must not leave any of
-// its work on files to another goroutine.
-func (t *Table) AsUser(f func() error) error {
-	if !t.boot.Strict {
+// User gives the account of that name or uid, or for "" the session's default.
+func (t *Table) User(name string) (User, error) {
+	home := os.Getenv("HOME")
+	switch {
+	case t.boot.Strict:
+		return User{Home: home, UID: link.StrictUser, GID: link.StrictUser}, nil
+	case !t.boot.Full:
+		return User{Home: home}, nil
+	}
+	account, group, _ := strings.Cut(cmp.Or(name, t.boot.User, "root"), ":") // An image's USER may name a group.
+	u, err := lookUp(account)
+	if uid, notNumber := strconv.ParseUint(account, 10, 31); err != nil && notNumber == nil && name == "" {
+		u, err = User{Name: account, Home: "/", UID: uint32(uid)}, nil // An image's uid needs no account.
+	}
+	if err == nil && group != "" {
+		u.GID, err = groupID(group)
+	}
+	if err != nil {
+		return u, api.Errorf(api.CodeUnknownUser, "this session has no user %q: add the account with useradd, as root", cmp.Or(name, t.boot.User))
+	}
+	// A HOME that the image sets is its own user's.
+	if own, _, _ := strings.Cut(cmp.Or(t.boot.User, "root"), ":"); home != "/root" && (account == own || u.Name == own) {
+		u.Home = home
+	}
+	return u, nil
+}
+
+func lookUp(name string) (User, error) {
+	if name == "root" || name == "0" {
+		return User{Name: "root", Home: "/root"}, nil // It works whatever has become of /etc/passwd.
+	}
+	account, err := user.Lookup(name)
+	if err != nil {
+		if account, err = user.LookupId(name); err != nil {
+			return User{}, err
+		}
+	}
+	uid, errUID := parseID(account.Uid)
+	gid, errGID := parseID(account.Gid)
+	u := User{Name: account.Username, Home: cmp.Or(account.HomeDir, "/"), UID: uid, GID: gid}
+	groups, _ := account.GroupIds() // The image may lack /etc/group.
+	for _, group := range groups {
+		if id, err := parseID(group); err == nil {
+			u.Groups = append(u.Groups, id)
+		}
+	}
+	return u, errors.Join(errUID, errGID)
+}
+
+func groupID(name string) (uint32, error) {
+	if group, err := user.LookupGroup(name); err == nil {
+		name = group.Gid
+	}
+	return parseID(name)
+}
+
+// parseID refuses 2^32-1 too, which to the kernel means "leave as it is".
+func parseID(text string) (uint32, error) {
+	id, err := strconv.ParseUint(text, 10, 31)
+	return uint32(id), err
+}
+
+// Environ gives the variables that a login sets.
+func (u User) Environ() []string {
+	if u.Name == "" {
+		return nil
+	}
+	return []string{"HOME=" + u.Home, "USER=" + u.Name, "LOGNAME=" + u.Name}
+}
+
+// credential is nil for the guest's own ids.
+func (u User) credential() *syscall.Credential {
+	if u.UID == 0 && u.GID == 0 {
+		return nil
+	}
+	return &syscall.Credential{Uid: u.UID, Gid: u.GID, Groups: u.Groups}
+}
+
+// Do runs f with the user's rights. f must not leave any of its work on files to another goroutine.
+func (u User) Do(f func() error) error {
+	if u.credential() == nil {
 		return f()
 	}
 	done := make(chan error)
 	go func() {
 		// If the thread cannot be made root again it stays locked, and ends with this goroutine.
 		runtime.LockOSThread()
-		err := becomeOnThread(link.StrictUser)
+		err := u.takeThread()
 		if err == nil {
 			err = f()
 		}
-		if becomeOnThread(0) == nil {
+		if setOnThread(syscall.SYS_SETRESUID, 0) == nil && (User{}).takeThread() == nil {
 			runtime.UnlockOSThread()
 		}
 		done <- err
@@ -32,14 +123,36 @@ func (t *Table) AsUser(f func() error) error {
 	return <-done
 }
 
-// becomeOnThread sets the effective ids of this thread, where package syscall
+// takeThread sets the groups and the effective ids of this thread, where package syscall
 // would set those of all. The real ids stay root's, so the code cannot signal it.
-func becomeOnThread(id uintptr) error {
+func (u User) takeThread() error {
+	if _, _, errno := syscall.RawSyscall(syscall.SYS_SETGROUPS, uintptr(len(u.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(u.Groups))), 0); errno != 0 { //nolint:gosec // As in package syscall.
+		return errno
+	}
+	if err := setOnThread(syscall.SYS_SETRESGID, u.GID); err != nil {
+		return err
+	}
+	return setOnThread(syscall.SYS_SETRESUID, u.UID)
+}
+
+func setOnThread(call uintptr, id uint32) error {
 	const keep = ^uintptr(0)
-	for _, call := range []uintptr{syscall.SYS_SETRESGID, syscall.SYS_SETRESUID} {
-		if _, _, errno := syscall.RawSyscall(call, keep, id, keep); errno != 0 {
-			return errno
-		}
+	if _, _, errno := syscall.RawSyscall(call, keep, uintptr(id), keep); errno != 0 {
+		return errno
 	}
 	return nil
+}
+
+// AsRoot is for one step within Do that needs the guest's own rights.
+func AsRoot(f func()) error {
+	uid := uint32(syscall.Geteuid())
+	if uid == 0 {
+		f()
+		return nil
+	}
+	if err := setOnThread(syscall.SYS_SETRESUID, 0); err != nil {
+		return err
+	}
+	f()
+	return setOnThread(syscall.SYS_SETRESUID, uid)
 }

@@ -65,8 +65,9 @@ func (r *Runner) startFor(conn *net.UnixConn) (*process.Child, client.Answer) {
 	if !ok || !o.parseCommand() || slices.ContainsFunc(o.fds[:3], isTerminal) {
 		return nil, client.Answer{}
 	}
+	// A program may have changed its user, as su does. Then its call's servers are not for it.
 	owner, caller := r.table.Owner(o.client), inspect(o.client)
-	if owner == nil || !caller.replaceable() {
+	if owner == nil || peerOf(conn).Uid != owner.User.UID || !caller.replaceable() {
 		return nil, client.Answer{}
 	}
 	o.group, o.inherited = caller.group, caller.inherited
@@ -97,7 +98,7 @@ func readOrder(conn *net.UnixConn) (o order, ok bool) {
 		return o, false
 	}
 	o.executable, o.command, o.env = fields[0], fields[1:1+request.Args], fields[1+request.Args:]
-	o.client, o.umask = peerPID(conn), int(request.Umask)
+	o.client, o.umask = int(peerOf(conn).Pid), int(request.Umask)
 	return o, o.client > 0
 }
 
@@ -124,11 +125,12 @@ func isTerminal(fd int) bool {
 	return err == nil
 }
 
-func peerPID(conn *net.UnixConn) (pid int) {
+// peerOf gives the pid 0 if it cannot tell.
+func peerOf(conn *net.UnixConn) (peer unix.Ucred) {
 	process.Control(conn, func(fd int) {
-		if peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			pid = int(peer.Pid)
+		if found, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			peer = *found
 		}
 	})
-	return pid
+	return peer
 }

@@ -44,15 +44,16 @@ type forkServer struct {
 	absent  []string
 }
 
-func (r *Runner) startForkServer(spec process.Spec, executable string, packages []string) (_ *forkServer, err error) {
+func (r *Runner) startForkServer(s *slot, spec process.Spec, executable string) (_ *forkServer, err error) {
 	if err := install(); err != nil {
 		return nil, err
 	}
 	began := time.Now()
 	f := &forkServer{process: r.table.Helper(), executable: executable, variables: startupVariables(spec.Env)}
-	code := fmt.Sprintf("import sys; __file__ = %q; sys.argv[1:] = %q.split(); exec(open(__file__).read())\n", runFile, "--serve "+strings.Join(packages, " "))
+	f.process.User = s.user
+	code := fmt.Sprintf("import sys; __file__ = %q; sys.argv[1:] = %q.split(); exec(open(__file__).read())\n", runFile, "--serve "+strings.Join(s.packages, " "))
 	var stdio *process.Stdio
-	if f.conn, stdio, err = r.startServing(process.Input{Data: strings.NewReader(code)}, func(stdio *process.Stdio) error { return f.process.Start(spec, stdio) }); err != nil {
+	if f.conn, stdio, err = startServing(s.user, process.Input{Data: strings.NewReader(code)}, func(stdio *process.Stdio) error { return f.process.Start(spec, stdio) }); err != nil {
 		return nil, err
 	}
 	lines := bufio.NewScanner(f.conn)
@@ -138,13 +139,13 @@ func (f *forkServer) fork() *spare {
 	if f.spare != nil {
 		return f.spare
 	}
-	conn, far, err := socketPair()
+	conn, far, err := process.SocketPair()
 	if err != nil {
 		return nil
 	}
 	defer far.Close()
 	_ = f.conn.SetWriteDeadline(time.Now().Add(forkTimeout))
-	if sendFDs(f.conn, []byte{0}, int(far.Fd())) != nil {
+	if process.SendFDs(f.conn, []byte{0}, int(far.Fd())) != nil {
 		_ = conn.Close()
 		return nil
 	}

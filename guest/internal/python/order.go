@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 )
 
 // What an order runs. The rest are named by their options: -c, -m and -.
@@ -35,8 +37,8 @@ type order struct {
 func (o *order) parseCommand() bool {
 	for o.first = 1; o.first < len(o.command); o.first++ {
 		switch arg := o.command[o.first]; {
-		case arg == "-u" && getenv(o.env, "PYTHONUNBUFFERED") == "1":
-		case arg == "-B" && getenv(o.env, "PYTHONDONTWRITEBYTECODE") == "1":
+		case arg == "-u" && process.Getenv(o.env, "PYTHONUNBUFFERED") == "1":
+		case arg == "-B" && process.Getenv(o.env, "PYTHONDONTWRITEBYTECODE") == "1":
 		case arg == "-c" || arg == "-m":
 			o.mode = arg
 			o.first++
@@ -66,16 +68,7 @@ func (o order) encode() (size, text []byte) {
 // switchName is the variable with which a caller asks for plain Pythons.
 const switchName = "SANDBOX_WARM_PYTHON"
 
-func turnedOff(env []string) bool { return getenv(env, switchName) == "0" }
-
-func getenv(env []string, name string) string {
-	for _, pair := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value
-		}
-	}
-	return ""
-}
+func turnedOff(env []string) bool { return process.Getenv(env, switchName) == "0" }
 
 // startupVariables gives the variables that are read before a script begins, by
 // Python, the C library, BLAS, or the .pth file of coverage. A spare applies TZ and PYTHONPATH itself.

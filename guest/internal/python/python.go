@@ -29,8 +29,8 @@ type Runner struct {
 	mu sync.Mutex
 	// sessionEnv is what the fork servers are started with.
 	sessionEnv []string
-	// small has only the standard library, and so forks faster than large.
-	small, large slot
+	// users has the servers of each user who has lately run Python, the latest last.
+	users []*servers
 }
 
 // NewRunner listens for clients, and starts no Python until one is wanted.
@@ -38,7 +38,7 @@ func NewRunner(table *process.Table, boot link.Boot) *Runner {
 	if slices.Contains(boot.Preload, "pandas") {
 		boot.Preload = append(slices.Clip(boot.Preload), "matplotlib.pyplot") // With which it plots.
 	}
-	r := &Runner{table: table, boot: boot, large: slot{packages: boot.Preload}}
+	r := &Runner{table: table, boot: boot}
 	// In the strict profile the servers are isolated, which a shell's Python is not. Others
 	// would run the user's startup files outside the limits of a call.
 	r.hasClient = len(boot.Preload) > 0 && !boot.Strict && client.Linked() && r.listen() == nil
@@ -56,7 +56,7 @@ func (r *Runner) Environ(pairs []string) []string {
 
 // withoutClient gives spec as a plain Python needs it, which would else take the client for itself.
 func withoutClient(spec process.Spec) process.Spec {
-	spec.Env = append(slices.Clip(spec.Env), "PATH="+strings.ReplaceAll(getenv(spec.Env, "PATH"), client.Dir+":", ""))
+	spec.Env = append(slices.Clip(spec.Env), "PATH="+strings.ReplaceAll(process.Getenv(spec.Env, "PATH"), client.Dir+":", ""))
 	spec.Env = spec.Environ()
 	return spec
 }
@@ -64,6 +64,15 @@ func withoutClient(spec process.Spec) process.Spec {
 // Start runs the script that spec.Argv names as p.
 func (r *Runner) Start(p *process.Process, spec process.Spec, stdio *process.Stdio) error {
 	return r.start(p, spec, stdio, func() needs { return r.needsOf(sourceOf(spec.Argv[0]), spec.Dir) })
+}
+
+// StartContext starts context.py as p, and gives the socket on which that takes cells.
+func (r *Runner) StartContext(p *process.Process, spec process.Spec) (*net.UnixConn, error) {
+	spec.Argv = []string{sourceDir + "/context.py"}
+	conn, _, err := startServing(p.User, process.Input{}, func(stdio *process.Stdio) error {
+		return r.start(p, spec, stdio, func() needs { return mayNeedPackages }) // Its cells may import anything.
+	})
+	return conn, err
 }
 
 func (r *Runner) start(p *process.Process, spec process.Spec, stdio *process.Stdio, guess func() needs) error {
@@ -99,13 +108,13 @@ func commandLine(isolated bool, args ...string) []string {
 }
 
 // startServing starts a Python that takes the guest's orders on descriptor 3. What it prints is dropped.
-func (r *Runner) startServing(input process.Input, start func(*process.Stdio) error) (*net.UnixConn, *process.Stdio, error) {
-	stdio, err := r.table.Open(input)
+func startServing(user process.User, input process.Input, start func(*process.Stdio) error) (*net.UnixConn, *process.Stdio, error) {
+	stdio, err := user.Open(input)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer stdio.Discard()
-	conn, far, err := socketPair()
+	conn, far, err := process.SocketPair()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -114,24 +123,4 @@ func (r *Runner) startServing(input process.Input, start func(*process.Stdio) er
 		return nil, nil, cmp.Or(err, conn.Close())
 	}
 	return conn, stdio, nil
-}
-
-// socketPair gives the guest's end of a new socket, and a child's.
-func socketPair() (*net.UnixConn, *os.File, error) {
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	near, far := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
-	defer near.Close()
-	conn, err := net.FileConn(near)
-	if err != nil {
-		return nil, nil, cmp.Or(err, far.Close())
-	}
-	return conn.(*net.UnixConn), far, nil
-}
-
-func sendFDs(conn *net.UnixConn, message []byte, fds ...int) error {
-	_, _, err := conn.WriteMsgUnix(message, syscall.UnixRights(fds...), nil)
-	return err
 }

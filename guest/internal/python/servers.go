@@ -2,6 +2,7 @@ package python
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -16,34 +17,68 @@ const (
 	maxFailures = 3
 	// refillDelay lets a call's answer go first, and saves a fork if the session is deleted next.
 	refillDelay = 5 * time.Millisecond
+	// maxUsers bounds the users who have servers at once.
+	maxUsers = 3
 )
 
 // slot is the place of a fork server. Runner.mu guards it.
 type slot struct {
+	user process.User
 	// packages are what it imports beside the standard library.
 	packages []string
 	server   *forkServer
 	// wanted says that a script has missed the server, and used that one has taken its spare.
 	wanted, used bool
-	starting     bool
-	failures     int
-	refill       *time.Timer
+	// retired says that it has made room for another user's, and gets no server again.
+	starting, retired bool
+	failures          int
+	refill            *time.Timer
 }
 
-func (r *Runner) slots() []*slot { return []*slot{&r.small, &r.large} }
+// servers are one user's. Python reads HOME at its start, and so do the packages, so users cannot share them.
+type servers struct {
+	// small has only the standard library, and so forks faster than large.
+	small, large slot
+}
+
+// serversOf gives a user's slots. To make room, it stops the servers that were used longest ago.
+func (r *Runner) serversOf(user process.User) *servers {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	own := &servers{small: slot{user: user}, large: slot{user: user, packages: r.boot.Preload}}
+	if i := slices.IndexFunc(r.users, func(s *servers) bool { return reflect.DeepEqual(s.small.user, user) }); i >= 0 {
+		own = r.users[i]
+		r.users = slices.Delete(r.users, i, i+1)
+	} else if len(r.users) == maxUsers {
+		for _, s := range r.slots()[:2] {
+			s.retired = true
+			s.stop()
+		}
+		r.users = slices.Delete(r.users, 0, 1)
+	}
+	r.users = append(r.users, own)
+	return own
+}
+
+func (r *Runner) slots() (all []*slot) {
+	for _, s := range r.users {
+		all = append(all, &s.small, &s.large)
+	}
+	return all
+}
 
 // runWarm has a spare run o in p. If it gives nil, nothing of the script has run.
 func (r *Runner) runWarm(p *process.Process, o order, guess func() needs) *process.Child {
 	if len(r.boot.Preload) == 0 || turnedOff(o.env) {
 		return nil
 	}
-	needs := guess()
+	needs, own := guess(), r.serversOf(p.User)
 	var spare *spare
 	if needs != needsNoPackages {
-		spare = r.takeSpare(&r.large, o, needs == needsPackages)
+		spare = r.takeSpare(&own.large, o, needs == needsPackages)
 	}
 	if spare == nil {
-		spare = r.takeSpare(&r.small, o, needs == needsNoPackages)
+		spare = r.takeSpare(&own.small, o, needs == needsNoPackages)
 	}
 	if spare == nil {
 		return nil
@@ -105,12 +140,13 @@ func (r *Runner) refill(s *slot) {
 	}
 }
 
-// WarmUp returns when any script would find a spare ready, and reports whether it will.
-func (r *Runner) WarmUp() bool {
+// WarmUp returns when any script of that user would find a spare ready, and reports whether it will.
+func (r *Runner) WarmUp(user process.User) bool {
+	own := r.serversOf(user)
 	var small sync.WaitGroup
 	defer small.Wait()
-	small.Go(func() { r.fill(&r.small).awaitReady() })
-	return r.fill(&r.large).awaitReady()
+	small.Go(func() { r.fill(&own.small).awaitReady() })
+	return r.fill(&own.large).awaitReady()
 }
 
 // fill makes sure that a slot's server suits the session, and gives its spare, or nil.
@@ -121,8 +157,8 @@ func (r *Runner) fill(s *slot) *spare {
 	// Folders in these two may be relative to a script's own. A spare can apply PYTHONPATH by
 	// itself, but a session with a variable for the dynamic linker gets no server.
 	hasLinkerVariable := slices.ContainsFunc(r.sessionEnv, func(pair string) bool { return strings.HasPrefix(pair, "LD_") })
-	env := slices.DeleteFunc(r.Environ(r.sessionEnv), func(pair string) bool { return strings.HasPrefix(pair, "PYTHONPATH=") })
-	if len(r.boot.Preload) == 0 || s.starting || turnedOff(env) || hasLinkerVariable {
+	env := slices.DeleteFunc(r.Environ(slices.Concat(s.user.Environ(), r.sessionEnv)), func(pair string) bool { return strings.HasPrefix(pair, "PYTHONPATH=") })
+	if len(r.boot.Preload) == 0 || s.starting || s.retired || turnedOff(env) || hasLinkerVariable {
 		return nil
 	}
 	spec := plainSpec(process.Spec{Argv: serverArguments, Env: env, Dir: "/"}, r.boot.Strict)
@@ -133,7 +169,7 @@ func (r *Runner) fill(s *slot) *spare {
 	if s.server == nil && s.failures < maxFailures {
 		s.starting = true
 		r.mu.Unlock()
-		server, err := r.startForkServer(spec, executable, s.packages)
+		server, err := r.startForkServer(s, spec, executable)
 		r.mu.Lock()
 		s.starting, s.server = false, server
 		if err == nil {
@@ -141,6 +177,9 @@ func (r *Runner) fill(s *slot) *spare {
 		} else if !errors.Is(err, errChanged) {
 			s.failures++
 		}
+	}
+	if s.retired {
+		s.stop()
 	}
 	if s.server == nil {
 		return nil

@@ -100,7 +100,7 @@ func (s *spare) run(table *process.Table, p *process.Process, o order) *process.
 
 func (s *spare) takes(o order) bool {
 	size, text := o.encode()
-	if sendFDs(s.conn, size, o.fds...) != nil {
+	if process.SendFDs(s.conn, size, o.fds...) != nil {
 		return false
 	}
 	if _, err := s.conn.Write(text); err != nil {

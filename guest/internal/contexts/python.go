@@ -1,0 +1,49 @@
+package contexts
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"net"
+	"os"
+
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// notebook is a Python that runs cells. python/context.py has the other side.
+type notebook struct{ conn *net.UnixConn }
+
+func startPython(runner *python.Runner, p *process.Process, spec process.Spec) (interpreter, error) {
+	conn, err := runner.StartContext(p, spec)
+	return notebook{conn}, err
+}
+
+func (n notebook) begin(cell Step, reseed bool) (progress, error) {
+	code, err := os.Open(cell.File)
+	if err != nil {
+		return progress{}, err
+	}
+	size, _ := code.Seek(0, io.SeekEnd)
+	order := map[string]any{"size": size, "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes), "reseed": reseed}
+	if cell.Workdir != "" {
+		order["workdir"] = cell.Dir
+	}
+	_ = process.SendFDs(n.conn, []byte{0}, cell.Stdio.FDs()...)
+	said := newProgress()
+	go func() {
+		defer code.Close()
+		_ = json.NewEncoder(n.conn).Encode(order)
+		_, _ = io.Copy(n.conn, io.NewSectionReader(code, 0, size))
+		said.begun <- struct{}{}
+		if line, err := bufio.NewReader(io.LimitReader(n.conn, cell.MaxReport())).ReadBytes('\n'); err == nil && json.Valid(line) {
+			said.ended <- outcome{report: line}
+		}
+	}()
+	return said, nil
+}
+
+func (notebook) interrupted() {}
+
+func (n notebook) close() { _ = n.conn.Close() }

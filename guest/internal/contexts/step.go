@@ -1,0 +1,151 @@
+package contexts
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+)
+
+// interpreter is the guest's end of a context's Python or shell.
+type interpreter interface {
+	// begin hands it a step. One that has gone is seen by its exit.
+	begin(step Step, reseed bool) (progress, error)
+	// interrupted follows each SIGINT.
+	interrupted()
+	close()
+}
+
+// progress is what an interpreter says of a step. Each channel has room for its one value.
+type progress struct {
+	// begun says that SIGINT now stops the step.
+	begun chan struct{}
+	ended chan outcome
+}
+
+type outcome struct {
+	code   int
+	report []byte
+}
+
+func newProgress() progress { return progress{make(chan struct{}, 1), make(chan outcome, 1)} }
+
+// begin hands a step to the context's interpreter, which it starts unless that lives.
+func (cs *Contexts) begin(e *entry, step Step) (progress, error) {
+	if err := cs.table.CheckDir(step.User, step.Dir); err != nil {
+		return progress{}, err
+	}
+	if !e.alive() {
+		if err := cs.start(e, step); err != nil {
+			return progress{}, err
+		}
+	}
+	e.process.Attach()
+	begun, err := e.interpreter.begin(step, e.forked.Swap(false))
+	if err != nil {
+		e.process.Detach()
+	}
+	return begun, err
+}
+
+func (cs *Contexts) start(e *entry, step Step) error {
+	spec := process.Spec{Env: cs.python.Environ(slices.Concat(step.User.Environ(), step.Env)), Dir: api.Workspace}
+	if err := cs.table.CheckDir(step.User, spec.Dir); err != nil {
+		return err
+	}
+	cs.table.MakeRoom()
+	p, err := cs.table.New(step.User)
+	if err != nil {
+		return err
+	}
+	defer p.Detach()
+	p.Resident.Store(true)
+	var started interpreter
+	if step.IsPython() {
+		started, err = startPython(cs.python, p, spec)
+	} else {
+		started, err = startShell(p, spec, step.Shell)
+	}
+	if err == nil {
+		e.process, e.interpreter, e.shell = p, started, step.Shell
+	}
+	return err
+}
+
+// alive reports whether there is an interpreter, and notes the loss of one that has exited.
+func (e *entry) alive() bool {
+	if e.process != nil {
+		select {
+		case <-e.process.Exited():
+			e.stop()
+		default:
+		}
+	}
+	return e.process != nil
+}
+
+func (e *entry) stop() {
+	if e.process != nil {
+		e.process.Kill("")
+		e.interpreter.close()
+		e.process, e.interpreter, e.lost = nil, nil, e.process
+	}
+}
+
+// await waits for the end of a step. It interrupts one whose caller has hung up, and a cell whose time has run out.
+func (e *entry) await(ctx context.Context, step Step, progress progress, deadline time.Time) (link.Exit, []byte) {
+	const maxInterrupts = 4
+	p := e.process
+	defer p.Detach()
+	defer context.AfterFunc(e.life, func() { p.Kill("deleted") })()
+	hungUp, timer := ctx.Done(), time.After(time.Until(deadline))
+	var asked chan struct{} // nil until the step has begun
+	interrupt := func() {
+		if asked != nil {
+			p.Interrupt()
+			e.interpreter.interrupted()
+		}
+	}
+	for interrupts := 0; ; {
+		select {
+		case <-progress.begun:
+			if asked = e.running.Load().interrupt; interrupts > 0 {
+				interrupt()
+			}
+			continue
+		case <-asked:
+			interrupt()
+			continue
+		case end := <-progress.ended:
+			if interrupts > 0 {
+				return process.ExitTimedOut, end.report
+			}
+			return link.Exit{Status: api.StatusExited, Code: end.code}, end.report
+		case <-p.Exited():
+			defer e.stop()
+			if interrupts > 0 {
+				return process.ExitKilledLate, nil
+			}
+			return p.Wait(context.Background(), 0), nil
+		case <-hungUp:
+		case <-timer:
+		}
+		if e.kind == api.ContextShell && time.Until(deadline) <= 0 {
+			defer e.stop()
+			_ = syscall.Kill(p.PID(), syscall.SIGKILL) // It would ignore TERM, and run the next command.
+			return p.Terminate(), nil
+		}
+		// The daemon's crash is no deadline. A step may be stuck just because of it, as in a DNS lookup.
+		if interrupts >= maxInterrupts && (!step.LinkLost() || time.Since(deadline) >= link.InterruptGrace) {
+			p.Kill("killed: a run did not stop when it was interrupted")
+			e.stop()
+			return process.ExitKilledLate, nil
+		}
+		interrupt() // Again and again, since code may catch one.
+		interrupts, hungUp, timer = interrupts+1, nil, time.After(link.InterruptGrace/maxInterrupts)
+	}
+}
