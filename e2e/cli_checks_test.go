@@ -77,9 +77,18 @@ func TestVerifyPasses(t *testing.T) {
 	d := w.Start("SANDBOX_MAX_SESSIONS=2")
 	w.Router.Sh("nft 'add table ip seen; add chain ip seen arrivals { type filter hook prerouting priority 0; }; add rule ip seen arrivals counter'")
 	equal(t, "passed", findings(t, invoke(t, d, 0, "verify --json")).with("ok"),
-		"create, limits, own sandbox, gVisor, files, no network, no secrets, strict root, endless sleep, fork bomb, memory, delete, fence")
+		"create, limits, own sandbox, gVisor, files, no network, no secrets, strict root, endless sleep, fork bomb, memory, delete, "+
+			"full: create, full: limits, full: own sandbox, full: gVisor, full: files, full: no network, full: no secrets, full: capabilities, "+
+			"full: endless sleep, full: fork bomb, full: memory, full: delete, fence")
 	contains(t, "what left the host", w.Router.Sh("nft list table ip seen"), "packets 0 ")
 	noSessionsLeft(t, d)
+}
+
+func TestVerifyKeepsToTheAllowedProfiles(t *testing.T) {
+	t.Parallel()
+	list := findings(t, invoke(t, start(t, "SANDBOX_PROFILE=strict", "SANDBOX_ALLOWED_PROFILES=strict"), 0, "verify --json"))
+	equal(t, "skipped", list.with("skipped"), "full: create, fence")
+	contains(t, "passed", list.with("ok"), "strict root, endless sleep, fork bomb, memory, delete")
 }
 
 // onInspect gives the setting for an admin socket that calls fault before each session is inspected.

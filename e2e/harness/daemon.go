@@ -63,10 +63,18 @@ func New(t testing.TB, settings ...string) *Daemon {
 	d, err := newDaemon(t)
 	check(t, err)
 	check(t, linkRuntimes(d.StateDir))
+	if preset, ok := presets.Load(t.Name()); ok {
+		d.Set(preset.([]string)...)
+	}
 	d.Set(settings...)
 	t.Cleanup(d.finish)
 	return d
 }
+
+var presets sync.Map // of settings, by the name of a test
+
+// Preset gives settings to each daemon that t starts, so that another test's body can run with them.
+func Preset(t testing.TB, settings ...string) { presets.Store(t.Name(), settings) }
 
 func newDaemon(t testing.TB) (*Daemon, error) {
 	n := int(daemonCount.Add(1))

@@ -58,9 +58,20 @@ func (s *Session) Exec(command string) Result {
 // ExecFor runs a command with a timeout.
 func (s *Session) ExecFor(seconds int, command string) Result {
 	s.t.Helper()
-	result, err := s.API.Exec(s.t.Context(), api.ExecRequest{Command: command, TimeoutSeconds: seconds})
+	return s.Send(api.ExecRequest{Command: command, TimeoutSeconds: seconds})
+}
+
+// Send runs a command with any options.
+func (s *Session) Send(req api.ExecRequest) Result {
+	s.t.Helper()
+	result, err := s.API.Exec(s.t.Context(), req)
 	check(s.t, err)
-	return Result{result, s.t, command}
+	return Result{result, s.t, req.Command}
+}
+
+// As gives the session with calls that act as user. Do is as before.
+func (s *Session) As(user string) *Session {
+	return &Session{ID: s.ID, API: s.API.As(user), t: s.t, daemon: s.daemon}
 }
 
 // Run runs a Python script with the default timeout.

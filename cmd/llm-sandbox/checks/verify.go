@@ -28,8 +28,8 @@ type Service struct {
 // verifier holds the sessions of one run.
 type verifier struct {
 	Service
-	// plain and strict have those profiles.
-	plain, strict *subject
+	// first and second are the sessions of the current round. The second has little memory.
+	first, second *subject
 	made          []*client.Session
 	// confined is set once the host's limits have been seen to be in force.
 	confined bool
@@ -43,50 +43,80 @@ type subject struct {
 
 func (s *subject) cgroup() cgroup { return cgroup(s.detail.Cgroup) }
 
-// Verify proves on the live service that sessions are isolated. It holds two
-// sessions at a time, and sends nothing off the host. The error is that of
+// Verify proves on the live service that sessions of each profile are isolated. It
+// holds two at a time, and sends nothing off the host. The error is that of
 // deleting them: all else is a finding.
 func Verify(ctx context.Context, service Service, to Reporter) error {
 	v := &verifier{Service: service}
+	anyFailed := false
 	run := func(name string, check func(context.Context) Finding) Outcome {
 		if ctx.Err() != nil {
 			return Skipped
 		}
-		return reportWithin(ctx, Patience, to, name, check)
+		outcome := reportWithin(ctx, Patience, to, name, check)
+		anyFailed = anyFailed || outcome == Failed
+		return outcome
 	}
-	if run("create", v.create) != Passed {
+	round := func(prefix string, first, second []api.Profile) {
+		v.confined = false
+		if run(prefix+"create", func(ctx context.Context) Finding { return v.create(ctx, first, second) }) != Passed {
+			return
+		}
+		run(prefix+"limits", v.limits)
+		run(prefix+"own sandbox", v.ownSandbox)
+		run(prefix+"gVisor", v.gVisor)
+		run(prefix+"files", v.files)
+		run(prefix+"no network", v.noNetwork)
+		run(prefix+"no secrets", v.noSecrets)
+		if v.first.detail.Profile == api.ProfileFull {
+			run(prefix+"capabilities", v.capabilities)
+		}
+		if v.second.detail.Profile == api.ProfileStrict {
+			run(prefix+"strict root", v.hostile(v.writeToRoot))
+		}
+		run(prefix+"endless sleep", v.hostile(v.endlessSleep))
+		run(prefix+"fork bomb", v.hostile(v.forkBomb))
+		run(prefix+"memory", v.hostile(v.memoryHog))
+		run(prefix+"delete", v.deletion)
+	}
+	round("", []api.Profile{api.ProfileDefault, api.ProfileStrict}, []api.Profile{api.ProfileStrict, api.ProfileDefault})
+	if anyFailed && v.second == nil {
 		return v.deleteAll(ctx)
 	}
-	run("limits", v.limits)
-	run("own sandbox", v.ownSandbox)
-	run("gVisor", v.gVisor)
-	run("files", v.files)
-	run("no network", v.noNetwork)
-	run("no secrets", v.noSecrets)
-	run("strict root", v.hostile(v.writeToRoot))
-	run("endless sleep", v.hostile(v.endlessSleep))
-	run("fork bomb", v.hostile(v.forkBomb))
-	run("memory", v.hostile(v.memoryHog))
-	run("delete", v.deletion)
+	if full := []api.Profile{api.ProfileFull}; !anyFailed {
+		round("full: ", full, full)
+	}
 	run("fence", v.fence)
 	return v.deleteAll(ctx)
 }
 
-func (v *verifier) both() []*subject { return []*subject{v.plain, v.strict} }
+func (v *verifier) both() []*subject { return []*subject{v.first, v.second} }
 
 func (v *verifier) pairs() [][2]*subject {
-	return [][2]*subject{{v.plain, v.strict}, {v.strict, v.plain}}
+	return [][2]*subject{{v.first, v.second}, {v.second, v.first}}
 }
 
-func (v *verifier) create(ctx context.Context) Finding {
+// create makes a round's sessions, each with the first of its profiles that the operator allows.
+func (v *verifier) create(ctx context.Context, first, second []api.Profile) Finding {
 	var err error
-	if v.plain, err = v.start(ctx, api.CreateRequest{MemoryMB: 384}); err == nil {
-		v.strict, err = v.start(ctx, api.CreateRequest{MemoryMB: 128, Profile: api.ProfileStrict})
+	if v.first, err = v.startAllowed(ctx, 384, first); err == nil {
+		v.second, err = v.startAllowed(ctx, 128, second)
 	}
-	if err != nil {
+	if api.CodeOf(err) == api.CodeProfileNotAllowed {
+		return skipped("SANDBOX_ALLOWED_PROFILES does not allow it")
+	} else if err != nil {
 		return failed("%v", err)
 	}
-	return passed("%s, and %s with the strict profile", v.plain.ID, v.strict.ID)
+	return passed("%s with the %s profile, and %s with the %s one", v.first.ID, v.first.detail.Profile, v.second.ID, v.second.detail.Profile)
+}
+
+func (v *verifier) startAllowed(ctx context.Context, memoryMB int, profiles []api.Profile) (s *subject, err error) {
+	for _, profile := range profiles {
+		if s, err = v.start(ctx, api.CreateRequest{MemoryMB: memoryMB, Profile: profile}); api.CodeOf(err) != api.CodeProfileNotAllowed {
+			break
+		}
+	}
+	return s, err
 }
 
 func (v *verifier) start(ctx context.Context, req api.CreateRequest) (*subject, error) {
@@ -97,7 +127,10 @@ func (v *verifier) start(ctx context.Context, req api.CreateRequest) (*subject, 
 	}
 	v.made = append(v.made, session)
 	detail, err := v.Admin.Inspect(ctx, session.ID)
-	return &subject{session, detail}, err
+	if err != nil {
+		return nil, err
+	}
+	return &subject{session, detail}, nil
 }
 
 func (v *verifier) deleteAll(ctx context.Context) (err error) {

@@ -17,7 +17,7 @@ func (v *verifier) hostile(check func(context.Context) Finding) func(context.Con
 		}
 		found := check(ctx)
 		if found.Outcome == Passed {
-			if _, err := v.plain.output(ctx, "test -s "+v.plain.ID); err != nil {
+			if _, err := v.first.output(ctx, "test -s "+v.first.ID); err != nil {
 				return failed("a session was harmed: %v", err)
 			}
 		}
@@ -36,7 +36,7 @@ for path in "/etc/passwd", "/var/tmp/verify":
 `
 
 func (v *verifier) writeToRoot(ctx context.Context) Finding {
-	result, err := v.strict.python(ctx, writeToRoot)
+	result, err := v.second.python(ctx, writeToRoot)
 	// Anybody may write to /var/tmp, so only a read-only root refuses that.
 	if err == nil && result.Stdout != "EACCES\nEROFS\n" {
 		return failed("writes to /etc/passwd and /var/tmp should give EACCES and EROFS: %v", unexpected(result))
@@ -45,14 +45,14 @@ func (v *verifier) writeToRoot(ctx context.Context) Finding {
 }
 
 func (v *verifier) endlessSleep(ctx context.Context) Finding {
-	result, err := v.plain.Exec(ctx, api.ExecRequest{Command: "sleep 86402", TimeoutSeconds: 1})
+	result, err := v.first.Exec(ctx, api.ExecRequest{Command: "sleep 86402", TimeoutSeconds: 1})
 	if err != nil {
 		return failed("%v", err)
 	}
 	if result.Status != api.StatusTimedOut {
 		return failed("it should have timed out: %v", unexpected(result))
 	}
-	if err := v.plain.expectProcess(ctx, "86402", false); err != nil {
+	if err := v.first.expectProcess(ctx, "86402", false); err != nil {
 		return failed("it outlived its call: %v", err)
 	}
 	return passed("it was killed at its deadline")
@@ -75,7 +75,7 @@ finally:
 `
 
 func (v *verifier) forkBomb(ctx context.Context) Finding {
-	filled, err := v.plain.python(ctx, fmt.Sprintf(fillProcessTable, v.plain.detail.MaxPids+1))
+	filled, err := v.first.python(ctx, fmt.Sprintf(fillProcessTable, v.first.detail.MaxPids+1))
 	if err != nil {
 		return failed("%v", err)
 	}
@@ -83,16 +83,16 @@ func (v *verifier) forkBomb(ctx context.Context) Finding {
 	if filled.Status == api.StatusOutOfMemory {
 		stop = "stopped by the memory limit"
 	} else if !strings.HasPrefix(stop, "refused") {
-		return failed("nothing held it to %d processes: %v", v.plain.detail.MaxPids, unexpected(filled))
+		return failed("nothing held it to %d processes: %v", v.first.detail.MaxPids, unexpected(filled))
 	}
-	bomb, err := v.plain.Exec(ctx, api.ExecRequest{Command: "bomb() { bomb | bomb; }; (bomb); exec sleep 86404", TimeoutSeconds: 1})
+	bomb, err := v.first.Exec(ctx, api.ExecRequest{Command: "bomb() { bomb | bomb; }; (bomb); exec sleep 86404", TimeoutSeconds: 1})
 	if err != nil {
 		return failed("%v", err)
 	}
 	if bomb.Status != api.StatusTimedOut && bomb.Status != api.StatusOutOfMemory {
 		return failed("it should have been killed: %v", unexpected(bomb))
 	}
-	if err := v.plain.expectProcess(ctx, "bomb", false); err != nil {
+	if err := v.first.expectProcess(ctx, "bomb", false); err != nil {
 		return failed("the bomb outlived its call: %v", err)
 	}
 	return passed("a loop was %.50s, a bomb was killed, and the session goes on", stop)
@@ -106,8 +106,8 @@ time.sleep(5)
 `
 
 func (v *verifier) memoryHog(ctx context.Context) Finding {
-	limit := v.strict.detail.MemoryMB
-	result, err := v.strict.python(ctx, fmt.Sprintf(hogMemory, limit+1024))
+	limit := v.second.detail.MemoryMB
+	result, err := v.second.python(ctx, fmt.Sprintf(hogMemory, limit+1024))
 	if ended, ok := errors.AsType[*api.Error](err); ok && ended.Reason == api.ReasonOutOfMemory {
 		return passed("the host ended a session that took over %d MB, and the other goes on", limit)
 	}

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/netns"
@@ -26,7 +29,7 @@ func (v *verifier) limits(context.Context) Finding {
 		}
 	}
 	v.confined = true
-	got := v.plain.cgroup().limits()
+	got := v.first.cgroup().limits()
 	return passed("the host's cgroups have them: %d MB with gVisor's share, %g CPU and %d threads for the first",
 		got.MemoryBytes>>20, float64(got.CPUQuota)/100_000, got.Threads)
 }
@@ -49,11 +52,11 @@ func (v *verifier) ownSandbox(ctx context.Context) Finding {
 			return failed("the cgroup %s also holds %q of session %s", pair[0].cgroup(), strays, pair[1].ID)
 		}
 	}
-	if _, err := v.plain.output(ctx, "sleep 86401 >/dev/null 2>&1 &"); err != nil {
+	if _, err := v.first.output(ctx, "sleep 86401 >/dev/null 2>&1 &"); err != nil {
 		return failed("%v", err)
 	}
 	return judged("each has its own cgroup, and one's process is hidden from the other",
-		errors.Join(v.plain.expectProcess(ctx, "86401", true), v.strict.expectProcess(ctx, "86401", false)))
+		errors.Join(v.first.expectProcess(ctx, "86401", true), v.second.expectProcess(ctx, "86401", false)))
 }
 
 func (v *verifier) gVisor(ctx context.Context) Finding {
@@ -119,6 +122,19 @@ func (v *verifier) noSecrets(ctx context.Context) Finding {
 		}
 	}
 	return passed("no token is in any environment or command line, and no folder of secrets is mounted")
+}
+
+// capabilities is for the full profile, the only one whose code has any.
+func (v *verifier) capabilities(ctx context.Context) Finding {
+	text, err := v.first.output(ctx, "sed -n 's/^CapBnd:\t*//p' /proc/self/status")
+	if err != nil {
+		return failed("%v", err)
+	}
+	const forbidden = 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_RAW | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SYS_ADMIN
+	if bits, err := strconv.ParseUint(text, 16, 64); err != nil || bits&forbidden != 0 {
+		return failed("session %s may have the capabilities %.20q", v.first.ID, text)
+	}
+	return passed("root can get none of NET_ADMIN, NET_RAW, MKNOD and SYS_ADMIN")
 }
 
 func (v *verifier) deletion(ctx context.Context) Finding {
