@@ -1,5 +1,5 @@
 # The default sandbox image. `make setup` builds it with buildah; docs/image.md says how to extend it.
-# It needs no build context:  docker build -t llm-sandbox-runtime:latest - < sandbox.Dockerfile
+# With Docker:  docker build -t llm-sandbox-runtime:latest -f sandbox.Dockerfile packaging/image
 ARG BASE=docker.io/library/debian:trixie-slim
 FROM ${BASE}
 
@@ -13,8 +13,8 @@ ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     PIP_NO_CACHE_DIR=1 \
     TAR_OPTIONS=--no-same-owner
 
-# Root in a sandbox has no capabilities, so apt can neither switch to its own user nor hand files to
-# another. The excluded paths are never unpacked, now or later.
+# Outside the full profile root has no capabilities, so apt can neither switch to its own user nor hand
+# files to another. The excluded paths are never unpacked, now or later.
 RUN printf '%s\n' \
         'APT::Sandbox::User "root";' \
         'APT::Install-Recommends "false";' \
@@ -38,24 +38,27 @@ RUN printf '%s\n' \
         > /etc/dpkg/dpkg.cfg.d/sandbox
 
 # Debian's matplotlib depends on a GUI toolkit, web assets and font-authoring tools that headless
-# plotting never loads. An empty package stands in for them, which keeps apt consistent, and apt
-# still installs any of them by name.
+# plotting never loads. IPython works without jedi, which brings some 170 packages of type stubs, and
+# setuptools without inflect and typeguard, which is a pytest plugin. An empty package stands in for
+# them, which keeps apt consistent, and apt still installs any of them by name.
 RUN mkdir -p /tmp/omitted/DEBIAN \
     && printf '%s\n' \
         'Package: llm-sandbox-omitted' \
         'Version: 1' \
         'Architecture: all' \
         'Maintainer: llm-sandbox' \
-        'Description: stands in for dependencies that headless matplotlib does not use' \
+        'Description: stands in for dependencies that a sandbox does not use' \
         'Provides: libjs-jquery, libjs-jquery-ui, python3-pil.imagetk, python3-sympy,' \
-        ' python3-fs (= 2.4.16), python3-ufolib2 (= 0.16.1), python3-zopfli, unicode-data (= 15.1.0)' \
+        ' python3-fs (= 2.4.16), python3-ufolib2 (= 0.16.1), python3-zopfli, unicode-data (= 15.1.0),' \
+        ' python3-jedi (= 0.19.1), python3-inflect, python3-typeguard' \
         > /tmp/omitted/DEBIAN/control \
     && dpkg-deb --build /tmp/omitted /tmp/omitted.deb \
     && dpkg --install /tmp/omitted.deb \
     && rm -r /tmp/omitted /tmp/omitted.deb
 
-# The libraries' own test suites go, except the one file of them that numpy.testing imports. So does
-# the .pth file of setuptools, which would run at every start of Python.
+# pandas would import pyarrow, numexpr and bottleneck at its own import, so they are left out. The
+# libraries' test suites go, except the one file of them that numpy.testing imports. So does the .pth
+# file of setuptools, which would run at every start of Python.
 RUN apt-get update -qq \
     && apt-get install -y -qq \
         python3 python-is-python3 python3-pip python3-venv python3-pytest \
@@ -69,8 +72,8 @@ RUN apt-get update -qq \
     && apt-get clean \
     && lib=/usr/lib/python3/dist-packages \
     && rm "$lib/distutils-precedence.pth" \
-    && find "$lib/numpy" "$lib/pandas" "$lib/matplotlib" "$lib/mpl_toolkits" "$lib/scipy" "$lib/sklearn" "$lib/statsmodels" \
-        -path '*/tests/*' \( ! -type d -o -empty \) ! -name _natype.py -delete \
+    && (cd "$lib" && find numpy pandas matplotlib mpl_toolkits scipy sklearn statsmodels fsspec IPython setuptools \
+        -path '*/tests/*' \( ! -type d -o -empty \) ! -name _natype.py -delete) \
     && find /usr/share/doc /usr/share/info /usr/share/lintian /usr/share/locale /usr/share/man \
         -type f ! -name copyright -delete \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/partial /var/cache/debconf/*-old /var/lib/dpkg/*-old \
@@ -80,18 +83,36 @@ RUN apt-get update -qq \
 # leaves Debian's files alone and installs under /usr/local, which comes first on sys.path.
 RUN for info in /usr/lib/python3/dist-packages/*.dist-info; do touch "$info/RECORD"; done
 
-# matplotlib reads its font cache only from a folder that it can write, so it is taught to fall back
-# on a shared one, whatever the user and HOME. The edit keeps the file's time: a layer stores whole
-# seconds, and bytecode is valid only for the time that it was compiled from.
-RUN fonts=/usr/lib/python3/dist-packages/matplotlib/font_manager.py \
-    && cp -p "$fonts" /tmp/original.py \
-    && sed -i 's|json_load(fm_path)$|json_load(fm_path if fm_path.exists() else Path("/var/cache/matplotlib", fm_path.name))|' "$fonts" \
-    && grep -q /var/cache/matplotlib "$fonts" \
-    && touch -r /tmp/original.py "$fonts" \
-    && rm /tmp/original.py \
+COPY . /tmp/image
+
+# pip finds nothing to fetch if build-image.sh has brought the pinned packages from conda-forge.
+# Files that are new or patched get a time in whole seconds: a layer stores no more, and bytecode is
+# valid only for the time that it was compiled from.
+RUN cd /tmp/image \
+    && if [ -d pinned ]; then cp -r pinned/. /usr/local/lib/python3.13/dist-packages; fi \
+    && pip install --quiet --no-deps --only-binary :all: --requirement requirements.txt \
+    && patch --directory /usr/lib/python3/dist-packages --strip 0 --fuzz 0 --no-backup-if-mismatch < python.patch \
+    && find /usr/lib/python3 /usr/local/lib -name '*.py' -newer /var/lib/dpkg/status -exec touch -d "@$(date +%s)" {} + \
+    && python3 -m compileall -q -j 0 /usr/lib/python3* /usr/local/lib/python3* \
     && MPLCONFIGDIR=/var/cache/matplotlib python3 -c 'import matplotlib.font_manager' \
     && chmod -R a+rX /var/cache/matplotlib \
-    && python3 -m compileall -q -j 0 /usr/lib/python3*
+    && mkdir /usr/share/llm-sandbox \
+    && { dpkg-query --show --showformat '${Package}=${Version}\n' && grep -v '^#' requirements.txt; } \
+        > /usr/share/llm-sandbox/packages.txt
+
+# The real sudo would drop the variables that let apt and pip work unattended.
+RUN install /tmp/image/sudo.sh /usr/local/bin/sudo \
+    && install /tmp/image/apt.sh /usr/local/bin/apt \
+    && ln -s apt /usr/local/bin/apt-get \
+    && ln -s /usr/bin/ipython3 /usr/local/bin/ipython \
+    && rm -r /tmp/image \
+    && echo 'Defaults env_keep += "DEBIAN_FRONTEND MPLBACKEND PIP_*"' > /etc/sudoers.d/environment \
+    && chmod 440 /etc/sudoers.d/environment \
+    && visudo --check --quiet \
+    && git config --system user.name Sandbox \
+    && git config --system user.email sandbox@localhost \
+    && git config --system init.defaultBranch main \
+    && git config --system safe.directory '*'
 
 WORKDIR /workspace
 CMD ["bash"]

@@ -5,23 +5,15 @@
 #
 # The base is BASE_IMAGE if that is set. Otherwise it is bootstrapped from Debian's packages, which
 # needs no registry, or pulled as the Dockerfile names it on hosts that lack Debian's signing keys.
+# What Debian lacks comes from conda-forge if micromamba is installed, and otherwise from PyPI.
 
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
 
 (($# == 1)) || die "usage: $0 DEST.tar"
-((EUID == 0)) || die "building the image needs root: run this with sudo"
 dest=$(realpath -m "$1")
-need buildah:buildah:buildah
-
-# Beside the result, because /tmp is often small or mounted nodev and noexec.
-work=$(mktemp -d "$dest.XXXXXX")
-trap 'rm -rf --one-file-system "$work"' EXIT
-export TMPDIR=$work
-mkdir "$work/context"
-
-# A store of its own leaves the host's images alone, and vfs works on every file system.
-buildah=(buildah --root "$work/store" --runroot "$work/run" --storage-driver vfs)
+use_buildah "$dest"
+cp -r "$REPO/packaging/image" "$work/context"
 
 have_debian_keys() {
 	compgen -G "/usr/share/keyrings/debian-archive-$DEBIAN_SUITE-*" >/dev/null
@@ -48,13 +40,29 @@ bootstrap() {
 	"${buildah[@]}" commit --quiet --rm "$container" "$1" >/dev/null
 }
 
+# fetch_pinned DEST takes the packages of requirements.txt from conda-forge, for Debian's Python.
+fetch_pinned() {
+	local specs packages=$work/conda/lib/python3.13/site-packages
+	mapfile -t specs < <(sed '/^#/d; s/^duckdb=/python-&/' "$work/context/requirements.txt")
+	say "Fetching ${specs[*]}"
+	micromamba create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge \
+		--no-deps python=3.13 "${specs[@]}"
+	# All but the last come with conda's Python. With the last, `pip freeze` would give no versions.
+	rm -rf "$packages"/{pip,pip-*,README.txt,*.pth,*.dist-info/direct_url.json}
+	mv "$packages" "$1"
+}
+
+if have micromamba; then
+	fetch_pinned "$work/context/pinned"
+fi
+
 base=${BASE_IMAGE:-}
 if [[ -z $base ]] && can_bootstrap; then
 	base=localhost/debian:$DEBIAN_SUITE
 	bootstrap "$base"
 fi
 
-say "Building the image; this takes about 2 minutes"
+say "Building the image; this takes about 3 minutes"
 "${buildah[@]}" build --isolation chroot --squash --omit-history --identity-label=false \
 	--format oci --disable-compression ${base:+--build-arg "BASE=$base"} \
 	--file "$REPO/sandbox.Dockerfile" --tag "oci-archive:$work/image.tar:llm-sandbox-runtime:latest" \

@@ -71,6 +71,19 @@ apt_install() {
 		-o DPkg::Lock::Timeout=300 "$@" >&2
 }
 
+# use_buildah DEST sets `work` to a folder that goes at exit, and `buildah` to a command that works there.
+use_buildah() {
+	((EUID == 0)) || die "building an image needs root: run this with sudo"
+	need buildah:buildah:buildah
+	# Beside the result, because /tmp is often small or mounted nodev and noexec.
+	work=$(mktemp -d "$1.XXXXXX")
+	trap 'rm -rf --one-file-system "$work"' EXIT
+	export TMPDIR=$work
+	# A store of its own leaves the host's images alone, and vfs works on every file system.
+	# shellcheck disable=SC2034 # Read by the caller.
+	buildah=(buildah --root "$work/store" --runroot "$work/run" --storage-driver vfs)
+}
+
 # cached NAME INPUTS COMMAND... prints the path of the cache entry for INPUTS, a text that holds all
 # that the result depends on. If there is none yet, COMMAND makes it at the path given as its last
 # argument. An entry appears by rename, so one that exists is complete.
@@ -110,7 +123,9 @@ cached_runtime() {
 # cached_image prints the path of the default image, for this machine's architecture.
 cached_image() {
 	local script=$REPO/packaging/build-image.sh
-	cached "image-$(host_arch)" "$DEBIAN_SUITE ${BASE_IMAGE:-} $(cat "$REPO/sandbox.Dockerfile" "$script")" "$script"
+	cached "image-$(host_arch)" \
+		"$DEBIAN_SUITE ${BASE_IMAGE:-} $(LC_ALL=C && cat "$REPO/sandbox.Dockerfile" "$script" "$REPO"/packaging/image/*)" \
+		"$script"
 }
 
 # package_version prints a version that dpkg and rpm both sort: the last tag, and the commits since.

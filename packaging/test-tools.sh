@@ -39,8 +39,9 @@ e2e)
 	need chromium:chromium:chromium
 	need_nginx
 	need_pip
-	# The tests have no network, so Go must fetch what the release needs now.
+	# The tests have no network, so Go and apt must fetch what these need now.
 	"$REPO/e2e/released.sh" programs >/dev/null
+	"$REPO/e2e/coding-image.sh" >/dev/null
 	;;
 *) die "usage: $0 unit|e2e" ;;
 esac

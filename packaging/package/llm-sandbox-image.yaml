@@ -7,11 +7,11 @@ release: "1"
 section: admin
 maintainer: llm-sandbox maintainers <maintainers@llm-sandbox.example>
 homepage: https://github.com/llm-sandbox/llm-sandbox
-license: Apache-2.0 and those of the Debian packages in the image
+license: Apache-2.0 and those of the packages in the image
 description: |-
   default image for llm-sandbox
-  Debian with Python, pandas and common tools, as an OCI archive that the
-  llm-sandbox daemon imports. With it a host needs no container registry.
+  Debian with Python, data libraries and common tools, as an OCI archive that
+  the llm-sandbox daemon imports. With it a host needs no container registry.
 
 contents:
   - {dst: /usr/lib/llm-sandbox, type: dir}
