@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from ._errors import APIError, SandboxError, TransportError
+from ._errors import APIError, SandboxError, TransportError, warn
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 CONNECT_SECONDS = 10
@@ -73,10 +73,9 @@ class Client:
         start = file.tell() if file is not None and file.seekable() else None
         while True:
             reply = self._send(method, target, body, headers or {}, self.timeout + busy_for)
-            # The daemon puts this policy on all that a sandbox's own server says.
-            if reply.status < 300 or reply.headers["Content-Security-Policy"] == "sandbox":
+            if reply.status < 300 or reply.from_sandbox:
                 return reply
-            with reply:
+            with contextlib.closing(reply):
                 refusal = APIError(reply.status, reply.read(MAX_ERROR_BYTES))
             after = reply.headers.get("Retry-After", "")
             if reply.status not in (429, 503) or not after.isdecimal() or (file is not None and start is None):
@@ -127,20 +126,36 @@ class Client:
 
 
 class Reply:
-    """A reply whose body is still to come. Reading raises if the body is cut."""
+    """A reply whose body is still to come. Reading raises if the body is cut. Leaving `with` issues its warnings."""
 
     def __init__(
         self, connection: http.client.HTTPConnection, sock: socket.socket, response: http.client.HTTPResponse
     ) -> None:
         self.status, self.headers = response.status, response.headers
         self._connection, self._sock, self._response = connection, sock, response
+        # The daemon puts this policy on all that a sandbox's own server says.
+        self.from_sandbox = self.headers["Content-Security-Policy"] == "sandbox"
 
     def __enter__(self) -> Reply:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, failure: BaseException | None, _trace: object) -> None:
+        self.close()
+        if failure is None and not self.from_sandbox:
+            # A proxy may have joined them with commas.
+            for text in ",".join(self.headers.get_all("Sandbox-Warning", [])).split(","):
+                if text.strip():
+                    warn(text.strip())
+
+    def close(self) -> None:
+        """Drop the connection."""
         self._response.close()
         self._connection.close()
+
+    def cut(self) -> None:
+        """End the wait of a thread that is reading."""
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self._sock, socket.SHUT_RDWR)  # That of TLS is not safe during a read.
 
     def read(self, size: int) -> bytes:
         """Give up to size bytes, and none at the end."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import warnings
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -49,3 +51,15 @@ class CommandError(SandboxError):
         # Quoted, since a sandbox wrote it and a terminal may show it.
         end = (self.result.stderr or self.result.stdout)[-2000:]
         return f"{self.result.status} with code {self.result.exit_code}: {end!r}"
+
+
+class SandboxWarning(UserWarning):
+    """The daemon did the call, but ignored one of its fields or clamped one of its numbers."""
+
+
+def warn(text: str) -> None:
+    """Issue a SandboxWarning at the line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, SandboxWarning, stacklevel=level)

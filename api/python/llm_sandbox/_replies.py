@@ -23,8 +23,9 @@ def build(kind: type[T], reply: dict[str, Any], **converted: Any) -> T:
 
 
 def moment(text: str) -> datetime:
-    """Parse a time to the second. Before 3.11, Python reads neither nanoseconds nor a Z."""
-    return datetime.fromisoformat(re.sub(r"\.\d+", "", text).replace("Z", "+00:00"))
+    """Parse a time. Before 3.11, Python reads no Z, and a fraction only of 3 or 6 digits."""
+    text = re.sub(r"\.\d+", lambda fraction: fraction[0].ljust(7, "0")[:7], text)
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Result:
     status: str
     truncated: bool
     duration_ms: int
-    # These three come from a run in a context.
+    # These three come from a call in a context.
     results: list[Display] = field(default_factory=list)
     error: ScriptError | None = None
     context_reset: bool = False
@@ -101,12 +102,42 @@ class Output:
 
 @dataclass(frozen=True)
 class Entry:
-    """One name in a folder."""
+    """A file, a folder or a link. A link is described by its target."""
 
     name: str
     path: str
     is_dir: bool
     size: int
+    # Sessions of the first release give none of these.
+    mode: int | None = None
+    modified: datetime | None = None
+    owner: str | None = None
+    link_target: str | None = None
+
+
+def entry(reply: dict[str, Any]) -> Entry:
+    """Read an entry."""
+    mode = int(reply["mode"], 8) if "mode" in reply else None
+    return build(Entry, reply, mode=mode, modified=moment(reply["modified"]) if "modified" in reply else None)
+
+
+@dataclass(frozen=True)
+class FileEvent:
+    """A change in a watched folder. `type` is create, write, remove, rename or chmod."""
+
+    type: str
+    path: str
+    is_dir: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    """A Python or a shell that keeps its state. `kind` is python or shell, and only the full profile has a `user`."""
+
+    name: str
+    kind: str
+    running: bool
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +167,7 @@ class Info:
     usage: Usage
     allow_hosts: list[str] | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    on_timeout: str = "delete"
 
 
 def info(reply: dict[str, Any]) -> Info:

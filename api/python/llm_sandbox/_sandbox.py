@@ -10,19 +10,22 @@ from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import quote
 
-from ._client import MAX_BYTES, Client, OnText, encode, query, segment
-from ._errors import SandboxError
+from ._client import MAX_BYTES, Client, OnText, encode, parse, query, segment
+from ._errors import SandboxError, SandboxWarning
 from ._files import Files
+from ._preview import Preview
 from ._process import Process, in_base64
-from ._replies import Info, Response, Result, build, info, moment, result
+from ._replies import Context, Info, Response, Result, build, info, moment, result
 
+# The daemon's default. It is not sent, since a lower ceiling would draw a warning.
 CALL_SECONDS = 60
 
 
 class Sandbox:
     """A session. It ends with its `with` block, at `close`, or after `timeout` seconds.
 
-    What is left as None takes the daemon's default. `allow_hosts` narrows `network=True`.
+    What is left as None takes the daemon's default. `allow_hosts` narrows `network=True`. With
+    `on_timeout="hibernate"` it goes to disk at its timeout, and the next call wakes it.
     """
 
     def __init__(
@@ -31,10 +34,12 @@ class Sandbox:
         image: str | None = None,
         timeout: int | None = None,
         renew_on_use: bool | None = None,
+        on_timeout: Literal["delete", "hibernate"] | None = None,
         memory_mb: int | None = None,
         cpus: float | None = None,
         disk_mb: int | None = None,
-        profile: Literal["default", "strict"] | None = None,
+        profile: Literal["default", "strict", "full"] | None = None,
+        shell: str | None = None,
         network: bool = False,
         allow_hosts: list[str] | None = None,
         env: dict[str, str] | None = None,
@@ -46,10 +51,12 @@ class Sandbox:
             "image": image,
             "timeout_seconds": timeout,
             "renew_on_use": renew_on_use,
+            "on_timeout": on_timeout,
             "memory_mb": memory_mb,
             "cpus": cpus,
             "disk_mb": disk_mb,
             "profile": profile,
+            "shell": shell,
             "network": network,
             "allow_hosts": allow_hosts,
             "env": env,
@@ -58,8 +65,13 @@ class Sandbox:
         }
         client = client or Client()
         # With the key, no repeat of this request makes a second session, whether ours or a proxy's.
-        created = client.call("POST", "/sessions", request, headers={"Idempotency-Key": secrets.token_hex(16)})
-        self._bind(client, created["session_id"])
+        key = {"Idempotency-Key": secrets.token_hex(16)}
+        try:
+            with client.open("POST", "/sessions", encode(request), headers=key) as reply:
+                self._bind(client, parse(reply.read_all())["session_id"])
+        except SandboxWarning:  # A filter has made it an error, so the caller never gets the session.
+            self.close()
+            raise
 
     @classmethod
     def attach(cls, session_id: str, *, client: Client | None = None) -> Sandbox:
@@ -95,6 +107,10 @@ class Sandbox:
         """Let it live for that many seconds from now."""
         return info(self.client.call("PATCH", self._route, {"timeout_seconds": timeout}))
 
+    def grow(self, *, memory_mb: int | None = None, cpus: float | None = None) -> Info:
+        """Give it more memory or CPUs. Its processes go on."""
+        return info(self.client.call("PATCH", self._route, {"memory_mb": memory_mb, "cpus": cpus}))
+
     def allow_hosts(self, hosts: list[str]) -> Info:
         """Replace its allow-list, and cut the connections that the new one does not allow."""
         return info(self.client.call("PATCH", self._route, {"allow_hosts": hosts}))
@@ -103,7 +119,10 @@ class Sandbox:
         self,
         command: str | Sequence[str],
         *,
-        timeout: int = CALL_SECONDS,
+        context: str | None = None,
+        shell: str | None = None,
+        timeout: int | None = None,
+        user: str | None = None,
         workdir: str | None = None,
         env: dict[str, str] | None = None,
         stdin: str | bytes | None = None,
@@ -112,16 +131,20 @@ class Sandbox:
         on_stdout: OnText | None = None,
         on_stderr: OnText | None = None,
     ) -> Result:
-        """Run a string in the shell, or a list as a program and its arguments. A failure is a result too."""
-        request = {**program(command), **setting(timeout, workdir, env, stdin), **caps(max_output_bytes, truncate)}
-        return self._execute("/exec", request, on_stdout, on_stderr)
+        """Run a string in the shell, or a list as a program and its arguments. A failure is a result too.
+
+        Strings that name the same `context` share a shell, with its folder, variables and functions.
+        """
+        request = {**setting(timeout, user, workdir, env, stdin), **caps(max_output_bytes, truncate)}
+        return self._execute("/exec", {**program(command, shell), "context": context, **request}, on_stdout, on_stderr)
 
     def run(
         self,
         code: str,
         *,
         context: str | None = None,
-        timeout: int = CALL_SECONDS,
+        timeout: int | None = None,
+        user: str | None = None,
         workdir: str | None = None,
         env: dict[str, str] | None = None,
         stdin: str | bytes | None = None,
@@ -131,18 +154,26 @@ class Sandbox:
         on_stderr: OnText | None = None,
     ) -> Result:
         """Run Python. Runs that name the same `context` share their variables, and give `results`."""
-        request = {**setting(timeout, workdir, env, stdin), **caps(max_output_bytes, truncate)}
+        request = {**setting(timeout, user, workdir, env, stdin), **caps(max_output_bytes, truncate)}
         return self._execute("/run", {"code": code, "context": context, **request}, on_stdout, on_stderr)
 
     def _execute(
         self, route: str, request: dict[str, Any], on_stdout: OnText | None, on_stderr: OnText | None
     ) -> Result:
-        target, seconds = self._route + route, max(request["timeout_seconds"], 0)
+        target, seconds = self._route + route, busy_seconds(request["timeout_seconds"])
         if not (on_stdout or on_stderr):
             return result(self.client.call("POST", target, request, busy_for=seconds))
         accept = {"Accept": "application/x-ndjson"}
         with self.client.open("POST", target, encode(request), headers=accept, busy_for=seconds) as reply:
             return result(reply.follow(on_stdout, on_stderr)["result"])
+
+    def contexts(self) -> list[Context]:
+        """Give its Pythons and shells, sorted by name."""
+        return [build(Context, each) for each in self.client.call("GET", f"{self._route}/contexts")["contexts"]]
+
+    def interrupt(self, context: str) -> Context:
+        """Send Ctrl-C to a context, which keeps its state. If it is still `running`, its code has not stopped."""
+        return build(Context, self.client.call("POST", f"{self._route}/contexts/{segment(context)}/interrupt"))
 
     def forget(self, context: str) -> None:
         """End a context, and free its variables."""
@@ -152,12 +183,14 @@ class Sandbox:
         self,
         command: str | Sequence[str],
         *,
+        shell: str | None = None,
         timeout: int | None = None,
+        user: str | None = None,
         workdir: str | None = None,
         env: dict[str, str] | None = None,
     ) -> Process:
         """Start a command in the background."""
-        request = {**program(command), **setting(timeout, workdir, env, None)}
+        request = {**program(command, shell), **setting(timeout, user, workdir, env, None)}
         return self.process(self.client.call("POST", f"{self._route}/processes", request)["process_id"])
 
     def process(self, process_id: str) -> Process:
@@ -183,6 +216,17 @@ class Sandbox:
         inner = quote(path.removeprefix("/"), safe="/?%&=+:,;@")
         with self.client.open(method, f"{self._route}/ports/{port:d}/{inner}", body, headers=headers) as reply:
             return Response(reply.status, reply.headers, reply.read_all(max_bytes))
+
+    def preview(self, port: int, *, wake: bool = False) -> Preview:
+        """Give a URL at which a browser can open a port. With `wake`, a visit wakes a hibernated session."""
+        return self._preview(self.client.call("POST", f"{self._route}/previews", {"port": port, "wake": wake}))
+
+    def previews(self) -> list[Preview]:
+        """Give its previews, oldest first."""
+        return [self._preview(each) for each in self.client.call("GET", f"{self._route}/previews")["previews"]]
+
+    def _preview(self, reply: dict[str, Any]) -> Preview:
+        return build(Preview, reply, id=reply["preview_id"], _client=self.client, _session=self._route)
 
     def snapshot(self) -> Snapshot:
         """Store its files, processes and variables. The session goes on."""
@@ -230,7 +274,7 @@ def run_once(
     *,
     files: Mapping[str, str | bytes] | None = None,
     outputs: list[str] | None = None,
-    timeout: int = CALL_SECONDS,
+    timeout: int | None = None,
     env: dict[str, str] | None = None,
     stdin: str | bytes | None = None,
     client: Client | None = None,
@@ -242,9 +286,9 @@ def run_once(
     `fields` are further ones of POST /run, such as `memory_mb` or `snapshot`.
     """
     uploads = [{"path": path, "content": in_base64(data), "encoding": "base64"} for path, data in (files or {}).items()]
-    request = {"code": code, "files": uploads, "outputs": outputs, **setting(timeout, None, env, stdin), **fields}
+    request = {"code": code, "files": uploads, "outputs": outputs, **setting(timeout, None, None, env, stdin), **fields}
     target = "/run" + query(near=fields.get("snapshot"))  # A fleet's proxy does not look into the body.
-    reply = (client or Client()).call("POST", target, request, busy_for=max(timeout, 0))
+    reply = (client or Client()).call("POST", target, request, busy_for=busy_seconds(timeout))
     return result(reply, {file["path"]: content_of(file) for file in reply["files"]})
 
 
@@ -256,17 +300,22 @@ def content_of(file: dict[str, Any]) -> bytes:
     return base64.b64decode(content) if file["encoding"] == "base64" else content.encode()
 
 
-def program(command: str | Sequence[str]) -> dict[str, Any]:
+def program(command: str | Sequence[str], shell: str | None) -> dict[str, Any]:
     """Give the fields that say what to run."""
-    return {"command": command} if isinstance(command, str) else {"argv": list(command)}
+    return {"command": command, "shell": shell} if isinstance(command, str) else {"argv": list(command), "shell": shell}
 
 
 def setting(
-    timeout: int | None, workdir: str | None, env: dict[str, str] | None, stdin: str | bytes | None
+    timeout: int | None, user: str | None, workdir: str | None, env: dict[str, str] | None, stdin: str | bytes | None
 ) -> dict[str, Any]:
     """Give the fields that say how to run it."""
     given = {} if stdin is None else {"stdin": in_base64(stdin), "stdin_encoding": "base64"}
-    return {"timeout_seconds": timeout, "workdir": workdir, "env": env, **given}
+    return {"timeout_seconds": timeout, "user": user, "workdir": workdir, "env": env, **given}
+
+
+def busy_seconds(timeout: int | None) -> int:
+    """Give how long the daemon may take over a call's code."""
+    return CALL_SECONDS if timeout is None else max(timeout, 0)
 
 
 def caps(max_output_bytes: int | None, truncate: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 import threading
 import unittest
+import warnings
 from pathlib import Path
 
 from llm_sandbox import APIError, Client, Sandbox, SandboxError, TransportError
@@ -98,6 +99,20 @@ class Faults(unittest.TestCase):
     def test_a_sandbox_server_cannot_ask_for_a_retry(self):
         with playing(BUSY.replace(b"Retry", b"Content-Security-Policy: sandbox\r\nRetry")) as (s, seen):
             self.assertEqual((s.request(80).status, len(seen)), (503, 1))
+
+    def test_warnings_are_parted_and_never_a_sandbox_servers(self):
+        warned = b"HTTP/1.1 200 OK\r\nSandbox-Warning: a, b\r\nSandbox-Warning: c\r\n\r\n"
+        forged = warned.replace(b"OK", b"OK\r\nContent-Security-Policy: sandbox")
+        with playing(warned, forged) as (s, _), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            s.files.read("file")
+            s.request(80)
+        self.assertEqual([str(each.message) for each in caught], ["a", "b", "c"])
+
+    def test_a_cut_watch_does_not_pass_for_ended(self):
+        with playing(OK + b'{"type": "remove", "path": "w/a"}\n') as (s, _), s.files.watch("w") as changes:
+            self.assertEqual(next(changes).path, "w/a")
+            self.assertRaises(TransportError, next, changes)
 
     def test_an_archive_stays_in_its_folder(self):
         inside, outside = self.here / "inside", self.here / "outside"
