@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,7 @@ type callerAction func(ctx context.Context, service *client.Client, args []strin
 // callerCommand completes cmd as one that finds the service as any caller does, and so needs no root.
 func callerCommand(cmd *cobra.Command, action callerAction) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		service, err := client.FromEnv()
+		service, err := client.FromEnv(client.WithWarnings(showWarnings()))
 		if err != nil {
 			return err
 		}
@@ -40,14 +41,42 @@ func callerCommand(cmd *cobra.Command, action callerAction) *cobra.Command {
 	return cmd
 }
 
-// sessionCommand is [callerCommand] for one call on the session that the argument names.
+// sessionCommand is [callerCommand] for one call on the session that the first argument names.
+// It takes the arguments that cmd.Use lists.
 func sessionCommand(cmd *cobra.Command, call func(*client.Session, context.Context) error) *cobra.Command {
-	cmd.Args = cobra.MatchAll(cobra.ExactArgs(1), sessionIDs)
+	cmd.Args = cobra.MatchAll(cobra.ExactArgs(len(strings.Fields(cmd.Use))-1), sessionFirst)
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
 		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)
 		defer cancel()
 		return call(service.Session(args[0]), ctx)
 	})
+}
+
+// listCommand is [sessionCommand] for one that prints a list, as a table or as JSON.
+func listCommand[Item any](cmd *cobra.Command, list func(*client.Session, context.Context) ([]Item, error), head []any, row func(Item) []any) *cobra.Command {
+	cmd.Aliases = []string{"list"}
+	asJSON := jsonFlag(cmd)
+	return sessionCommand(cmd, func(session *client.Session, ctx context.Context) error {
+		items, err := list(session, ctx)
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(cmd.OutOrStdout(), items)
+		}
+		var out table
+		out.row(head...)
+		for _, item := range items {
+			out.row(row(item)...)
+		}
+		return out.print(cmd.OutOrStdout())
+	})
+}
+
+func sessionFirst(cmd *cobra.Command, args []string) error { return sessionIDs(cmd, args[:1]) }
+
+// userFlag gives what [client.Client.As] takes.
+func userFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("user", "", "act as this `account`, in the full profile")
 }
 
 func isNetworkError(err error) bool {

@@ -76,7 +76,8 @@ func rootCommand(host Host) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
+	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), contextCommand(), previewCommand(),
+		growCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
 	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(), cleanCommand(host))
 	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
 	group("Run the service", serveCommand(host), containerdCommand(), networkCommand(), expireCommand())

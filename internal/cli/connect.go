@@ -138,7 +138,8 @@ func publicClient(settings *config.Settings, listeners []string) (*client.Client
 	if bound, err := netip.ParseAddrPort(hostPort); err == nil && bound.Addr().IsUnspecified() {
 		address = fmt.Sprintf("%s://127.0.0.1:%d", scheme, bound.Port())
 	}
-	options := []client.Option{client.WithTransport(withoutProxy)}
+	// The checks choose their own numbers, so a warning about one tells the operator nothing.
+	options := []client.Option{client.WithTransport(withoutProxy), client.WithWarnings(func(context.Context, string) {})}
 	if scheme == "https" {
 		trust, err := trustOnly(settings.TLSCert)
 		if err != nil {

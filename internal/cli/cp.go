@@ -22,12 +22,15 @@ func cpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cp FROM TO",
 		Short: "Copy a file or a folder into or out of a session",
-		Long: "Copy a file or a folder into or out of a session. One side is SESSION:PATH, where a relative path starts at " + api.Workspace + ".\n" +
+		Long: "Copy a file or a folder into or out of a session. One side is SESSION:PATH, where a relative path starts at " + api.Workspace + ",\n" +
+			"and ~ is the user's home.\n" +
 			"A file goes into TO if that is a folder or ends in a slash. A folder's content is merged into TO.",
 		Args: cobra.ExactArgs(2),
 	}
 	maxMB := cmd.Flags().Uint32("max-size", 4096, "the most `MB` to take from a session")
+	user := userFlag(cmd)
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
+		service = service.As(*user)
 		source, from := locate(service, args[0])
 		target, to := locate(service, args[1])
 		switch {
@@ -69,7 +72,7 @@ func copyIn(ctx context.Context, session *client.Session, from, to string) error
 	defer file.Close()
 	// Whatever else is wrong with the path, the upload says.
 	if _, err := session.ReadFileStart(ctx, to, 1); api.CodeOf(err) == api.CodeIsDirectory || strings.HasSuffix(to, "/") {
-		to = path.Join(to, filepath.Base(from))
+		to = strings.TrimSuffix(to, "/") + "/" + filepath.Base(from) // path.Join would turn ./~ into the home.
 	}
 	return session.Upload(ctx, to, file, client.WithMode(info.Mode().Perm()))
 }

@@ -66,7 +66,8 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 	f.set.IntVar(&f.req.DiskMB, "disk", 0, "writable disk in `MB`")
 	f.set.BoolVar(&f.req.Network, "network", false, "allow the public internet")
 	f.set.StringSliceVar(&f.req.AllowHosts, "allow-hosts", nil, "allow only these `hosts`, separated by commas")
-	f.set.StringVar((*string)(&f.req.Profile), "profile", "", "the `profile`: default or strict")
+	f.set.StringVar((*string)(&f.req.Profile), "profile", "", "the `profile`: default, strict or full")
+	f.set.StringVar(&f.req.Shell, "shell", "", "the `program` that runs the session's commands")
 	f.set.Var(pairs{&f.req.Env}, "env", "set a variable for every call; may be repeated")
 	f.set.Var(pairs{&f.req.Labels}, "label", "label the session for operators; may be repeated")
 	cmd.Flags().AddFlagSet(f.set)
@@ -98,10 +99,31 @@ func createCommand() *cobra.Command {
 	flags := addSandboxFlags(cmd)
 	cmd.Flags().IntVar(&flags.req.TimeoutSeconds, "timeout", api.DefaultSessionSeconds, "`seconds` until the session ends")
 	cmd.Flags().BoolVar(&flags.req.RenewOnUse, "renew-on-use", false, "restart the timeout at each call")
+	cmd.Flags().StringVar((*string)(&flags.req.OnTimeout), "on-timeout", "", "the `action` at the timeout: delete, or hibernate until the next call")
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, _ []string) error {
+		if !cmd.Flags().Changed("timeout") {
+			ctx = withOwnTimeout(ctx)
+		}
 		session, err := create(ctx, service, flags.request())
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), escape.Text(session.ID))
+		}
+		return err
+	})
+}
+
+func growCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "grow SESSION", Short: "Give a session more memory or CPUs"}
+	var req api.UpdateRequest
+	cmd.Flags().IntVar(&req.MemoryMB, "memory", 0, "memory in `MB`")
+	cmd.Flags().Float64Var(&req.CPUs, "cpus", 0, "`number` of CPUs")
+	return sessionCommand(cmd, func(session *client.Session, ctx context.Context) error {
+		if req.MemoryMB == 0 && req.CPUs == 0 {
+			return errors.New("say how much the session is to have, with --memory or --cpus")
+		}
+		grown, err := session.Update(ctx, req)
+		if err == nil {
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%d MB, %g CPU\n", grown.MemoryMB, grown.CPUs)
 		}
 		return err
 	})
@@ -119,7 +141,7 @@ func create(ctx context.Context, service *client.Client, req api.CreateRequest) 
 
 // borrow creates a session that is renewed until release deletes it. ctx bounds only the create.
 func borrow(ctx context.Context, service *client.Client, req api.CreateRequest) (_ *client.Session, release func(), _ error) {
-	req.TimeoutSeconds = borrowSeconds
+	ctx, req.TimeoutSeconds = withOwnTimeout(ctx), borrowSeconds
 	session, err := create(ctx, service, req)
 	if err != nil {
 		return nil, nil, err

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -52,7 +54,7 @@ func runCommand() *cobra.Command {
 		defer release()
 		ctx, cancel := call.bound(ctx)
 		defer cancel()
-		req := api.RunRequest{Code: string(code), TimeoutSeconds: call.seconds, Workdir: call.workdir, CallOptions: options}
+		req := api.RunRequest{Code: string(code), TimeoutSeconds: call.seconds, Workdir: call.workdir, Context: call.context, CallOptions: options}
 		return conclude(session.RunStream(ctx, req, guarded(os.Stdout), guarded(os.Stderr)))
 	})
 }
@@ -61,8 +63,9 @@ func execCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "exec SESSION -- PROGRAM [ARG...]",
 		Short: "Run a program in a session",
-		Long:  "Run a program in a session, with no shell, and exit with its code. Piped input is read to its end first.",
-		Args:  cobra.MatchAll(cobra.MinimumNArgs(2), func(cmd *cobra.Command, args []string) error { return sessionIDs(cmd, args[:1]) }),
+		Long: "Run a program in a session, with no shell, and exit with its code. Piped input is read to its end first.\n" +
+			"With --context the same words go to a shell that keeps its state, so PROGRAM may be cd, export or source.",
+		Args: cobra.MatchAll(cobra.MinimumNArgs(2), sessionFirst),
 	}
 	call := addCallFlags(cmd)
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, args []string) error {
@@ -73,27 +76,43 @@ func execCommand() *cobra.Command {
 		ctx, cancel := call.bound(ctx)
 		defer cancel()
 		req := api.ExecRequest{Argv: args[1:], TimeoutSeconds: call.seconds, Workdir: call.workdir, CallOptions: options}
+		if call.context != "" {
+			req.Context, req.Command, req.Argv = call.context, shellWords(req.Argv), nil
+		}
 		return conclude(service.Session(args[0]).ExecStream(ctx, req, guarded(os.Stdout), guarded(os.Stderr)))
 	})
 }
 
+// shellWords gives the command in which a shell finds exactly these words.
+func shellWords(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	return strings.Join(quoted, " ")
+}
+
 // callFlags are what run and exec have in common.
 type callFlags struct {
+	set     *pflag.FlagSet
 	seconds int
+	user    *string
+	context string
 	workdir string
 	noStdin bool
 }
 
 func addCallFlags(cmd *cobra.Command) *callFlags {
-	var f callFlags
+	f := callFlags{set: cmd.Flags(), user: userFlag(cmd)}
 	cmd.Flags().IntVar(&f.seconds, "timeout", 600, "`seconds` that the code may take")
 	cmd.Flags().StringVar(&f.workdir, "workdir", "", "the `folder` to start in (default "+api.Workspace+")")
+	cmd.Flags().StringVar(&f.context, "context", "", "keep the state for the next call with this `name`")
 	cmd.Flags().BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not read standard input")
 	return &f
 }
 
 func (f *callFlags) options(ctx context.Context) (api.CallOptions, error) {
-	options := api.CallOptions{Truncate: api.TruncateMiddle}
+	options := api.CallOptions{User: *f.user, Truncate: api.TruncateMiddle}
 	if err := checkSeconds(f.seconds); err != nil || f.noStdin || term.IsTerminal(int(os.Stdin.Fd())) {
 		return options, err
 	}
@@ -112,6 +131,9 @@ func checkSeconds(seconds int) error {
 
 // bound leaves it to the service to give up first.
 func (f *callFlags) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if !f.set.Changed("timeout") {
+		ctx = withOwnTimeout(ctx)
+	}
 	return context.WithTimeout(ctx, time.Duration(f.seconds)*time.Second+slowCallTimeout)
 }
 
@@ -149,6 +171,11 @@ func readInput(ctx context.Context, name string) ([]byte, error) {
 func conclude(result api.Result, err error) error {
 	if err != nil {
 		return err
+	}
+	if result.ContextResult != nil {
+		if err := showContextResult(result.ContextResult); err != nil {
+			return err
+		}
 	}
 	if result.Truncated {
 		fmt.Fprintln(os.Stderr, "llm-sandbox: the output was cut (SANDBOX_MAX_OUTPUT_BYTES): write it to a file, and fetch that with `llm-sandbox cp`")

@@ -68,6 +68,9 @@ func showSession(out *table, s api.SessionDetail) {
 	}
 	out.row("Created:", fmt.Sprintf("%s (%s ago)", s.CreatedAt.Format(time.RFC3339), span(time.Since(s.CreatedAt))))
 	out.row("Expires:", fmt.Sprintf("%s (in %s)", s.ExpiresAt.Format(time.RFC3339), span(time.Until(s.ExpiresAt))))
+	if s.OnTimeout == api.OnTimeoutHibernate {
+		out.row("On timeout:", s.OnTimeout)
+	}
 	out.row("Memory:", share(s.Usage.MemoryBytes, s.MemoryMB))
 	out.row("CPU:", fmt.Sprintf("%.1fs used, %g at a time", s.Usage.CPUSeconds, s.CPUs))
 	out.row("Disk:", share(s.Usage.DiskBytes, s.DiskMB))

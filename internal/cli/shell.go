@@ -23,7 +23,7 @@ func shellCommand() *cobra.Command {
 			"As with ssh, what runs there can send your terminal anything.",
 		Args: cobra.MatchAll(cobra.MaximumNArgs(1), sessionIDs),
 	}
-	sandbox := addSandboxFlags(cmd)
+	sandbox, user := addSandboxFlags(cmd), userFlag(cmd)
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, _ []string) error {
 		if !term.IsTerminal(int(os.Stdin.Fd())) {
 			return errors.New("shell needs a terminal: for piped input use `llm-sandbox exec SESSION -- sh`")
@@ -33,7 +33,7 @@ func shellCommand() *cobra.Command {
 			return err
 		}
 		defer release()
-		return attach(ctx, session)
+		return attach(ctx, session.As(*user))
 	})
 }
 
