@@ -73,7 +73,7 @@ func (p *pipes) Accept() (net.Conn, error) {
 func underLoad(t *testing.T, test func(*testing.T, *pipes)) {
 	synctest.Test(t, func(t *testing.T) {
 		s, log := sleeper{newRecorder()}, slog.New(slog.DiscardHandler)
-		s.settings.MaxRequestBytes = largest
+		s.settings.MaxRequestBytes, s.settings.PreviewDomain.Name = largest, testDomain
 		p := &pipes{t: t, incoming: make(chan net.Conn)}
 		p.close = sync.OnceFunc(func() { close(p.incoming) })
 		srv := NewHTTPServer(New(s, log), log)

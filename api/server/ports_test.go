@@ -30,7 +30,11 @@ func (sleeper) Dial(ctx context.Context, _ string, _ uint16, use func(net.Conn) 
 
 // proxied gives the bytes that a caller gets when the sandbox's server sends reply, whose lines end in "|".
 func (p *pipes) proxied(reply string) string {
-	request := strings.Replace(head("GET "+portPrefix+"/", 0), "Host:", "Connection: close\r\nX-Reply: "+reply+"\r\nHost:", 1)
+	return p.whole(strings.Replace(head("GET "+portPrefix+"/", 0), "Host:", "Connection: close\r\nX-Reply: "+reply+"\r\nHost:", 1))
+}
+
+// whole gives all that comes in answer to a request.
+func (p *pipes) whole(request string) string {
 	near, far := net.Pipe()
 	p.incoming <- far
 	_, _ = io.WriteString(near, request)
