@@ -197,6 +197,7 @@ func TestPreviewGuards(t *testing.T) {
 		contains(t, "a failure", failure, "502 The server behind")
 		lacks(t, "a failure", failure, s.ID)
 	}
+	lacks(t, "the metrics", d.AdminDo("GET /metrics", "").OK().Body, "backend_error", "port_not_listening")
 	v.do("X"+v.name(), "/"+v.name(), "")
 
 	t.Log("the owner's calls")

@@ -144,6 +144,9 @@ func New(service Service, log *slog.Logger) http.Handler {
 		return func(w http.ResponseWriter, r *http.Request) {
 			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r)}
 			code, took := c.serve(log)
+			if rt.access == visitor {
+				code = "" // Alerts count refusals, and a visitor must not set them off.
+			}
 			service.ObserveRequest(c.method(), rt.pattern, c.status, code, took)
 			if c.brokeOff {
 				panic(http.ErrAbortHandler) // A reply that ended properly would pass for whole.

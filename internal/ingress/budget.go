@@ -23,8 +23,9 @@ const (
 	MinRequests = 256
 	// BodyWait bounds the wait of a large body for its share of the budget.
 	BodyWait = 20 * time.Second
-	// MaxVisits is how many requests to a session's previews are served at once. More wait for up to VisitWait.
+	// MaxVisits is how many requests to a session's previews are served at once.
 	MaxVisits = 64
+	// VisitWait bounds the wait of the others.
 	VisitWait = 10 * time.Second
 )
 
