@@ -37,7 +37,7 @@ func examples(t *testing.T, page, language string) (blocks []string) {
 func TestDocsExamplesRun(t *testing.T) {
 	t.Parallel()
 	d := start(t)
-	for _, page := range []string{"README.md", "docs/api.md", "docs/workbench.md", "docs/clients.md", "docs/snapshots.md"} {
+	for _, page := range []string{"README.md", "docs/api.md", "docs/workbench.md", "docs/profiles.md", "docs/clients.md", "docs/snapshots.md"} {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			python := examples(t, page, "python")
 			shell := slices.DeleteFunc(examples(t, page, "sh"), func(block string) bool { return !callsAPI.MatchString(block) })

@@ -113,6 +113,7 @@ func TestWatch(t *testing.T) {
 	equal(t, "in the folder", changes(t, s, flat), inFolder)
 	equal(t, "below it", changes(t, s, deep), inFolder+", create w/old/in/")
 	check(t, flat.Close())
+	equal(t, "the next end", given(deep.Next())(t).Path+given(deep.Next())(t).Path, "w/endw/end")
 
 	for _, step := range [][2]string{
 		{"mv outside w/new", "create w/new/, create w/new/tree/, create w/new/tree/leaf"},
@@ -122,11 +123,7 @@ func TestWatch(t *testing.T) {
 		{"echo >> out/tree/leaf", ""},
 	} {
 		s.Exec(step[0]).OK()
-		for got := changes(t, s, deep); got != step[1]; got = changes(t, s, deep) {
-			if got != "" { // The other watch has left an end in this one.
-				t.Fatalf("%s: got %q, want %q", step[0], got, step[1])
-			}
-		}
+		equal(t, step[0], changes(t, s, deep), step[1])
 	}
 }
 

@@ -165,7 +165,7 @@ func TestFullSurvivesCheckpoints(t *testing.T) {
 	s := d.Create(api.CreateRequest{Shell: "sh"})
 	sh := shellContext{t, s.As("user"), "main"}
 	sh.run("kept=yes").Prints("")
-	copied := d.Create(api.CreateRequest{Snapshot: given(s.API.Snapshot(t.Context()))(t).SnapshotID})
+	copied := d.Create(api.CreateRequest{Snapshot: snapshotOf(t, d, s)})
 	given(s.API.Hibernate(t.Context()))(t)
 	for _, each := range []*harness.Session{s, copied} {
 		shellContext{t, each.As("user"), "main"}.run("echo $kept $(sudo id -u)").Prints("yes 0\n")
@@ -179,7 +179,7 @@ func TestOperatorChoosesProfilesAndDefaults(t *testing.T) {
 	s := d.Session()
 	got := given(s.API.Get(t.Context()))(t)
 	equal(t, "the defaults", fmt.Sprint(got.Profile, got.MemoryMB, got.CPUs), "full200 0.5")
-	snapshot := given(s.API.Snapshot(t.Context()))(t).SnapshotID
+	snapshot := snapshotOf(t, d, s)
 
 	d.Set("SANDBOX_PROFILE=default", "SANDBOX_ALLOWED_PROFILES=Default")
 	d.Restart()

@@ -74,6 +74,17 @@ func useEveryCall(t *testing.T, s *harness.Session) {
 	equal(t, "the terminal's exit code", terminal.ExitCode(), 7)
 }
 
+// refusesWhatIsNewer is for a session of the first release, whose guest would take a shell's context for a Python's.
+func refusesWhatIsNewer(t *testing.T, s *harness.Session) {
+	t.Helper()
+	for _, route := range []string{"POST /exec", "GET /contexts", "POST /contexts/main/interrupt", "GET /files/stat?path=.", "GET /files/watch", "POST /files/mkdir", "POST /files/move"} {
+		body := `{"command":"true","context":"sh","path":"a","source":"a","destination":"b"}`
+		s.Do(route, body).Refused(400, api.CodeNotSupported, "make a new session")
+	}
+	s.Write("~/note", "as ever")
+	s.Send(api.ExecRequest{Command: "[[ a ]] && cat ./~/note", Shell: "bash"}).Prints("as ever")
+}
+
 func TestUpgradeKeepsSessionsSnapshotsAndSettings(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t, "SANDBOX_POOL_SIZE") // The released pool must not be left behind either.
@@ -112,6 +123,7 @@ func TestUpgradeKeepsSessionsSnapshotsAndSettings(t *testing.T) {
 	live.Exec("sha256sum </proc/1/exe").Prints(harness.Digest(bytes.NewReader(guest)) + "  -\n")
 	findWork(t, live, process)
 	useEveryCall(t, live)
+	refusesWhatIsNewer(t, live)
 	findWork(t, asleep, process)
 	findWork(t, d.Create(api.CreateRequest{Snapshot: snapshot}), process)
 

@@ -91,7 +91,7 @@ func (d *Daemon) watchStream(req *http.Request, resp *http.Response, done func()
 	if !proxied.MatchString(req.URL.Path) { // A sandbox's server may answer anything.
 		report(resp.Status, validate(req, resp, nil))
 		if resp.Header.Get("Content-Type") == api.NDJSON {
-			body.Reader = io.TeeReader(resp.Body, &lines{each: func(line []byte) { report(line, validateEvent(line)) }})
+			body.Reader = io.TeeReader(resp.Body, &lines{each: func(line []byte) { report(line, validateEvent(req, line)) }})
 		}
 	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
@@ -128,13 +128,17 @@ func (l *lines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func validateEvent(line []byte) error {
+func validateEvent(req *http.Request, line []byte) error {
 	var event any
 	ref, err := loadReference()
 	if err := errors.Join(err, json.Unmarshal(line, &event)); err != nil {
 		return err
 	}
-	return ref.spec.Components.Schemas["Event"].Value.VisitJSON(event)
+	schema := "Event"
+	if strings.HasSuffix(req.URL.Path, "/files/watch") {
+		schema = "FileEvent"
+	}
+	return ref.spec.Components.Schemas[schema].Value.VisitJSON(event)
 }
 
 func validate(req *http.Request, resp *http.Response, body []byte) error {

@@ -188,8 +188,9 @@ func (cs *Contexts) Run(ctx context.Context, step Step) (exit link.Exit, report 
 	if step.relay(); err != nil {
 		return step.Stdio.Finish(process.NotStarted(err)), nil, nil
 	}
+	p := e.process
 	exit, report = e.await(ctx, step, progress, deadline)
-	exit.Background, exit.ContextReset = true, e.lost != nil
+	exit.Background, exit.Warm, exit.ContextReset = true, p.Warm.Swap(false), e.lost != nil
 	var note string
 	if e.lost != nil && e.lost.Note() != "" {
 		note = "the context was " + e.lost.Note()
