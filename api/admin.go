@@ -14,9 +14,11 @@ type HostStatus struct {
 	Detail   string `json:"detail,omitempty"`
 	Draining bool   `json:"draining"`
 
-	Sessions      int `json:"sessions"`
-	MaxSessions   int `json:"max_sessions"`
-	CallsInFlight int `json:"calls_in_flight"`
+	// Sessions have a slot each. TimedOutSessions are on disk after their timeout, and have none.
+	Sessions         int `json:"sessions"`
+	TimedOutSessions int `json:"timed_out_sessions"`
+	MaxSessions      int `json:"max_sessions"`
+	CallsInFlight    int `json:"calls_in_flight"`
 	// PoolReady counts the sandboxes that wait for a create, and PoolWarm those of them whose Python is warm.
 	PoolReady int `json:"pool_ready"`
 	PoolWarm  int `json:"pool_warm"`

@@ -14,7 +14,7 @@ paths:
     get:
       summary: Describe the daemon
       responses: &status
-        "200": {description: "`HostStatus`: version, readiness, counts and listeners."}
+        "200": {description: "`HostStatus`: version, readiness, counts and listeners. `sessions` have a slot each; `timed_out_sessions` are on disk, and have none."}
         "403": &forbidden {description: "`permission_denied`: the caller is neither root nor in the group."}
   /config:
     get:

@@ -24,11 +24,19 @@ func (d *Daemon) Status(ctx context.Context) api.HostStatus {
 // Counts is Status without the question to containerd. It blocks only if the daemon is stuck.
 func (d *Daemon) Counts() api.HostStatus {
 	ready, warm := d.pool.Counts()
-	return api.HostStatus{
+	status := api.HostStatus{
 		Version: d.host.Version, NodeID: d.Settings().NodeID, StartedAt: d.started.UTC(), Draining: d.draining.Load(),
-		Sessions: len(d.sessions.live()), MaxSessions: d.Settings().MaxSessions, CallsInFlight: d.shared.Work.Count(),
+		MaxSessions: d.Settings().MaxSessions, CallsInFlight: d.shared.Work.Count(),
 		PoolReady: ready, PoolWarm: warm, Templates: d.templates.Count(), Listeners: d.host.Listeners,
 	}
+	for _, s := range d.sessions.live() {
+		if s.HasSlot() {
+			status.Sessions++
+		} else if s.State().Live() {
+			status.TimedOutSessions++
+		}
+	}
+	return status
 }
 
 // Sessions lists every session, with its usage.

@@ -91,7 +91,7 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 			failed := exit.Code != 0 || (exit.Cell != nil && exit.Cell.ExitCode != 0)
 			stderr.addLine(offlineNotice(stdout.text.String(), stderr.text.String(), failed))
 		}
-		stderr.addLine(limitNotice(exit.Status, cmd.Timeout, s.Shape.MemoryMB))
+		stderr.addLine(limitNotice(exit.Status, cmd.Timeout, s.LiveShape().MemoryMB))
 		result.Stdout, result.Stderr, result.ExitCode, result.Status = stdout.text.String(), stderr.text.String(), exit.Code, exit.Status
 		result.Truncated = exit.StdoutDropped > 0 || exit.StderrDropped > 0
 		if cmd.Context != "" {

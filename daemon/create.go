@@ -73,13 +73,16 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err := checkNetwork(settings, o.Network, o.AllowHosts); err != nil {
 		return nil, err
 	}
+	if o.OnTimeout == api.OnTimeoutHibernate && settings.SnapshotQuotaMB == 0 {
+		return nil, invalid("value_error", "This host stores no sessions: leave out on_timeout, or raise SANDBOX_SNAPSHOT_QUOTA_MB from 0", "on_timeout")
+	}
 	if err := d.admit(settings.MaxSessions); err != nil {
 		return nil, err
 	}
 	defer d.creates.Begin()()
 	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}, from)
 	if err != nil {
-		d.admitted.Add(-1)
+		d.freeSlot()
 		return nil, session.BackendError(ctx, err)
 	}
 	d.metrics.obtained.WithLabelValues(source).Inc()
@@ -87,19 +90,6 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
 		"strict", s.Shape.Strict, "profile", session.Profile(s.Shape), "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
 	return s, nil
-}
-
-// admit takes a slot, which the end of the session gives back.
-func (d *Daemon) admit(limit int) error {
-	for {
-		taken := d.admitted.Load()
-		if limit > 0 && taken >= int64(limit) {
-			return api.Errorf(api.CodeTooManySessions, "all %d sessions are in use: delete one, try again, or raise SANDBOX_MAX_SESSIONS", limit)
-		}
-		if d.admitted.CompareAndSwap(taken, taken+1) {
-			return nil
-		}
-	}
 }
 
 // obtain gives a running session: a copy of a snapshot, one from the pool, a copy of a template, or else a new one.
@@ -110,7 +100,7 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 		shape.MemoryMB, shape.CPUs, shape.Network = kind.Shape.MemoryMB, kind.Shape.CPUs, kind.Shape.Network
 		s = d.newSession(shape, from.Image)
 		if err = s.Boot(ctx, from); err == nil {
-			err = s.Grant(ctx, o.lease())
+			err = s.Grant(ctx, o.lease(d.Settings()))
 		} else if !d.host.Runtime.HasCheckpoint(o.Snapshot) {
 			err = snapshot.NotFound(o.Snapshot)
 		}
@@ -122,13 +112,13 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 	}
 	if s = d.pool.Take(kind, image); s != nil {
 		// If it has died or hangs, a new one takes its place.
-		if err = s.Grant(ctx, o.lease()); err == nil || ctx.Err() != nil {
+		if err = s.Grant(ctx, o.lease(d.Settings())); err == nil || ctx.Err() != nil {
 			return s, "pool", err
 		}
 	}
 	if d.pool.NoteMiss(kind) {
 		if s, err = d.templates.Boot(ctx, kind.Shape, image); err == nil {
-			err = s.Grant(ctx, o.lease())
+			err = s.Grant(ctx, o.lease(d.Settings()))
 		}
 		if !s.FromTemplate() {
 			return s, "boot", err
@@ -137,7 +127,7 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 		}
 	}
 	if s, err = d.boot(ctx, kind.Shape, image, snapshot.Checkpoint{}); err == nil {
-		err = s.Grant(ctx, o.lease())
+		err = s.Grant(ctx, o.lease(d.Settings()))
 	}
 	return s, "boot", err
 }
@@ -169,7 +159,7 @@ func (d *Daemon) newID(length int) string {
 }
 
 // lease begins now.
-func (o order) lease() *session.Lease {
+func (o order) lease(settings *Settings) *session.Lease {
 	now := time.Now()
 	l := &session.Lease{
 		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
@@ -177,6 +167,9 @@ func (o order) lease() *session.Lease {
 	}
 	if o.RenewOnUse {
 		l.RenewFor = o.lifetime
+	}
+	if o.OnTimeout == api.OnTimeoutHibernate {
+		l.HibernateAfter(o.lifetime, settings)
 	}
 	return l
 }

@@ -117,7 +117,7 @@ type Daemon struct {
 	// bootFault is why the default image last failed to start, until it starts again.
 	bootFault atomic.Pointer[error]
 
-	// admitted counts the live sessions, and the creates that will become one.
+	// admitted counts the sessions that have a slot, and the creates that will become one.
 	admitted atomic.Int64
 	creates  session.Gauge
 	// retries has the creates that share an idempotency key go one at a time.
@@ -142,7 +142,8 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	d.shared = &session.Host{
 		Runtime: host.Runtime, Network: host.Network, Listen: listen, Snapshots: d.snapshots, Settings: d.Settings, Log: d.log,
 		Tombstones: session.Tombstones(filepath.Join(settings.RunDir, "ended")),
-		OnEnd:      d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
+		TakeSlot:   d.readmit, FreeSlot: d.freeSlot,
+		OnEnd: d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
 	}
 	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
 	d.setUpAhead()

@@ -58,8 +58,10 @@ type sandbox struct {
 	hostDeadline, guestDeadline time.Time
 	conn                        net.Conn
 	held, memoryLimit           int64
-	cpus                        float64
-	busy, yielding              bool
+	// disk is what its files take. With 0 that is not known.
+	disk           int64
+	cpus           float64
+	busy, yielding bool
 	// polls counts the looks at its memory.
 	polls int
 }
@@ -68,6 +70,7 @@ type checkpoint struct {
 	runtime.Checkpoint
 	file    string
 	written time.Time
+	disk    int64
 }
 
 func newMachine(t *testing.T) *machine {
@@ -266,7 +269,7 @@ func (b *backend) Checkpoint(ctx context.Context, sb runtime.Sandbox, name strin
 				return errors.New("it is dead, or has a connection to the host")
 			}
 			delete(b.partial, name)
-			b.checkpoints[name] = &checkpoint{runtime.Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: name, Note: note, HeldMB: int(source.held / mb)}, source.file, time.Now()}
+			b.checkpoints[name] = &checkpoint{runtime.Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: name, Note: note, HeldMB: int(source.held / mb)}, source.file, time.Now(), source.disk}
 			return nil
 		})
 	}
@@ -280,7 +283,7 @@ func (b *backend) Checkpoint(ctx context.Context, sb runtime.Sandbox, name strin
 func (m *machine) stored(templates bool) (all []runtime.Stored) {
 	m.locked(func() {
 		for name, c := range m.checkpoints {
-			all = append(all, runtime.Stored{Name: name, Bytes: 10 * mb, Written: c.written})
+			all = append(all, runtime.Stored{Name: name, Bytes: 10*mb + c.disk, Written: c.written})
 		}
 		for name := range m.partial {
 			all = append(all, runtime.Stored{Name: name, Partial: true})
@@ -414,6 +417,11 @@ func (b *backend) LimitMemory(id string, bytes int64) error {
 func (b *backend) MemoryHeld(id string, _ int64) (held int64) {
 	b.change(id, func(sb *sandbox) { held, sb.polls = sb.held, sb.polls+1 })
 	return held
+}
+
+func (b *backend) DiskHeld(id string) (int64, bool) {
+	disk := b.look(id).disk
+	return disk, disk > 0
 }
 
 func (b *backend) CPUUsed(string) time.Duration { return 0 }

@@ -28,6 +28,18 @@ func onSession(asleep bool, call func(*model, *belief)) scenario {
 	}
 }
 
+// afterTimeout has a session like onSession's that hibernates at its timeout of 5 s, of which that much has passed.
+func afterTimeout(passed time.Duration, call func(*model, *belief)) scenario {
+	return func(m *model) (*belief, func()) {
+		m.create(api.CreateRequest{Network: true, OnTimeout: api.OnTimeoutHibernate})
+		b := m.known[0]
+		m.write(b)
+		m.update(b, 5)
+		m.pass(passed)
+		return b, func() { call(m, b) }
+	}
+}
+
 func onSnapshot(call func(m *model, id string)) scenario {
 	return func(m *model) (*belief, func()) {
 		b, _ := onSession(false, nil)(m)
@@ -68,6 +80,12 @@ var scenarios = map[string]scenario{
 	"wake":              onSession(true, (*model).write),
 	"delete":            onSession(false, (*model).delete),
 	"delete asleep":     onSession(true, (*model).delete),
+
+	"time out":         afterTimeout(0, func(m *model, _ *belief) { m.pass(4 * time.Second) }),
+	"wake timed out":   afterTimeout(5*time.Second, (*model).write),
+	"update timed out": afterTimeout(5*time.Second, func(m *model, b *belief) { m.update(b, 900) }),
+	"grow timed out":   afterTimeout(5*time.Second, func(m *model, b *belief) { m.update(b, 0) }),
+	"delete timed out": afterTimeout(5*time.Second, (*model).delete),
 }
 
 // stepsOf gives the steps of a call that nothing disturbs, and how often it takes each.
@@ -127,8 +145,11 @@ func (m *model) useAll() {
 		m.create(api.CreateRequest{Snapshot: id})
 	}
 	m.audit()
+	m.reload("SANDBOX_MAX_SESSIONS=0") // Those that have timed out need slots.
 	for _, b := range m.known {
-		if _, err := m.ReadFile(m.ctx, b.id, "f", 0); err != nil && b.ended == "" && api.CodeOf(err) != api.CodeSessionEnded {
+		began := time.Now()
+		_, err := m.ReadFile(m.ctx, b.id, "f", 0)
+		if m.judgeUse(b, began, err); err != nil && b.ended == "" {
 			m.t.Errorf("session %s no longer works: %v", b.id, err)
 		}
 		m.read(b)
@@ -182,6 +203,9 @@ func (m *model) takeRandomTurn(random *rand.Rand) {
 
 func (m *model) randomCall(random *rand.Rand) (*belief, func()) {
 	req, snapshots := api.CreateRequest{Network: random.IntN(2) == 0}, slices.Collect(maps.Keys(m.snapshots))
+	if random.IntN(2) == 0 {
+		req.OnTimeout = api.OnTimeoutHibernate
+	}
 	// Ids are random, but what a snapshot holds is not.
 	slices.SortFunc(snapshots, func(a, b string) int { return len(m.snapshots[a]) - len(m.snapshots[b]) })
 	if len(snapshots) > 0 && random.IntN(2) == 0 {
@@ -196,7 +220,7 @@ func (m *model) randomCall(random *rand.Rand) (*belief, func()) {
 	b, seconds := m.known[max(0, len(m.known)-1-random.IntN(4))], 20+random.IntN(300)
 	calls := []func(*belief){
 		m.write, m.write, m.read, m.read, m.exec, m.hibernate, m.hibernate,
-		func(b *belief) { m.update(b, seconds) }, func(b *belief) { m.snapshot(b) },
+		func(b *belief) { m.update(b, seconds) }, func(b *belief) { m.update(b, seconds%20) }, func(b *belief) { m.snapshot(b) },
 		[]func(*belief){m.delete, m.kill}[random.IntN(2)],
 	}
 	call := calls[random.IntN(len(calls))]

@@ -34,7 +34,8 @@ func (d *Daemon) newMetrics() *metrics {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value(d.Counts())) })
 	}
 
-	gauge("sessions", "Live sessions.", func(s api.HostStatus) int { return s.Sessions })
+	gauge("sessions", "Live sessions that have a slot.", func(s api.HostStatus) int { return s.Sessions })
+	gauge("timed_out_sessions", "Sessions that are on disk after their timeout, and have no slot.", func(s api.HostStatus) int { return s.TimedOutSessions })
 	gauge("max_sessions", "The cap on sessions; 0 is none.", func(s api.HostStatus) int { return s.MaxSessions })
 	gauge("calls_in_flight", "Calls that are running.", func(s api.HostStatus) int { return s.CallsInFlight })
 	gauge("pool_ready", "Sandboxes that wait for a create.", func(s api.HostStatus) int { return s.PoolReady })

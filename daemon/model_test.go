@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type model struct {
 	ctx       context.Context
 	known     []*belief
 	snapshots map[string]string // the file in each
+	// sources has what the lease of each snapshot's source may have been.
+	sources map[string][]leaseBelief
 	// unanswered has the creates that a crash cut off.
 	unanswered []func()
 	serial     int
@@ -33,8 +36,10 @@ type model struct {
 type belief struct {
 	id      string
 	network bool
-	files   []string
-	leases  []leaseBelief
+	// kept is how long it is on disk after its timeout, or 0 if it ends then.
+	kept   time.Duration
+	files  []string
+	leases []leaseBelief
 	// mayEnd has the reasons for which it may have ended, beside its deadline.
 	mayEnd []api.Reason
 	// ended is the reason that the caller has been told.
@@ -44,11 +49,20 @@ type belief struct {
 type leaseBelief struct {
 	// The deadline lies between these, since a call takes time.
 	earliest, latest time.Time
+	timeout          time.Duration
 	allowHosts       []string
+	memoryMB         int
+	cpus             float64
+}
+
+// restarted gives the lease after a call that began at that time, and has just given it that timeout.
+func (l leaseBelief) restarted(began time.Time, timeout time.Duration) leaseBelief {
+	l.earliest, l.latest, l.timeout = began.Add(timeout), time.Now().Add(timeout), timeout
+	return l
 }
 
 func newModel(r *rig) *model {
-	return &model{rig: r, ctx: r.t.Context(), snapshots: map[string]string{}}
+	return &model{rig: r, ctx: r.t.Context(), snapshots: map[string]string{}, sources: map[string][]leaseBelief{}}
 }
 
 // answered reports whether the caller has seen the outcome of the call that has just returned.
@@ -65,6 +79,10 @@ func (m *model) create(req api.CreateRequest) {
 		req.AllowHosts = []string{m.next()}
 	}
 	file, exists := m.snapshots[req.Snapshot]
+	sources := m.sources[req.Snapshot]
+	if sources == nil {
+		sources = []leaseBelief{{memoryMB: api.DefaultMemoryMB, cpus: api.DefaultCPUs}}
+	}
 	began := time.Now()
 	var try func()
 	try = func() {
@@ -73,16 +91,21 @@ func (m *model) create(req api.CreateRequest) {
 		case !m.answered():
 			m.unanswered = append(m.unanswered, try)
 		case err == nil:
-			m.known = append(m.known, &belief{
-				id: created.SessionID, network: req.Network, files: []string{file},
-				leases: []leaseBelief{{began.Add(600 * time.Second), time.Now().Add(600 * time.Second), req.AllowHosts}},
-			})
+			b := &belief{id: created.SessionID, network: req.Network, files: []string{file}}
+			if req.OnTimeout == api.OnTimeoutHibernate {
+				b.kept = time.Duration(m.Settings().SnapshotSeconds) * time.Second
+			}
+			for _, l := range sources {
+				l.allowHosts = req.AllowHosts
+				b.leases = append(b.leases, l.restarted(began, 600*time.Second))
+			}
+			m.known = append(m.known, b)
 			if req.Snapshot != "" && !exists {
 				m.t.Errorf("the deleted snapshot %s was forked", req.Snapshot)
 			}
 		case api.CodeOf(err) == api.CodeSnapshotNotFound && exists:
 			m.t.Errorf("snapshot %s is lost", req.Snapshot)
-		case api.CodeOf(err) == api.CodeTooManySessions && len(m.sessions.live()) < m.Settings().MaxSessions:
+		case api.CodeOf(err) == api.CodeTooManySessions && m.Counts().Sessions < m.Settings().MaxSessions:
 			m.t.Errorf("a slot is lost: %v", err)
 		case api.CodeOf(err) == api.CodeSessionNotFound, api.CodeOf(err) == api.CodeSessionEnded:
 			m.t.Errorf("a create names a session that its caller never had: %v", err)
@@ -113,7 +136,7 @@ func (m *model) judge(b *belief, began time.Time, err error) bool {
 		if b.ended != "" && m.ctx.Err() == nil {
 			m.t.Errorf("session %s had ended (%s), and now gives %v", b.id, b.ended, err)
 		}
-		if !slices.ContainsFunc(b.leases, func(l leaseBelief) bool { return !began.After(l.latest) }) && err == nil {
+		if !slices.ContainsFunc(b.leases, func(l leaseBelief) bool { return !began.After(l.latest.Add(b.kept)) }) && err == nil {
 			m.t.Errorf("session %s has outlived its deadline", b.id)
 		}
 		return err == nil
@@ -122,7 +145,7 @@ func (m *model) judge(b *belief, began time.Time, err error) bool {
 	if reason == "" {
 		reason = session.Deleted
 	}
-	due := slices.ContainsFunc(b.leases, func(l leaseBelief) bool { return !time.Now().Before(l.earliest) })
+	due := slices.ContainsFunc(b.leases, func(l leaseBelief) bool { return !time.Now().Before(l.earliest.Add(b.kept)) })
 	switch {
 	case reason == b.ended, reason == session.Deleted && slices.Contains(b.mayEnd, reason):
 	case b.ended != "":
@@ -134,9 +157,29 @@ func (m *model) judge(b *belief, began time.Time, err error) bool {
 	return false
 }
 
+// judgeUse is judge for a call that wakes a session, and so renews one that has timed out.
+func (m *model) judgeUse(b *belief, began time.Time, err error) bool {
+	m.t.Helper()
+	ok := m.judge(b, began, err)
+	if b.kept == 0 {
+		return ok
+	}
+	var leases []leaseBelief
+	for _, l := range b.leases {
+		if !ok || !began.After(l.latest) {
+			leases = append(leases, l)
+		}
+		if !time.Now().Before(l.earliest) && api.CodeOf(err) != api.CodeTooManySessions {
+			leases = append(leases, l.restarted(began, l.timeout))
+		}
+	}
+	b.leases = leases
+	return ok
+}
+
 func (m *model) write(b *belief) {
 	began, content := time.Now(), m.next()
-	if m.judge(b, began, m.WriteFile(m.ctx, b.id, "f", strings.NewReader(content), nil)) {
+	if m.judgeUse(b, began, m.WriteFile(m.ctx, b.id, "f", strings.NewReader(content), nil)) {
 		b.files = nil
 	}
 	b.files = append(b.files, content)
@@ -145,7 +188,7 @@ func (m *model) write(b *belief) {
 func (m *model) read(b *belief) {
 	began := time.Now()
 	file, err := m.ReadFile(m.ctx, b.id, "f", 0)
-	if m.judge(b, began, err) {
+	if m.judgeUse(b, began, err) {
 		if !slices.Contains(b.files, file.Content) {
 			m.t.Errorf("session %s has the file %q, want one of %q", b.id, file.Content, b.files)
 		}
@@ -156,21 +199,29 @@ func (m *model) read(b *belief) {
 func (m *model) exec(b *belief) {
 	began := time.Now()
 	_, err := m.Exec(m.ctx, b.id, api.ExecRequest{Command: "2s"}, nil)
-	m.judge(b, began, err)
+	m.judgeUse(b, began, err)
 }
 
+// update also grows the session. With 0 seconds it leaves the timeout.
 func (m *model) update(b *belief, seconds int) {
-	began, req := time.Now(), api.UpdateRequest{TimeoutSeconds: seconds}
+	m.serial++
+	began := time.Now()
+	req := api.UpdateRequest{TimeoutSeconds: seconds, MemoryMB: api.DefaultMemoryMB + m.serial, CPUs: api.DefaultCPUs + float64(m.serial)/1000}
 	if b.network {
 		req.AllowHosts = []string{m.next()}
 	}
 	_, err := m.Update(m.ctx, b.id, req)
-	timeout := time.Duration(seconds) * time.Second
-	next := leaseBelief{began.Add(timeout), time.Now().Add(timeout), req.AllowHosts}
+	var next []leaseBelief
+	for _, l := range b.leases {
+		if l.allowHosts, l.memoryMB, l.cpus = req.AllowHosts, req.MemoryMB, req.CPUs; seconds > 0 {
+			l = l.restarted(began, time.Duration(seconds)*time.Second)
+		}
+		next = append(next, l)
+	}
 	if m.judge(b, began, err) {
-		b.leases = []leaseBelief{next}
+		b.leases = next
 	} else if !m.answered() || m.ctx.Err() != nil {
-		b.leases = append(b.leases, next)
+		b.leases = append(b.leases, next...)
 	}
 }
 
@@ -188,8 +239,8 @@ func (m *model) snapshot(b *belief) string {
 	}
 	began := time.Now()
 	made, err := m.Snapshot(m.ctx, b.id)
-	if m.judge(b, began, err) {
-		m.snapshots[made.SnapshotID] = b.files[0]
+	if m.judgeUse(b, began, err) {
+		m.snapshots[made.SnapshotID], m.sources[made.SnapshotID] = b.files[0], b.leases
 	}
 	return made.SnapshotID
 }
@@ -252,51 +303,73 @@ func (m *model) recover(downtime time.Duration) {
 func (m *model) audit() {
 	m.t.Helper()
 	m.pass(12 * time.Second)
-	live := 0
+	var slots, timedOut int
 	for _, b := range m.known {
 		began := time.Now()
 		if got, err := m.Get(m.ctx, b.id); m.judge(b, began, err) {
-			live++
-			m.auditSession(b, got)
+			if m.auditSession(b, got) {
+				timedOut++
+			} else {
+				slots++
+			}
 		} else if b.ended == "" {
 			m.t.Errorf("session %s gives %v", b.id, err)
 		} else if m.backend.Alive(b.id) {
 			m.t.Errorf("session %s has ended, and runs on", b.id)
 		}
 	}
-	if got := m.Counts().Sessions; got != live || m.admitted.Load() != int64(live) {
-		m.t.Errorf("there are %d sessions in %d slots, and the caller knows of %d", got, m.admitted.Load(), live)
+	if got := m.Counts(); got.Sessions != slots || m.admitted.Load() != int64(slots) || got.TimedOutSessions != timedOut {
+		m.t.Errorf("there are %d sessions in %d slots and %d timed out, and the caller knows of %d and %d",
+			got.Sessions, m.admitted.Load(), got.TimedOutSessions, slots, timedOut)
 	}
 	if list, err := m.Snapshots(m.ctx); err != nil || len(list.Snapshots) != len(m.snapshots) {
 		m.t.Errorf("the snapshots are %v (%v), and the caller knows of %v", list, err, m.snapshots)
 	}
 }
 
-func (m *model) auditSession(b *belief, got api.Session) {
+func (m *model) auditSession(b *belief, got api.Session) (timedOut bool) {
 	m.t.Helper()
-	if !slices.ContainsFunc(b.leases, func(l leaseBelief) bool {
-		return !got.ExpiresAt.Before(l.earliest) && !got.ExpiresAt.After(l.latest) && slices.Equal(got.AllowHosts, l.allowHosts)
-	}) {
-		m.t.Errorf("session %s ends at %v and may reach %v, want one of %v", b.id, got.ExpiresAt, got.AllowHosts, b.leases)
-	}
-	b.leases = []leaseBelief{{got.ExpiresAt, got.ExpiresAt, got.AllowHosts}}
-
 	var stored []byte
 	var list *netns.AllowList
 	m.machine.locked(func() { stored, list = m.machine.records[b.id], m.machine.attached[b.id] })
-	if r, err := session.ParseRecord(stored); err != nil || r.Lease == nil || !r.Lease.ExpiresAt.Equal(got.ExpiresAt) || !slices.Equal(r.Lease.AllowHosts, got.AllowHosts) {
-		m.t.Errorf("session %+v has the record %s", got, stored)
+	r, err := session.ParseRecord(stored)
+	if err != nil || r.Lease == nil {
+		m.t.Fatalf("session %+v has the record %s", got, stored)
 	}
-	sb, awake := m.machine.look(b.id), got.State == api.StateRunning
+	timeout, end, awake := r.Lease.ExpiresAt, r.Lease.ExpiresAt.Add(b.kept), got.State == api.StateRunning
+	shown := timeout
+	if timedOut = !time.Now().Before(timeout); timedOut {
+		shown = end
+	}
+	if !got.ExpiresAt.Equal(shown) || (timedOut && awake) || !slices.Equal(r.Lease.AllowHosts, got.AllowHosts) ||
+		cmp.Or(r.Lease.MemoryMB, r.Shape.MemoryMB) != got.MemoryMB || cmp.Or(r.Lease.CPUs, r.Shape.CPUs) != got.CPUs {
+		m.t.Errorf("session %+v has the record %s at %v", got, stored, time.Now())
+	}
+	at := slices.IndexFunc(b.leases, func(l leaseBelief) bool {
+		return !timeout.Before(l.earliest) && !timeout.After(l.latest) && slices.Equal(got.AllowHosts, l.allowHosts) &&
+			got.MemoryMB == l.memoryMB && got.CPUs == l.cpus
+	})
+	if at < 0 {
+		m.t.Fatalf("session %+v times out at %v, want one of %v", got, timeout, b.leases)
+	}
+	lease := b.leases[at]
+	lease.earliest, lease.latest = timeout, timeout
+	b.leases = []leaseBelief{lease}
+
+	sb := m.machine.look(b.id)
 	if sb.running != awake || m.backend.HasCheckpoint(b.id) == awake || (list != nil) != (awake && b.network) || sb.yielding {
 		m.t.Errorf("session %s is %s, with the sandbox %+v and the allow-list %v", b.id, got.State, sb, list)
 	}
-	if awake && (!sb.hostDeadline.Equal(got.ExpiresAt) || !sb.guestDeadline.Equal(got.ExpiresAt)) {
-		m.t.Errorf("session %s ends at %v, but for the host at %v and for its guest at %v", b.id, got.ExpiresAt, sb.hostDeadline, sb.guestDeadline)
+	if awake && (!sb.hostDeadline.Equal(end) || !sb.guestDeadline.Equal(end)) {
+		m.t.Errorf("session %s ends at %v, but for the host at %v and for its guest at %v", b.id, end, sb.hostDeadline, sb.guestDeadline)
+	}
+	if awake && (sb.memoryLimit != int64(got.MemoryMB+128)*mb || sb.cpus != got.CPUs) {
+		m.t.Errorf("session %s has %d MB and %v CPUs, but its cgroup %d MB and %v", b.id, got.MemoryMB, got.CPUs, sb.memoryLimit/mb, sb.cpus)
 	}
 	if want, _ := netns.ParseAllowList(got.AllowHosts); list != nil && !reflect.DeepEqual(*list, want) {
 		m.t.Errorf("session %s may reach %v, but its rules allow %v", b.id, got.AllowHosts, *list)
 	}
+	return timedOut
 }
 
 // event is something that happens at one step of a call.

@@ -54,7 +54,10 @@ func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (
 				return err
 			}
 		}
-		return s.Update(ctx, clampSeconds(req.TimeoutSeconds, 0, d.Settings().MaxSessionSeconds), req.AllowHosts)
+		return s.Update(ctx, session.Update{
+			Timeout:    clampSeconds(req.TimeoutSeconds, 0, d.Settings().MaxSessionSeconds),
+			AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
+		})
 	})
 }
 
@@ -72,8 +75,6 @@ func (d *Daemon) Delete(ctx context.Context, id string) error {
 	return nil
 }
 
-// noteEnd gives back the slot of a session that has ended.
 func (d *Daemon) noteEnd(reason api.Reason) {
-	d.admitted.Add(-1)
 	d.metrics.ended.WithLabelValues(string(reason)).Inc()
 }

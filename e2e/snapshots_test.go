@@ -227,8 +227,8 @@ func TestSnapshotsAreBoundedAndPrivate(t *testing.T) {
 		t.Fatalf("the operator's list is %+v", listed)
 	}
 
-	// There is room for one more only once the first is gone.
-	reload(fmt.Sprint("SANDBOX_SNAPSHOT_QUOTA_MB=", described(s).Usage.MemoryBytes>>20+64+15))
+	// There is room for one more only once the first is gone. Its files count, and not its disk_mb.
+	reload(fmt.Sprint("SANDBOX_SNAPSHOT_QUOTA_MB=", described(s).Usage.MemoryBytes>>20+30+15))
 	s.Do("POST /snapshots", "").Refused(507, api.CodeDiskFull, "SANDBOX_SNAPSHOT_QUOTA_MB")
 	s.Do("POST /hibernate", "").Refused(507, api.CodeDiskFull, "SANDBOX_SNAPSHOT_QUOTA_MB")
 	d.AdminDo("DELETE /snapshots/"+id, "").OK()

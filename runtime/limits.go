@@ -1,9 +1,12 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"os/exec"
+	"path"
 	"strconv"
 	"time"
 
@@ -117,6 +120,23 @@ func (r *Runtime) CPUUsed(id string) time.Duration {
 func (r *Runtime) LimitCPU(id string, cpus float64) error {
 	c, quota := r.cgroups.of(id), strconv.FormatInt(cpuQuota(cpus), 10)
 	return c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), quota)
+}
+
+// KeepLimits tells systemd the memory and the CPU that a sandbox is to keep. At each
+// daemon-reload, systemd writes what it knows over what LimitMemory and LimitCPU have set.
+func (r *Runtime) KeepLimits(ctx context.Context, id string, limits Limits) error {
+	if !r.cgroups.systemd {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, scopeTimeout)
+	defer cancel()
+	systemctl := exec.CommandContext(ctx, "systemctl", "set-property", "--runtime", path.Base(r.cgroups.of(id).path),
+		fmt.Sprintf("MemoryMax=%d", limits.MemoryBytes), fmt.Sprintf("CPUQuota=%d%%", limits.CPUQuota*100/cpuPeriod))
+	systemctl.WaitDelay = time.Second
+	if output, err := systemctl.CombinedOutput(); err != nil {
+		return fmt.Errorf("tell systemd the limits of %s: %w: %.500q", id, err, output)
+	}
+	return nil
 }
 
 // Yield has a sandbox take only the CPU that the others leave, or its full share again.

@@ -16,6 +16,23 @@ var cgroupFiles = map[bool]map[string]string{
 	true: {"memory.max": "671088640\n", "memory.swap.max": "0\n", "cpu.max": "50000 100000\n", "pids.max": "2048\n"},
 }
 
+func TestSystemdIsToldOfLimitsThatLast(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("PATH", dir)
+	if err := os.WriteFile(filepath.Join(dir, "systemctl"), []byte("#!/bin/sh\necho \"$@\"; exit 1"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	r, limits := &Runtime{cgroups: hierarchy{prefix: "test", v2: true}}, Shape{MemoryMB: 512, CPUs: 1.5}.Limits()
+	if err := r.KeepLimits(t.Context(), "id", limits); err != nil {
+		t.Errorf("without systemd: %v", err)
+	}
+	r.cgroups.systemd = true
+	const want = "set-property --runtime test-id.scope MemoryMax=671088640 CPUQuota=150%"
+	if err := r.KeepLimits(t.Context(), "id", limits); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want the failure of systemctl %s", err, want)
+	}
+}
+
 func TestALimitThatDidNotLandIsRefused(t *testing.T) {
 	want := Shape{MemoryMB: 512, CPUs: 0.5, Pids: 256}.Limits()
 	for v2, files := range cgroupFiles {

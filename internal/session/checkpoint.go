@@ -47,8 +47,7 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 	}
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
-	// What the guest says of its disk is not to be believed.
-	release, err := s.host.Snapshots.Claim(ctx, name, s.MemoryHeld()+s.Shape.DiskBytes())
+	release, err := s.host.Snapshots.Claim(ctx, name, s.MemoryHeld()+s.diskHeld())
 	if err != nil {
 		return err
 	}
@@ -58,8 +57,10 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 			return nil
 		}
 		defer s.host.Work.Begin()()
-		if err := s.wake(ctx); err != nil {
-			return err
+		if name != s.ID {
+			if err := s.wake(ctx); err != nil {
+				return err
+			}
 		}
 		if err := s.moveTo(Checkpointing); err != nil {
 			return err
@@ -69,6 +70,16 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 		}
 		return s.store(ctx, name)
 	})
+}
+
+// diskHeld gives the most that the sandbox's files take. What the guest says of that is not to be believed.
+func (s *Session) diskHeld() int64 {
+	if meter, ok := s.host.Runtime.(diskMeter); ok {
+		if held, known := meter.DiskHeld(s.ID); known {
+			return min(held, s.Shape.DiskBytes())
+		}
+	}
+	return s.Shape.DiskBytes()
 }
 
 // store writes a checkpoint. If that has the session's own id, the session is
@@ -82,7 +93,7 @@ func (s *Session) store(ctx context.Context, name string) error {
 		note.ExpiresAt = s.host.Snapshots.Expiry(note.CreatedAt)
 	}
 	s.disconnect()
-	err := s.host.Snapshots.Write(s.life, s.Sandbox, name, note)
+	err := s.host.Snapshots.Write(s.life, s.liveSandbox(), name, note)
 	if err == nil {
 		s.restoredBytes.Store(0)
 	}
@@ -112,10 +123,22 @@ func (s *Session) disconnect() {
 // stop removes all of a sandbox but its record and its checkpoint.
 func (s *Session) stop() error { return s.markStale(s.tearDown(s.host.Runtime.Stop)) }
 
-// wake restores the session if it is hibernated. If that fails, it stays so.
+// wake makes the session ready for a call: it restores it, and renews it if it has timed out.
 func (s *Session) wake(ctx context.Context) error {
+	if err := s.restore(ctx); err != nil || !s.hasTimedOut() {
+		return err
+	}
+	timeout := min(s.Lease().WakeFor, time.Duration(s.host.Settings().MaxSessionSeconds)*time.Second)
+	return BackendError(ctx, s.apply(ctx, Update{Timeout: timeout}))
+}
+
+// restore starts the session if it is hibernated. If that fails, it stays so.
+func (s *Session) restore(ctx context.Context) error {
 	if s.State() != Hibernated {
 		return nil
+	}
+	if err := s.takeSlot(); err != nil {
+		return err
 	}
 	defer s.host.Work.Begin()()
 	from, err := s.host.Snapshots.Open(s.ID)

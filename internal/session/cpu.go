@@ -75,7 +75,7 @@ func newCPUCredit() *rate.Limiter {
 // raiseCPU lasts until ctx ends or the call's or the session's credit is used
 // up, and gives the time that it took. One raise serves all calls.
 func (s *Session) raiseCPU(ctx context.Context, credit time.Duration) (raised time.Duration) {
-	if s.Shape.CPUs >= raisedCPUs || credit <= 0 || s.cpuRaise.Acquire(ctx, 1) != nil {
+	if s.LiveShape().CPUs >= raisedCPUs || credit <= 0 || s.cpuRaise.Acquire(ctx, 1) != nil {
 		return 0
 	}
 	defer s.cpuRaise.Release(1)
@@ -83,15 +83,9 @@ func (s *Session) raiseCPU(ctx context.Context, credit time.Duration) (raised ti
 		return 0
 	}
 	s.limitCPU(raisedCPUs)
-	defer s.limitCPU(s.Shape.CPUs)
+	defer s.limitCPU(0)
 	for raised = raiseStep; Sleep(ctx, raiseStep) && raised < credit && s.cpuCredit.Allow(); {
 		raised += raiseStep
 	}
 	return raised
-}
-
-func (s *Session) limitCPU(cpus float64) {
-	if err := s.host.Runtime.LimitCPU(s.ID, cpus); err != nil && s.host.Runtime.Alive(s.ID) {
-		s.warn("set the CPU limit", err)
-	}
 }

@@ -16,21 +16,29 @@ const UsageTimeout = time.Second
 func (s *Session) Describe(ctx context.Context) api.Session {
 	s.mu.Lock()
 	l, state, deadline := s.lease, s.state, s.deadline()
+	stored := state == Hibernated || state == Waking
+	if stored && s.timedOut() {
+		deadline = deadline.Add(l.KeepFor)
+	}
 	s.mu.Unlock()
+	shape := s.shapeUnder(l)
 	if state == Running {
 		s.askDiskUsed(ctx)
 	}
 	described := api.Session{
 		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: Profile(s.Shape),
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
-		MemoryMB: s.Shape.MemoryMB, CPUs: s.Shape.CPUs, DiskMB: s.Shape.DiskMB, MaxPids: s.Shape.Pids,
+		MemoryMB: shape.MemoryMB, CPUs: shape.CPUs, DiskMB: shape.DiskMB, MaxPids: shape.Pids,
 		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: deadline.UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
 		Usage: api.Usage{
 			MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
 		},
 	}
-	if state == Hibernated || state == Waking {
+	if stored {
 		described.State = api.StateHibernated
+	}
+	if l.hibernates() {
+		described.OnTimeout = api.OnTimeoutHibernate
 	}
 	return described
 }

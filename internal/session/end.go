@@ -59,6 +59,7 @@ func (s *Session) end(reason api.Reason) (first bool, err error) {
 			s.setTombstone(reason)
 		}
 		if was.Live() {
+			s.freeSlot()
 			s.host.OnEnd(reason)
 			s.endLife(notFound(s.ID, reason))
 		} else {

@@ -39,6 +39,21 @@ type Runtime interface {
 	OutOfMemory(id string) bool
 }
 
+// diskMeter is a Runtime that can tell how much a sandbox has written.
+type diskMeter interface {
+	DiskHeld(id string) (bytes int64, known bool)
+}
+
+// limitKeeper is a Runtime that must be told which limits are to last.
+type limitKeeper interface {
+	KeepLimits(ctx context.Context, id string, limits runtime.Limits) error
+}
+
+var (
+	_ diskMeter   = (*runtime.Runtime)(nil)
+	_ limitKeeper = (*runtime.Runtime)(nil)
+)
+
 // Network is the part of package netns that a session uses.
 type Network interface {
 	Attach(ctx context.Context, id string, pid int) (resolvConf string, err error)
@@ -62,6 +77,10 @@ type Host struct {
 	Settings   func() *config.Settings
 	Log        *slog.Logger
 
+	// TakeSlot and FreeSlot count the sessions against the host's limit. A session
+	// is given its first slot. They run under its lock, and must not block.
+	TakeSlot func() error
+	FreeSlot func()
 	// OnEnd hears of the end of a session that a caller held, before anyone else
 	// can. It runs under that session's lock, and must not block.
 	OnEnd func(api.Reason)
@@ -76,6 +95,8 @@ type Host struct {
 
 	commands, shortCalls *tenant.Queue
 	boots, memorySteps   *semaphore.Weighted
+	// timeouts is the queue of the sessions that hibernate at their timeout.
+	timeouts *semaphore.Weighted
 
 	// life ends at Close. serving ends earlier, and with it the streams.
 	life, serving     context.Context
@@ -96,6 +117,7 @@ func (h *Host) Open(ctx context.Context) context.Context {
 	slots := h.Settings().MaxConcurrency
 	h.commands, h.shortCalls = tenant.NewQueue(slots), tenant.NewQueue(slots)
 	h.boots, h.memorySteps = semaphore.NewWeighted(maxBoots), semaphore.NewWeighted(maxHostSteps)
+	h.timeouts = semaphore.NewWeighted(maxTimeoutCheckpoints)
 	h.life, h.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	h.serving, h.stopServing = context.WithCancelCause(h.life)
 	return h.life

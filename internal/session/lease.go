@@ -23,44 +23,83 @@ func (s *Session) Lease() *Lease {
 	return s.lease
 }
 
-// Update gives the session that timeout from now, unless it is 0, and that
-// allow-list, unless it is nil. It changes all or nothing, and does not wake the session.
-func (s *Session) Update(ctx context.Context, timeout time.Duration, allowHosts []string) error {
-	return s.change(ctx, func(ctx context.Context) error {
-		old := s.Lease()
-		next := *old
-		steps := []func(context.Context, *Lease) error{s.saveRecord}
-		if timeout > 0 {
-			if next.ExpiresAt = time.Now().Add(timeout); next.RenewFor > 0 {
-				next.RenewFor = timeout
-			}
-			steps = append(steps, s.setDeadline)
+// Update is a change of a lease. What is zero stays as it is.
+type Update struct {
+	// Timeout counts from now.
+	Timeout    time.Duration
+	AllowHosts []string
+	MemoryMB   int
+	CPUs       float64
+}
+
+// Update changes all or nothing, and does not wake the session.
+func (s *Session) Update(ctx context.Context, u Update) error {
+	return s.change(ctx, func(ctx context.Context) error { return s.apply(ctx, u) })
+}
+
+// leaseStep has one part of the host follow a lease.
+type leaseStep func(context.Context, *Lease) error
+
+// apply is Update within a change.
+func (s *Session) apply(ctx context.Context, u Update) error {
+	old := s.Lease()
+	next := *old
+	steps := []leaseStep{s.saveRecord}
+	if u.MemoryMB != 0 || u.CPUs != 0 {
+		if err := s.grow(&next, u); err != nil {
+			return err
 		}
-		// The list comes last, since a connection that it has cut stays cut.
-		if allowHosts != nil {
-			next.AllowHosts = allowHosts
-			steps = append(steps, s.setAllowList)
+		steps = append(steps, s.setLimits)
+	}
+	if u.Timeout > 0 {
+		if err := s.takeSlot(); err != nil {
+			return err
 		}
-		// A step that is cancelled could take effect after its undoing.
-		ctx = context.WithoutCancel(ctx)
-		for i, step := range steps {
-			if err := step(ctx, &next); err != nil {
-				// A step that has failed may have taken effect too. What cannot be undone at once, repair will.
-				for _, step := range slices.Backward(steps[:i+1]) {
-					brief, cancel := context.WithTimeout(ctx, time.Second)
-					_ = step(brief, old)
-					cancel()
-				}
-				return s.markStale(err)
-			}
+		if next.ExpiresAt = time.Now().Add(u.Timeout); next.RenewFor > 0 {
+			next.RenewFor = u.Timeout
 		}
-		// If the old deadline has passed meanwhile, expire may have seen that.
-		var late bool
-		if s.update(func() { late, s.lease = s.timeLeft() <= 0, &next }); late {
-			s.End(api.ReasonExpired)
+		if next.hibernates() {
+			next.HibernateAfter(u.Timeout, s.host.Settings())
 		}
-		return context.Cause(s.life)
+		steps = append(steps, s.setDeadline)
+	}
+	// The list comes last, since a connection that it has cut stays cut.
+	if u.AllowHosts != nil {
+		next.AllowHosts = u.AllowHosts
+		steps = append(steps, s.setAllowList)
+	}
+	if err := s.takeSteps(ctx, steps, old, &next); err != nil {
+		return err
+	}
+	// If the old deadline has passed meanwhile, expire may have seen that.
+	var late bool
+	s.update(func() {
+		if late, s.lease = s.timeLeft() <= 0, &next; u.Timeout > 0 {
+			s.timedOutAt = time.Time{}
+		}
 	})
+	if late {
+		s.End(api.ReasonExpired)
+	}
+	return context.Cause(s.life)
+}
+
+// takeSteps brings the host from one lease to the next, or back if a step fails.
+func (s *Session) takeSteps(ctx context.Context, steps []leaseStep, old, next *Lease) error {
+	// A step that is cancelled could take effect after its undoing.
+	ctx = context.WithoutCancel(ctx)
+	for i, step := range steps {
+		if err := step(ctx, next); err != nil {
+			// A step that has failed may have taken effect too. What cannot be undone at once, repair will.
+			for _, step := range slices.Backward(steps[:i+1]) {
+				brief, cancel := context.WithTimeout(ctx, time.Second)
+				_ = step(brief, old)
+				cancel()
+			}
+			return s.markStale(err)
+		}
+	}
+	return nil
 }
 
 func (s *Session) saveRecord(ctx context.Context, l *Lease) error {
@@ -75,10 +114,10 @@ func (s *Session) setDeadline(ctx context.Context, l *Lease) error {
 	if s.State() == Hibernated {
 		return nil
 	}
-	if err := s.host.Runtime.SetDeadline(s.ID, l.ExpiresAt); err != nil {
+	if err := s.host.Runtime.SetDeadline(s.ID, l.endsAt()); err != nil {
 		return err
 	}
-	return s.callGuest(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.ExpiresAt) })
+	return s.callGuest(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Lease(ctx, l.endsAt()) })
 }
 
 // setAllowList applies a lease to the sandbox's network, if it has one.
@@ -101,6 +140,9 @@ func (l *Lease) AllowList(settings *config.Settings) netns.AllowList {
 // deadline counts the use that has not yet been saved. A call that runs is use
 // all along. mu must be held.
 func (s *Session) deadline() time.Time {
+	if s.timedOut() {
+		return s.timedOutAt
+	}
 	lastUse := s.lastUse
 	if s.calls > 0 {
 		lastUse = time.Now()
@@ -111,22 +153,31 @@ func (s *Session) deadline() time.Time {
 	return s.lease.ExpiresAt
 }
 
-func (s *Session) timeLeft() time.Duration { return time.Until(s.deadline()) }
+// timeLeft is the time until the session ends. mu must be held.
+func (s *Session) timeLeft() time.Duration { return time.Until(s.deadline().Add(s.lease.KeepFor)) }
 
-// expire ends the session at its deadline. It waits for nothing else.
+// expire ends the session when it has no time left. It waits for nothing else.
 func (s *Session) expire() {
+	if s.countDown(s.timeLeft) {
+		s.End(api.ReasonExpired)
+	}
+}
+
+// countDown reports whether timeLeft, which runs under mu, came to 0 before the
+// session ended. Only a new lease can shorten that time.
+func (s *Session) countDown(timeLeft func() time.Duration) bool {
 	for s.life.Err() == nil {
 		s.mu.Lock()
-		l, left := s.lease, s.timeLeft()
+		l, left := s.lease, timeLeft()
 		s.mu.Unlock()
 		if left <= 0 {
-			s.End(api.ReasonExpired)
-			return
+			return true
 		}
 		wait, cancel := context.WithTimeout(s.life, left)
 		_ = s.await(wait, func() bool { return s.lease != l })
 		cancel()
 	}
+	return false
 }
 
 // saveRenewals moves the lease's deadline to where use has put it.
@@ -172,7 +223,7 @@ func (s *Session) repair(ctx context.Context) error {
 	if s.State() == Hibernated {
 		return s.markStale(errors.Join(s.stop(), s.saveRecord(ctx, l)))
 	}
-	err := s.setAllowList(ctx, l)
+	err := errors.Join(s.setAllowList(ctx, l), s.setLimits(ctx, l))
 	brief, cancel := context.WithTimeout(ctx, s.slack())
 	defer cancel()
 	return s.markStale(errors.Join(err, s.setDeadline(brief, l), s.saveRecord(ctx, l)))

@@ -135,5 +135,5 @@ func (s *Session) callGuestWithin(ctx context.Context, limit time.Duration, f Fu
 
 // slack is ample for a guest to do a small thing. It shares the session's CPU with the code.
 func (s *Session) slack() time.Duration {
-	return time.Second + time.Duration(float64(2*time.Second)/min(s.Shape.CPUs, 1))
+	return time.Second + time.Duration(float64(2*time.Second)/min(s.LiveShape().CPUs, 1))
 }

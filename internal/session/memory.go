@@ -40,12 +40,15 @@ func (s *Session) MemoryHeld() int64 {
 	return max(s.host.Runtime.MemoryHeld(s.ID, 0), s.restoredBytes.Load())
 }
 
+func (s *Session) allowedMemory() int64 { return int64(s.LiveShape().MemoryMB)*mb + overhead }
+
 // watchMemory runs for as long as the session does. While no code can be running, it costs nothing.
 func (s *Session) watchMemory() {
-	allowed := int64(s.Shape.MemoryMB)*mb + overhead
-	trigger := allowed
+	var trigger int64
 	var stopped time.Time
 	for s.await(s.life, func() bool { return s.calls > 0 || (s.background && s.state != Hibernated) }) == nil {
+		allowed := s.allowedMemory()
+		trigger = max(trigger, allowed)
 		held := s.host.Runtime.MemoryHeld(s.ID, allowed/2)
 		if held > allowed-min(forkServerMargin, allowed/4) && time.Since(stopped) > time.Second {
 			stopped = time.Now()
@@ -55,7 +58,7 @@ func (s *Session) watchMemory() {
 			killing, killed := context.WithCancel(s.life)
 			s.host.Go(func() {
 				defer killed()
-				s.killLargest(allowed)
+				s.killLargest()
 			})
 			s.raiseMemoryLimit(killing)
 			held = s.host.Runtime.MemoryHeld(s.ID, allowed)
@@ -73,9 +76,9 @@ func (s *Session) watchMemory() {
 func (s *Session) raiseMemoryLimit(killing context.Context) {
 	ctx, cancel := context.WithTimeout(s.life, overtime)
 	defer cancel()
-	limit, steps := s.Shape.Limits().MemoryBytes, int64(0)
+	var steps int64
 	for more := true; more; {
-		held := s.host.Runtime.MemoryHeld(s.ID, 0)
+		limit, held := s.LiveShape().Limits().MemoryBytes, s.host.Runtime.MemoryHeld(s.ID, 0)
 		if held > limit+steps*memoryStep-memoryStep/2 && steps < maxSessionSteps && s.host.memorySteps.TryAcquire(1) {
 			steps++
 			s.warn("raise the memory limit", s.limitMemory(steps*memoryStep))
@@ -87,17 +90,17 @@ func (s *Session) raiseMemoryLimit(killing context.Context) {
 }
 
 // killLargest has the guest kill calls until memory has stopped growing.
-func (s *Session) killLargest(allowed int64) {
+func (s *Session) killLargest() {
 	if s.stopForkServer() {
-		if held, _ := s.awaitRelease(allowed); held <= allowed {
+		if held, _ := s.awaitRelease(); held <= s.allowedMemory() {
 			return
 		}
 	}
 	s.host.OnMemoryKill()
-	s.host.Log.Info("session over its memory", "session", s.ID, "memory_mb", s.Shape.MemoryMB)
+	s.host.Log.Info("session over its memory", "session", s.ID, "memory_mb", s.LiveShape().MemoryMB)
 	ctx, cancel := context.WithTimeout(s.life, overtime)
 	defer cancel()
-	for growing := true; growing && ctx.Err() == nil; _, growing = s.awaitRelease(allowed) {
+	for growing := true; growing && ctx.Err() == nil; _, growing = s.awaitRelease() {
 		s.warn("kill for memory", s.callGuest(ctx, func(ctx context.Context, guest *link.Client) error { return guest.Relieve(ctx) }))
 	}
 }
@@ -117,23 +120,16 @@ func (s *Session) stopForkServer() (had bool) {
 
 // awaitRelease gives gVisor a moment to hand freed memory back to the host. It
 // stops early if another call makes memory grow meanwhile.
-func (s *Session) awaitRelease(allowed int64) (held int64, growing bool) {
+func (s *Session) awaitRelease() (held int64, growing bool) {
 	ctx, cancel := context.WithTimeout(s.life, s.slack()/4)
 	defer cancel()
+	allowed := s.allowedMemory()
 	least := s.host.Runtime.MemoryHeld(s.ID, allowed)
 	for held = least; held > allowed && held < least+leeway && Sleep(ctx, minPoll); {
 		held = s.host.Runtime.MemoryHeld(s.ID, allowed)
 		least = min(least, held)
 	}
 	return held, held > allowed && held >= least+leeway
-}
-
-// limitMemory sets the host's limit that far above the shape's. That the sandbox is dead is no error.
-func (s *Session) limitMemory(extra int64) error {
-	if err := s.host.Runtime.LimitMemory(s.ID, s.Shape.Limits().MemoryBytes+extra); err != nil && s.host.Runtime.Alive(s.ID) {
-		return err
-	}
-	return nil
 }
 
 // restoreMemoryLimit ends a session that no longer fits within its limit.

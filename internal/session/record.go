@@ -37,6 +37,16 @@ type Lease struct {
 	RenewFor    time.Duration `json:"renew_for,omitempty"`
 	Idempotency Idempotency   `json:"mark,omitzero"`
 	Previews    []Preview     `json:"previews,omitempty"`
+
+	// MemoryMB and CPUs are what the session has grown to, or 0.
+	MemoryMB int     `json:"memory_mb,omitempty"`
+	CPUs     float64 `json:"cpus,omitempty"`
+
+	// KeepFor is how long the session is kept on disk after ExpiresAt, and WakeFor
+	// the timeout that a call then gives it. Both are 0 if it ends at ExpiresAt.
+	KeepFor time.Duration `json:"keep_for,omitempty"`
+	WakeFor time.Duration `json:"wake_for,omitempty"`
+
 	// OneShot leaves the lease out of the record, so the session does not
 	// outlive the daemon: its caller could not come back to it.
 	OneShot bool `json:"-"`

@@ -55,6 +55,7 @@ func (s State) Live() bool { return s != Booting && s != Pooled && s != Ended }
 
 // Session is a sandbox, and the lease that makes it a caller's.
 type Session struct {
+	// Sandbox is as it booted. LiveShape has the memory and the CPUs of the moment.
 	runtime.Sandbox
 	host *Host
 
@@ -77,6 +78,7 @@ type Session struct {
 	// cpuRaise is held by the call that has the CPU limit raised.
 	cpuRaise  *semaphore.Weighted
 	cpuCredit *rate.Limiter
+	limits    cgroupLimits
 
 	// changing is held for all of a change that the host must follow: a boot, a
 	// new lease, a checkpoint, a wake, the removal. It comes before mu.
@@ -98,6 +100,10 @@ type Session struct {
 	// calls counts the calls and streams that have entered, and lastUse is when one last came or went.
 	calls   int
 	lastUse time.Time
+	// timedOutAt is the timeout that has passed, of a session that hibernates then, until it is renewed.
+	timedOutAt time.Time
+	// noSlot says that the session has given its slot back.
+	noSlot bool
 	// uncut ends when the calls that have entered must give way to a checkpoint.
 	uncut context.Context
 	cut   context.CancelCauseFunc
@@ -112,6 +118,7 @@ func (h *Host) New(sb runtime.Sandbox) *Session {
 		changed: make(chan struct{}), settled: make(chan struct{}), removed: make(chan struct{}),
 		streams: semaphore.NewWeighted(api.MaxStreams), contexts: tenant.NewSerialQueue(),
 		cpuRaise: semaphore.NewWeighted(1), cpuCredit: newCPUCredit(), changing: semaphore.NewWeighted(1),
+		limits: cgroupLimits{writing: semaphore.NewWeighted(1), shape: sb.Shape},
 	}
 	s.life, s.endLife = context.WithCancelCause(h.life)
 	s.uncut, s.cut = context.WithCancelCause(context.Background())
@@ -136,6 +143,7 @@ func (s *Session) setState(next State) error {
 		panic(fmt.Sprintf("session %s cannot go from %s to %s", s.ID, s.state, next))
 	}
 	s.state = next
+	s.freeUnusedSlot()
 	return nil
 }
 
@@ -180,6 +188,7 @@ func (s *Session) change(ctx context.Context, f func(context.Context) error) err
 		return context.Cause(ctx)
 	}
 	defer s.changing.Release(1)
+	defer s.update(s.freeUnusedSlot)
 	err := s.life.Err()
 	if err == nil {
 		err = f(ctx)

@@ -50,7 +50,8 @@ func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
 	defer s.host.boots.Release(1)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bootTimeout)
 	defer cancel()
-	if err := s.host.Runtime.Create(ctx, s.Sandbox, from.Checkpoint, s.record(s.Lease())); err != nil {
+	sb := s.liveSandbox()
+	if err := s.host.Runtime.Create(ctx, sb, from.Checkpoint, s.record(s.Lease())); err != nil {
 		return err
 	}
 	if from.Checkpoint != nil {
@@ -68,7 +69,7 @@ func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
 		}
 		return resolvConf, nil
 	}
-	return s.connect(ctx, func() error { return s.host.Runtime.Start(ctx, s.Sandbox, from.Checkpoint, attach) })
+	return s.connect(ctx, func() error { return s.host.Runtime.Start(ctx, sb, from.Checkpoint, attach) })
 }
 
 // Park has a sandbox that has booted wait for a create, on whatever CPU the
@@ -135,6 +136,9 @@ func (s *Session) watch() {
 	if s.Lease().RenewFor > 0 {
 		s.host.Go(s.saveRenewals)
 	}
+	if s.Lease().hibernates() {
+		s.host.Go(s.watchTimeout)
+	}
 	if idle := time.Duration(s.host.Settings().HibernateSeconds) * time.Second; idle > 0 {
 		s.host.Go(func() { s.hibernateWhenIdle(idle) })
 	}
@@ -150,12 +154,16 @@ func (s *Session) Recover(l *Lease) {
 	s.update(func() {
 		// The last daemon may have died in the middle of anything.
 		s.lease, s.stale, s.background = l, true, true
+		if l.hibernates() && !time.Now().Before(l.ExpiresAt) {
+			s.timedOutAt = l.ExpiresAt
+		}
 		_ = s.setState(state) // Nothing can have ended it.
 	})
+	s.limits.shape = s.shapeUnder(l)
 	switch reason, ended := s.host.Tombstones.reason(s.ID); {
 	case ended:
 		s.End(reason)
-	case time.Now().After(l.ExpiresAt):
+	case time.Now().After(l.endsAt()):
 		s.End(api.ReasonExpired)
 	case state == Running && !s.host.Runtime.Alive(s.ID):
 		s.End(s.causeOfDeath())
@@ -164,7 +172,7 @@ func (s *Session) Recover(l *Lease) {
 		if state == Running {
 			s.watchLink()
 			s.restoreMemoryLimit()
-			s.limitCPU(s.Shape.CPUs)
+			s.limitCPU(0)
 		}
 		s.watch()
 	}

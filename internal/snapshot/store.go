@@ -104,15 +104,11 @@ func (s *Store) tryClaim(name string, bytes int64) (retry <-chan struct{}, err e
 		return s.released, nil
 	}
 	if bytes > 0 {
-		var claimed int64
-		for _, others := range s.claims {
-			claimed += others
-		}
 		if err := s.checkRoom(bytes); err != nil {
 			return nil, err
 		}
-		if claimed > 0 && s.checkRoom(bytes+claimed) != nil {
-			return s.released, nil // Most checkpoints take far less than they have claimed.
+		if claimed := sum(s.claims); claimed > 0 && s.checkRoom(bytes+claimed) != nil {
+			return s.released, nil // Most checkpoints take less than they have claimed.
 		}
 	}
 	s.claims[name] = bytes
@@ -120,24 +116,41 @@ func (s *Store) tryClaim(name string, bytes int64) (retry <-chan struct{}, err e
 }
 
 func (s *Store) checkRoom(bytes int64) error {
-	all, err := s.Runtime.Checkpoints()
-	if err != nil {
-		return err
+	sizes, err := s.sizes()
+	if err == nil {
+		err = s.checkQuota(bytes, sum(sizes))
 	}
-	var used int64
-	for _, stored := range all {
-		if !stored.Partial {
-			used += stored.Bytes
-		}
-	}
-	switch quota := int64(s.Settings().SnapshotQuotaMB); {
-	case used+bytes > quota*mb:
-		return api.Errorf(api.CodeDiskFull, "this may take %d MB, and %d of the %d MB for snapshots are taken: delete one, or raise SANDBOX_SNAPSHOT_QUOTA_MB",
-			bytes/mb, used/mb, quota)
-	case bytes > s.Runtime.FreeBytes():
+	if err == nil && bytes > s.Runtime.FreeBytes() {
 		return errDiskFull
 	}
+	return err
+}
+
+func (s *Store) checkQuota(bytes, used int64) error {
+	if quota := int64(s.Settings().SnapshotQuotaMB); used+bytes > quota*mb {
+		return api.Errorf(api.CodeDiskFull, "this may take %d MB, and %d of the %d MB for snapshots are taken: delete one, or raise SANDBOX_SNAPSHOT_QUOTA_MB",
+			bytes/mb, used/mb, quota)
+	}
 	return nil
+}
+
+// sizes gives the bytes of each checkpoint that is whole.
+func (s *Store) sizes() (map[string]int64, error) {
+	all, err := s.Runtime.Checkpoints()
+	sizes := map[string]int64{}
+	for _, stored := range all {
+		if !stored.Partial {
+			sizes[stored.Name] = stored.Bytes
+		}
+	}
+	return sizes, err
+}
+
+func sum(sizes map[string]int64) (total int64) {
+	for _, bytes := range sizes {
+		total += bytes
+	}
+	return total
 }
 
 func (s *Store) release(name string) {
@@ -155,7 +168,27 @@ func (s *Store) Write(ctx context.Context, sb runtime.Sandbox, name string, note
 	if errors.Is(err, syscall.ENOSPC) {
 		return errDiskFull
 	}
+	if err == nil {
+		if err = s.checkClaim(name); err != nil {
+			err = errors.Join(err, s.Runtime.RemoveCheckpoint(context.WithoutCancel(ctx), name))
+		}
+	}
 	return err
+}
+
+// checkClaim refuses a checkpoint that has outgrown its claim, unless the quota
+// has room for that too. A sandbox runs on between its claim and its checkpoint.
+func (s *Store) checkClaim(name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sizes, err := s.sizes()
+	if err != nil || sizes[name] <= s.claims[name] {
+		return err
+	}
+	for other, claimed := range s.claims {
+		sizes[other] = max(sizes[other], claimed)
+	}
+	return s.checkQuota(sizes[name], sum(sizes)-sizes[name])
 }
 
 // Open reads a checkpoint and checks all of it.
