@@ -252,7 +252,7 @@ func TestPreviewsFollowTheirSession(t *testing.T) {
 	t.Parallel()
 	d := start(t, previewsOn)
 	req := lean
-	req.RenewOnUse = true
+	req.RenewOnUse, req.OnTimeout = true, api.OnTimeoutHibernate
 	s := d.Create(req)
 	serveSite(t, d, s)
 	describe := func() (described api.Session) {
@@ -290,8 +290,17 @@ func TestPreviewsFollowTheirSession(t *testing.T) {
 	equal(t, "a revoked preview after a crash", revoked.get("/").StatusCode, http.StatusNotFound)
 	equal(t, "the list", previewsOf(s), fmt.Sprint([]api.Preview{v.Preview, waking.Preview}))
 	equal(t, "the state", describe().State, api.StateHibernated)
-	waking.socket()
+	check(t, waking.socket().CloseNow()) // It would put off the timeout below.
 	equal(t, "the state after a visit with wake", describe().State, api.StateRunning)
+
+	t.Log("a timeout")
+	v.cutBy("a timeout", func() {
+		s.Do("PATCH ", `{"timeout_seconds":1}`).OK()
+		eventually(t, "the session to hibernate", func() bool { return describe().State == api.StateHibernated })
+	})
+	equal(t, "a visit after the timeout", v.get("/").StatusCode, http.StatusServiceUnavailable)
+	s.Do("PATCH ", `{"timeout_seconds":900}`).OK()
+	waking.socket()
 
 	t.Log("a restart")
 	v.cutBy("a stop", d.Restart)
