@@ -146,6 +146,8 @@ func TestCellMagics(t *testing.T) {
 			}
 			n.gives("%%bash --out kept\nseq 100")
 			n.gives("len(kept.split())", "100")
+			n.gives("%%bash --bg\ntouch behind")
+			s.Until("test -e behind")
 			equal(t, "a script that fails", n.run("%%bash\nexit 2").Error.Name, "CalledProcessError")
 			contains(t, "%pip", n.gives("%pip --version").Stdout, "pip ")
 
@@ -161,7 +163,7 @@ func TestCellMagics(t *testing.T) {
 			n.gives("get_ipython().run_line_magic('pwd', '')", "'/workspace'")
 
 			n.raises("\n\n!true\nx = 1\n1 / 0", "ZeroDivisionError", "line 5", "1 / 0")
-			n.raises("%%time\nx = 1\n1 / 0", "ZeroDivisionError", "1 / 0")
+			n.raises("# a comment\n%%time\nx = 1\n1 / 0", "ZeroDivisionError", "1 / 0")
 			equal(t, "stdout after an error", n.raises("%time 1 / 0\nprint('on')", "ZeroDivisionError", "%time 1 / 0").Stdout, "")
 			n.raises("%nothing", "UsageError", "`%nothing` not found")
 			n.raises("!true\ndef (", "SyntaxError", "line 2")
@@ -171,8 +173,10 @@ func TestCellMagics(t *testing.T) {
 			s.Exec("echo 'def f(): return 2' > /tmp/edited.py; touch -d tomorrow /tmp/edited.py").OK()
 			n.gives("f()", "2")
 			n.gives("%run /tmp/edited.py")
-			n.gives("%reset -f")
-			n.prints("!echo {'x' in globals()}", "False\n")
+			for _, forget := range []string{"%reset -f", "x = 1; globals().clear()"} {
+				n.gives(forget)
+				n.prints("!echo {'x' in globals()}", "False\n")
+			}
 		})
 	}
 }
@@ -190,6 +194,7 @@ func TestCellDisplays(t *testing.T) {
 	equal(t, "JSON", strings.Join(strings.Fields(shown[3].Text), ""), `{"c":[1]}`)
 	contains(t, "Math", shown[4].LaTeX, "d$")
 	equal(t, "PIL's show", sizeOfPNG(t, shown[5]), image.Pt(30, 20))
+	n.gives("Pretty('text')", "text")
 	n.gives("display(1); clear_output(); display(2)", "2")
 	n.gives("for i in range(100): display(i); clear_output(wait=True)", "99")
 	n.gives("handle = display(1, display_id=True); display(2); handle.update(3)", "3", "2")
@@ -233,6 +238,16 @@ def noise(inches):
 	equal(t, "results, and truncated", fmt.Sprint(cramped.Results, cramped.Truncated), fmt.Sprint([]api.Display{{Text: "'text'"}}, true))
 	contains(t, "stderr", cramped.Stderr, "left out a result, <Figure size 300x300", "output cap")
 	contains(t, "stderr", n.run("display(*range(100))").Stderr, "left out a result, 64: a run has at most 64", "left out 26 more")
+}
+
+func TestCellShowsFiguresOfAPyplotThatCameWithAnotherPackage(t *testing.T) {
+	t.Parallel()
+	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy,pylab")
+	s := d.Session()
+	warmUp(t, d, s)
+	n := notebook{t, s, "main"}
+	n.prints(preloads("numpy"), "True\n")
+	sizeOfPNG(t, n.shows("import pylab; pylab.plt.plot([1]); pylab.plt.show(); 'after'", 2)[0])
 }
 
 func TestCellFindsWhatWasInstalled(t *testing.T) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import linecache
 import re
 from collections.abc import Sequence
@@ -57,17 +58,14 @@ def evaluate(source: str, name: str, variables: dict[str, Any]) -> Any:
 
 def parse(source: str, name: str) -> tuple[str, ast.Module]:
     """Give source as Python, and its tree."""
-    try:
+    with contextlib.suppress(SyntaxError):
         return source, parse_as(source, name, lines_of(source))
-    except SyntaxError:
-        pass
     source = dedent(source)
-    try:
-        return source, parse_as(source, name, lines_of(source))
-    except SyntaxError:
-        if not (re.search(IPYTHON_LINE, source) and has_ipython()):
-            raise
-    source, lines = _cell_imports.tell("_cell_ipython", "translate", source)
+    lines = lines_of(source)
+    with contextlib.suppress(SyntaxError):
+        return source, parse_as(source, name, lines)
+    if re.search(IPYTHON_LINE, source) and has_ipython():
+        source, lines = _cell_imports.tell("_cell_ipython", "translate", source)
     return source, parse_as(source, name, lines)
 
 
@@ -82,10 +80,15 @@ def lines_of(source: str) -> list[str]:
     return [line.decode() for line in source.encode().splitlines(keepends=True)]
 
 
+def start_of(lines: list[str]) -> int:
+    """Count the blank lines and comments at the top."""
+    return next((i for i, line in enumerate(lines) if line.lstrip()[:1] not in ("", "#")), len(lines))
+
+
 def dedent(source: str) -> str:
     """Take the indent of the first statement off each line that has it."""
     lines = lines_of(source)
-    first = next((line for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
+    first = "".join(lines[start_of(lines) :][:1])
     indent = first[: len(first) - len(first.lstrip(" \t"))]
     return "".join(line.removeprefix(indent) for line in lines)
 
@@ -108,4 +111,5 @@ def has_ipython() -> bool:
         _cell_imports.load("IPython")
     except ImportError:
         return False
+    _cell_imports.adapt(["IPython"])  # Again, in case that has failed.
     return bool(_cell_imports.tell("_cell_ipython", "is_running"))

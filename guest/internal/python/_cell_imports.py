@@ -52,7 +52,7 @@ def load(name: str) -> Any:
         return import_module(name)
     except BaseException:  # After an interrupt, the next try must not find the parts of a package without it.
         for each in sys.modules.keys() - before:
-            if each.partition(".")[0] not in sys.modules:
+            if each.startswith("_cell_") or each.partition(".")[0] not in sys.modules:
                 del sys.modules[each]
         raise
     finally:

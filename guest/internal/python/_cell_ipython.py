@@ -121,9 +121,9 @@ class Shell(InteractiveShell):
 
 
 def adapt(ipython: Any) -> None:
-    """Make the shell."""
+    """Make the shell, once."""
     global shell
-    if InteractiveShell.initialized():
+    if shell:
         return
     main = sys.modules["__main__"]
     underscores = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
@@ -148,14 +148,15 @@ def is_running() -> bool:
 def translate(source: str) -> tuple[str, list[str]]:
     """Give a cell as Python, and the lines for its tracebacks: its own, but for prompts."""
     lines = _cell_code.lines_of(source)
-    blank = "\n" * next((i for i, line in enumerate(lines) if line.strip()), 0)  # IPython drops these.
+    start = _cell_code.start_of(lines)  # IPython would drop blank lines, and miss a %% after a comment.
+    top, lines = lines[:start], lines[start:]
     transformer = shell.input_transformer_manager
+    python = _cell_code.lines_of(transformer.transform_cell("".join(lines)))
     for clean in transformer.cleanup_transforms:
         lines = clean(lines)
-    python = _cell_code.lines_of(transformer.transform_cell(source))
     if len(python) != len(lines) and not lines[0].startswith("%%"):  # A command has gone on over several.
         lines = python
-    return blank + "".join(python), [*blank, *lines]
+    return "".join(top + python), top + lines
 
 
 def publish(bundle: Bundle) -> bool:
@@ -172,7 +173,7 @@ def registered_forms(value: object) -> Bundle:
         with contextlib.suppress(Exception):
             if media_type != "text/plain":
                 bundle[media_type] = formatter.lookup(value)(value)
-            elif hasattr(type(value), "_repr_pretty_") and type(value).__repr__ is object.__repr__:
+            elif hasattr(type(value), "_repr_pretty_"):
                 bundle[media_type] = pretty(value)
     return {kind: form[0] if isinstance(form, tuple) else form for kind, form in bundle.items() if form is not None}
 
@@ -197,6 +198,8 @@ def before_cell(source: str) -> None:
     """Tell the extensions that a cell begins."""
     global _source
     _source = source
+    if shell:
+        shell.init_user_ns()  # The last cell may have cleared its globals.
     trigger("pre_execute")
     trigger("pre_run_cell", result_of(source).info)
 

@@ -90,7 +90,7 @@ class Scripts(ScriptMagics):
     @cell_magic("script")
     def shebang(self, line: str, cell: str) -> None:
         """Run the cell as the input of a program."""
-        options, argv = ScriptMagics.shebang.parser.parse_known_args(arg_split(line, posix=True))
+        options, argv = self.shebang.parser.parse_known_args(arg_split(line, posix=True))
         if options.bg:
             super().shebang(line, cell)
             return
@@ -100,3 +100,5 @@ class Scripts(ScriptMagics):
                 self.shell.user_ns[name] = text
         if done.returncode and options.raise_error:
             raise subprocess.CalledProcessError(done.returncode, " ".join(argv))
+
+    shebang.parser = ScriptMagics.shebang.parser
