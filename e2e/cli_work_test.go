@@ -276,3 +276,99 @@ func TestCLIDistrustsWhatItCopiesOut(t *testing.T) {
 	equal(t, "what is left", strings.ReplaceAll(strings.Join(left, " "), outer, ""), "/to /to/self /to/setuid")
 	equal(t, "dangerous bits", given(os.Stat(outer+"/to/setuid"))(t).Mode()&^0o755, 0)
 }
+
+func TestCLIUsersAndContexts(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	id := strings.TrimSpace(asNobody(t, d, 0, "", "create", "--profile=full", "--memory=256", "--disk=64").Stdout)
+	d.Adopt(id)
+	s := d.Attach(id)
+	cli := func(code int, stdin, line string, more ...string) string {
+		t.Helper()
+		got := asNobody(t, d, code, stdin, append(strings.Fields(strings.ReplaceAll(line, "SESSION", id)), more...)...)
+		return got.Stdout + got.Stderr
+	}
+	equal(t, "exec", cli(0, "", "exec --user=user SESSION -- id -un"), "user\n")
+	equal(t, "run", cli(0, "import getpass; print(getpass.getuser())", "run --user=user --session=SESSION -"), "user\n")
+	contains(t, "a stranger", cli(1, "", "exec --user=stranger SESSION -- true"), "stranger")
+	shell := asCaller(t, d, "shell", "--user=user", id)
+	terminal := startOnTerminal(t, shell)
+	eventually(t, "raw mode", terminal.isRaw)
+	terminal.expect("echo I am $(id -un); exit\r", "I am user")
+	check(t, shell.Wait())
+
+	cp := func(line string) {
+		invoke(t, d, 0, "cp --user=user "+strings.ReplaceAll(line, "S:", id+":"), asCaller(t, d).Env...)
+	}
+	check(t, os.WriteFile(filepath.Join(d.Dir, "note"), []byte("mine"), 0o644))
+	for _, line := range []string{"note S:~", "note S:~/sub/", "note S:./~/", "S:~/sub back", "back S:~/again", "S:~/again/note copy"} {
+		cp(line)
+	}
+	s.Exec("stat -c %U /home/user/note /home/user/again/note /workspace/~/note").Prints("user\nuser\nuser\n")
+	equal(t, "the copy", string(given(os.ReadFile(filepath.Join(d.Dir, "copy")))(t)), "mine")
+
+	cli(0, "", "exec --context=sh SESSION -- cd /tmp")
+	cli(0, "", "exec --context=sh SESSION -- export", "KEPT=it's $A *")
+	equal(t, "a shell's state", cli(0, "", "exec --context=sh SESSION -- printenv PWD KEPT"), "/tmp\nit's $A *\n")
+	cli(0, "kept = 6", "run --context=py --session=SESSION -")
+	cell := asCaller(t, d, "run", "--context=py", "--session", id, "-")
+	cell.Stdin = strings.NewReader("import time; print('begun', flush=True); time.sleep(500)")
+	output := given(cell.StdoutPipe())(t)
+	check(t, cell.Start())
+	equal(t, "the cell's output", given(bufio.NewReader(output).ReadString('\n'))(t), "begun\n")
+	equal(t, "the list", strings.Join(strings.Fields(cli(0, "", "context ls SESSION")), " "), "CONTEXT KIND USER RUNNING py python root true sh shell root false")
+	cli(0, "", "context interrupt SESSION py")
+	equal(t, "the interrupted cell failed", cell.Wait() != nil, true)
+	equal(t, "a Python's state", cli(0, "kept * 7", "run --context=py --session=SESSION -"), "42\n")
+	contains(t, "an exception", cli(1, "1 / 0", "run --context=py --session=SESSION -"), "ZeroDivisionError")
+	contains(t, "an exit", cli(3, "", "exec --context=sh SESSION -- exit 3"), "lost its state")
+	cli(0, "", "context rm SESSION py")
+	lacks(t, "the list", cli(0, "", "context ls --json SESSION"), `"py"`)
+	contains(t, "no such context", cli(1, "", "context interrupt SESSION py"), "py")
+}
+
+func TestCLIGrowsAndPreviews(t *testing.T) {
+	t.Parallel()
+	d := start(t, previewsOn)
+	cli := func(code int, line string) string {
+		t.Helper()
+		got := asNobody(t, d, code, "", strings.Fields(line)...)
+		return strings.TrimSpace(got.Stdout + got.Stderr)
+	}
+	id := cli(0, "create --memory=128 --cpus=0.5 --shell=/bin/bash --on-timeout=hibernate")
+	d.Adopt(id)
+	s := d.Attach(id)
+	s.Exec("echo ${BASH_VERSION:+bash}").Prints("bash\n")
+	contains(t, "inspect", invoke(t, d, 0, "inspect "+id).Stdout, "On timeout:", "hibernate")
+	equal(t, "grow", cli(0, "grow --memory=300 --cpus=1 "+id), "300 MB, 1 CPU")
+	contains(t, "no amount", cli(1, "grow "+id), "--memory")
+
+	url := cli(0, "preview create --wake "+id+" 8000")
+	previews := given(s.API.Previews(t.Context()))(t)
+	if len(previews) != 1 || previews[0] != (api.Preview{PreviewID: previews[0].PreviewID, URL: url, Port: 8000, Wake: true}) {
+		t.Fatalf("%s was printed for %+v", url, previews)
+	}
+	contains(t, "the list", cli(0, "preview ls "+id), previews[0].PreviewID, url)
+	cli(0, "preview rm "+id+" "+previews[0].PreviewID)
+	equal(t, "the list afterwards", cli(0, "preview ls --json "+id), "[]")
+	contains(t, "no port", cli(1, "preview create "+id+" http"), "not a port")
+}
+
+func TestCLIWarnsOfWhatTheUserChose(t *testing.T) {
+	t.Parallel()
+	d := start(t, "SANDBOX_MAX_EXEC_SECONDS=100", "SANDBOX_MAX_SESSION_SECONDS=200")
+	equal(t, "with the defaults", asNobody(t, d, 0, "pass", "run", "-").Stderr, "")
+	created := asNobody(t, d, 0, "", "create")
+	d.Adopt(strings.TrimSpace(created.Stdout))
+	equal(t, "create with the defaults", created.Stderr, "")
+	equal(t, "with numbers out of range", asNobody(t, d, 0, "pass", "run", "--memory=1", "--timeout=101", "-").Stderr,
+		"llm-sandbox: warning: memory_mb was raised to 64\n"+
+			"llm-sandbox: warning: timeout_seconds was lowered to 100 (SANDBOX_MAX_EXEC_SECONDS)\n")
+
+	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set(api.WarningHeader, "\u009b2J, \u009b2J")
+		_, _ = io.WriteString(w, "{}")
+	}))
+	defer mock.Close()
+	equal(t, "a control character", invoke(t, d, 0, "delete 00000000000000aa", "LLM_SANDBOX_URL="+mock.URL).Stderr, `llm-sandbox: warning: \u009b2J`+"\n")
+}

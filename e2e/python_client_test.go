@@ -62,6 +62,24 @@ func TestPythonClientCalls(t *testing.T) {
 	pythonTests(t, "test_calls.py", callerEnv(start(t))...)
 }
 
+// Warnings are errors there, so this also shows that no ordinary call draws one, even below a low ceiling.
+func TestPythonClientCallsForModels(t *testing.T) {
+	t.Parallel()
+	d := start(t, "SANDBOX_MAX_EXEC_SECONDS=50", previewsOn)
+	pythonTests(t, "test_models.py", callerEnv(d)...)
+	noSessionsLeft(t, d)
+}
+
+func TestPythonClientWorksWithTheReleasedDaemon(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t)
+	d.UseRelease()
+	d.Start()
+	// The release's own tests ask for what that has.
+	tests := harness.ReleasedSource(t, "e2e/testdata/python")
+	lacks(t, "the output", runCaller(t, callerEnv(d), systemPython, "-m", "unittest", "discover", "-s", tests, "-p", "test_calls.py"), "Ran 0 tests")
+}
+
 func TestPythonClientWaitsAcrossACrashAndARestart(t *testing.T) {
 	t.Parallel()
 	d := start(t)
