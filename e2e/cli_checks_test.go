@@ -86,7 +86,7 @@ func TestVerifyPasses(t *testing.T) {
 
 func TestVerifyKeepsToTheAllowedProfiles(t *testing.T) {
 	t.Parallel()
-	list := findings(t, invoke(t, start(t, "SANDBOX_PROFILE=strict", "SANDBOX_ALLOWED_PROFILES=strict"), 0, "verify --json"))
+	list := findings(t, invoke(t, start(t, "SANDBOX_PROFILE=strict", "SANDBOX_ALLOWED_PROFILES=strict", "SANDBOX_MAX_PIDS=32"), 0, "verify --json"))
 	equal(t, "skipped", list.with("skipped"), "full: create, fence")
 	contains(t, "passed", list.with("ok"), "strict root, endless sleep, fork bomb, memory, delete")
 }
