@@ -63,6 +63,8 @@ const (
 	ReasonOutOfMemory Reason = "out_of_memory"
 	ReasonCrashed     Reason = "crashed"
 	ReasonRemoved     Reason = "removed"
+	// ReasonHibernationFailed is that of a session with OnTimeoutHibernate that could not be stored at its timeout.
+	ReasonHibernationFailed Reason = "hibernation_failed"
 )
 
 // Error is a refusal that a caller can act on.

@@ -1119,9 +1119,12 @@ components:
         max_pids: {type: integer}
         labels: {$ref: "#/components/schemas/Labels"}
         renew_on_use: {type: boolean}
-        on_timeout: {type: string, enum: [delete, hibernate]}
+        on_timeout: {type: string, enum: [hibernate], description: Absent if the timeout deletes the session.}
         created_at: {type: string, format: date-time}
-        expires_at: {type: string, format: date-time}
+        expires_at:
+          type: string
+          format: date-time
+          description: Its timeout. For a session that is hibernated after its timeout, when it ends.
         usage: {$ref: "#/components/schemas/Usage"}
 
     Usage:
@@ -1670,7 +1673,7 @@ components:
             - path_exists
         reason:
           type: string
-          enum: [expired, out_of_memory, crashed, removed]
+          enum: [expired, out_of_memory, crashed, removed, hibernation_failed]
           description: Comes with `session_ended`.
 
     ValidationError:

@@ -153,7 +153,7 @@ func moveByCopy(source, destination string, s *link.Stream) error {
 	}
 	parent, _ := path.Split(destination)
 	fresh := parent + newFilePrefix + rand.Text()[:10]
-	defer os.RemoveAll(fresh) //nolint:errcheck // Mostly it has its name by then.
+	defer os.RemoveAll(fresh) // Mostly it has its name by then.
 	copied := map[string]fs.FileInfo{}
 	err := filepath.Walk(source, func(name string, info fs.FileInfo, err error) error {
 		if err = cmp.Or(err, s.Progress()); err != nil {
