@@ -58,6 +58,17 @@ session_is_a_capped_scope() {
 	[[ $(<"$scope/../pids.max") != max ]]
 }
 
+# systemd writes a scope's limits anew when it reloads.
+growth_outlasts_a_reload() {
+	local id
+	id=$(create '{"memory_mb": 128, "cpus": 0.5}')
+	api PATCH "/sessions/$id" '{"memory_mb": 200, "cpus": 1}'
+	systemctl daemon-reload
+	is $(((200 + 128) << 20)) "$(<"$(scope "$id")/memory.max")"
+	is '100000 100000' "$(<"$(scope "$id")/cpu.max")"
+	api DELETE "/sessions/$id"
+}
+
 session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
 
 # A shim keeps the score that it sets itself, but inherits the same from containerd. So that is raised first.
@@ -276,6 +287,7 @@ if [[ ! -d $STATE ]]; then
 	step smoke_passes
 	step start_mocks
 	step session_is_a_capped_scope
+	step growth_outlasts_a_reload
 	step shim_lowers_its_oom_score
 	step fence_holds
 	step memory_kill_spares_the_session

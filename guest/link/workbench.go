@@ -15,7 +15,7 @@ import (
 // MaxResultBytes bounds the results of a run in a context, whatever the output cap.
 const MaxResultBytes = 8 << 20
 
-// CellReport follows the Exit of a run in a context, as data. python/context.py writes it.
+// CellReport follows the Exit of a run in a context, as data. python/_cell_report.py writes it.
 type CellReport struct {
 	// Results is an array, of which decoding drops what is too many.
 	Results   [64]*api.Display `json:"results"`

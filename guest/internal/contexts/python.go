@@ -12,7 +12,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-// notebook is a Python that runs cells. python/context.py has the other side.
+// notebook is a Python that runs cells. python/_cell_loop.py has the other side.
 type notebook struct{ conn *net.UnixConn }
 
 func startPython(runner *python.Runner, p *process.Process, spec process.Spec) (interpreter, error) {
@@ -21,6 +21,10 @@ func startPython(runner *python.Runner, p *process.Process, spec process.Spec) (
 }
 
 func (n notebook) begin(cell Step, reseed bool) (progress, error) {
+	// It loads some of its own modules late, and a command may have removed them.
+	if err := python.Install(); err != nil {
+		return progress{}, err
+	}
 	code, err := os.Open(cell.File)
 	if err != nil {
 		return progress{}, err
@@ -36,8 +40,13 @@ func (n notebook) begin(cell Step, reseed bool) (progress, error) {
 		defer code.Close()
 		_ = json.NewEncoder(n.conn).Encode(order)
 		_, _ = io.Copy(n.conn, io.NewSectionReader(code, 0, size))
-		said.begun <- struct{}{}
-		if line, err := bufio.NewReader(io.LimitReader(n.conn, cell.MaxReport())).ReadBytes('\n'); err == nil && json.Valid(line) {
+		lines := bufio.NewReader(io.LimitReader(n.conn, cell.MaxReport()))
+		line, err := lines.ReadBytes('\n')
+		if len(line) == 1 {
+			said.begun <- struct{}{}
+			line, err = lines.ReadBytes('\n')
+		}
+		if err == nil && json.Valid(line) {
 			said.ended <- outcome{report: line}
 		}
 	}()

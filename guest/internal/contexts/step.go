@@ -105,7 +105,8 @@ func (e *entry) await(ctx context.Context, step Step, progress progress, deadlin
 	hungUp, timer := ctx.Done(), time.After(time.Until(deadline))
 	var asked chan struct{} // nil until the step has begun
 	interrupt := func() {
-		if asked != nil {
+		// A shell would lose its order. A Python may be held up by an earlier cell's task.
+		if asked != nil || e.kind == api.ContextPython {
 			p.Interrupt()
 			e.interpreter.interrupted()
 		}

@@ -1,7 +1,7 @@
 """A Python that runs one cell after another in the same variables.
 
 The guest is at descriptor 3. For each cell it sends the three standard files, a line of JSON and the source,
-and gets a line of JSON back.
+and gets an empty line when SIGINT would stop the cell, and a line of JSON at its end.
 
 What is imported here, every context pays for. The other _cell modules are loaded when a cell needs them.
 """
@@ -68,8 +68,9 @@ def environment(pairs: list[str]) -> Iterator[None]:
         time.tzset()
 
 
-def run(order: dict[str, Any], number: int, variables: dict[str, Any]) -> None:
+def run(guest: socket.socket, order: dict[str, Any], number: int, variables: dict[str, Any]) -> None:
     """Run a cell, and display its value."""
+    guest.sendall(b"\n")
     if "workdir" in order:
         os.chdir(order["workdir"])
     if number > 1:
@@ -193,7 +194,7 @@ def serve() -> None:
         if order["reseed"]:
             reseed()
         with environment(order["env"] or []):
-            attempt(run, order, number, vars(main))
+            attempt(run, guest, order, number, vars(main))
             attempt(finish)
         flush()
         if os.getpid() != pid:  # The cell has forked.

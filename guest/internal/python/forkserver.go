@@ -45,7 +45,7 @@ type forkServer struct {
 }
 
 func (r *Runner) startForkServer(s *slot, spec process.Spec, executable string) (_ *forkServer, err error) {
-	if err := install(); err != nil {
+	if err := Install(); err != nil {
 		return nil, err
 	}
 	began := time.Now()

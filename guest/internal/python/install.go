@@ -33,8 +33,8 @@ fi
 
 var installing sync.Mutex
 
-// install puts the guest's Python files in place, also after a command has removed them.
-func install() error {
+// Install puts the guest's Python files in place, also after a command has removed them.
+func Install() error {
 	installing.Lock()
 	defer installing.Unlock()
 	if _, err := os.Stat(runFile); err == nil {

@@ -76,7 +76,7 @@ func (r *Runner) StartContext(p *process.Process, spec process.Spec) (*net.UnixC
 }
 
 func (r *Runner) start(p *process.Process, spec process.Spec, stdio *process.Stdio, guess func() needs) error {
-	if err := install(); err != nil {
+	if err := Install(); err != nil {
 		return err
 	}
 	plain := plainSpec(spec, r.boot.Strict, runFile)
