@@ -321,7 +321,7 @@ func TestCLIUsersAndContexts(t *testing.T) {
 	equal(t, "the interrupted cell failed", cell.Wait() != nil, true)
 	equal(t, "a Python's state", cli(0, "kept * 7", "run --context=py --session=SESSION -"), "42\n")
 	contains(t, "an exception", cli(1, "1 / 0", "run --context=py --session=SESSION -"), "ZeroDivisionError")
-	contains(t, "an exit", cli(3, "", "exec --context=sh SESSION -- exit 3"), "lost its state")
+	contains(t, "an exit", cli(3, "", "exec --context=sh SESSION -- exit 3"), "the context was restarted")
 	cli(0, "", "context rm SESSION py")
 	lacks(t, "the list", cli(0, "", "context ls --json SESSION"), `"py"`)
 	contains(t, "no such context", cli(1, "", "context interrupt SESSION py"), "py")

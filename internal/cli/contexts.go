@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -40,17 +39,4 @@ func contextRemoveCommand() *cobra.Command {
 	return sessionCommand(cmd, func(session *client.Session, ctx context.Context) error {
 		return session.DeleteContext(ctx, cmd.Flags().Arg(1))
 	})
-}
-
-// showContextResult prints the text of what a cell displayed. Its traceback has come on stderr.
-func showContextResult(result *api.ContextResult) error {
-	for _, display := range result.Results {
-		if _, err := fmt.Fprintln(guarded(os.Stdout), display.Text); err != nil {
-			return err
-		}
-	}
-	if result.ContextReset {
-		fmt.Fprintln(os.Stderr, "llm-sandbox: the context has lost its state")
-	}
-	return nil
 }

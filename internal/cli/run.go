@@ -173,8 +173,10 @@ func conclude(result api.Result, err error) error {
 		return err
 	}
 	if result.ContextResult != nil {
-		if err := showContextResult(result.ContextResult); err != nil {
-			return err
+		for _, display := range result.Results {
+			if _, err := fmt.Fprintln(guarded(os.Stdout), display.Text); err != nil {
+				return err
+			}
 		}
 	}
 	if result.Truncated {

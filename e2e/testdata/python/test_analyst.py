@@ -152,8 +152,11 @@ plt.show()
         self.assertAlmostEqual(width / height, 1, delta=0.2)
         self.assertEqual(size_of(self.s.files.read("拟合.png")), (500, 500))
 
-        chart = self.cell("import plotly.express as px\npx.line(df, x='month', y='sales', color='region').show()")
-        self.assertEqual(len(chart.results), 1)
+        lines = self.cell("import plotly.express as px\npx.line(df, x='month', y='sales', color='region').show()")
+        (chart,) = lines.results
+        self.assertIn("Plotly.newPlot", chart.html)
+        for region in BASES:
+            self.assertIn(region, chart.text)
 
     def report(self):
         report = self.cell("""
