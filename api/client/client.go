@@ -39,7 +39,8 @@ type Client struct {
 	transport *http.Transport
 	// user is the account that calls act as, unless they name one.
 	user string
-	warn func(ctx context.Context, warning string)
+	// warn is nil for slog. As a pointer it keeps a Client comparable.
+	warn *func(ctx context.Context, warning string)
 }
 
 // Option changes a Client as it is made.
@@ -94,7 +95,7 @@ func newClient(token string) *Client {
 		IdleConnTimeout:     idleTimeout,
 		MaxIdleConnsPerHost: maxIdleConns,
 	}
-	return &Client{token: token, transport: transport, warn: logWarning, http: &http.Client{
+	return &Client{token: token, transport: transport, http: &http.Client{
 		Transport: transport,
 		// Following a redirect could turn a POST into a GET that seems to succeed.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
