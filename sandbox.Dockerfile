@@ -66,7 +66,7 @@ RUN apt-get update -qq \
         python3-scipy python3-sklearn python3-statsmodels python3-seaborn python3-plotly \
         python3-openpyxl python3-xlsxwriter python3-xlrd python3-odf python3-docx python3-pypdf \
         python3-lxml python3-bs4 python3-html5lib python3-jinja2 python3-tabulate python3-fsspec \
-        python3-sqlalchemy python3-requests python3-yaml fonts-wqy-microhei \
+        python3-sqlalchemy python3-requests python3-tqdm python3-yaml fonts-wqy-microhei \
         bash coreutils gawk sed grep ripgrep jq git curl make patch file procps sqlite3 sudo \
         zip unzip xz-utils ca-certificates tzdata \
     && apt-get clean \
@@ -100,15 +100,11 @@ RUN cd /tmp/image \
     && { dpkg-query --show --showformat '${Package}=${Version}\n' && grep -v '^#' requirements.txt; } \
         > /usr/share/llm-sandbox/packages.txt
 
-# The real sudo would drop the variables that let apt and pip work unattended.
 RUN install /tmp/image/sudo.sh /usr/local/bin/sudo \
     && install /tmp/image/apt.sh /usr/local/bin/apt \
     && ln -s apt /usr/local/bin/apt-get \
     && ln -s /usr/bin/ipython3 /usr/local/bin/ipython \
     && rm -r /tmp/image \
-    && echo 'Defaults env_keep += "DEBIAN_FRONTEND MPLBACKEND PIP_*"' > /etc/sudoers.d/environment \
-    && chmod 440 /etc/sudoers.d/environment \
-    && visudo --check --quiet \
     && git config --system user.name Sandbox \
     && git config --system user.email sandbox@localhost \
     && git config --system init.defaultBranch main \

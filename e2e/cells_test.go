@@ -184,6 +184,7 @@ func TestCellMagics(t *testing.T) {
 func TestCellDisplays(t *testing.T) {
 	t.Parallel()
 	n := notebook{t, start(t).Session(), "main"}
+	contains(t, "tqdm's bar", n.run("from tqdm.notebook import tqdm\nfor _ in tqdm(range(2)): pass").Stderr, "2/2")
 	n.gives("import io, PIL.Image; picture = PIL.Image.new('RGB', (30, 20)); picture.save('p.png')")
 	equal(t, "a PIL image", sizeOfPNG(t, n.shows("picture", 1)[0]), image.Pt(30, 20))
 	n.gives("from IPython.display import *")

@@ -48,7 +48,7 @@ func (r *Runtime) ImportBundled(ctx context.Context, log *slog.Logger) error {
 	if err == nil && (stored.Target.Digest == manifest.Digest || stored.Target.Digest.String() != stored.Labels[bundledLabel]) {
 		return nil
 	}
-	log.Info("importing the default image, which takes a few seconds", "file", f.Name())
+	log.Info("importing the default image, which may take a minute", "file", f.Name())
 	if _, err = f.Seek(0, io.SeekStart); err == nil {
 		_, err = r.importImages(ctx, bundledImage, f, true)
 	}
