@@ -159,7 +159,7 @@ func TestVerifyRunsNothingHostileWithoutLimits(t *testing.T) {
 	d := start(t, "LLM_SANDBOX_TOKEN=/workspace")
 	list := findings(t, invoke(t, d, 1, "verify --json", liftLimits(t, d)))
 	equal(t, "failed", list.with("failed"), "limits, no secrets")
-	equal(t, "skipped", list.with("skipped"), "strict root, endless sleep, fork bomb, memory, fence")
+	equal(t, "skipped", list.with("skipped"), "strict root, endless sleep, fork bomb, memory, full: create, fence")
 	lacks(t, "the daemon's log", d.Log(), "bomb", "posix_spawnp")
 	noSessionsLeft(t, d)
 }

@@ -46,7 +46,7 @@ func TestMkdirAndMove(t *testing.T) {
 		made := given(s.API.Mkdir(t.Context(), api.MkdirRequest{Path: "a/b", Mode: mode}))(t)
 		equal(t, "the folder", fmt.Sprint(made.Path, " ", made.Mode, " ", made.Owner, " ", made.IsDir), "a/b 700 nobody true")
 	}
-	s.Exec("echo one > a/b/f; chmod 500 a/b/f; touch -d @9 a/b/f; ln -s b/f a/link; echo two > g; mkdir empty; mkfifo empty/../pipe").OK()
+	s.Exec("echo one > a/b/f; chmod 500 a/b/f a/b; touch -d @9 a/b/f; ln -s b/f a/link; echo two > g; mkdir empty; mkfifo empty/../pipe").OK()
 	s.Do("POST /files/mkdir", `{"path":"g"}`).Refused(400, api.CodeNotADirectory)
 	s.Do("POST /files/mkdir", `{"path":"/usr/x"}`).Refused(403, api.CodePermissionDenied)
 
@@ -56,13 +56,17 @@ func TestMkdirAndMove(t *testing.T) {
 	move("a", "g").Refused(400, api.CodeNotADirectory)
 	move("empty", "a").Refused(409, api.CodePathExists)
 	move("a", "a/new/inside").Refused(400, api.CodeInvalidPath)
+	move(".", "/tmp/all").Refused(400, api.CodeInvalidPath)
+	s.Exec("mkdir -p /tmp/taken/x").OK()
+	move("a", "/tmp/taken").Refused(409, api.CodePathExists)
+	s.Exec("rm -r /tmp/taken").OK()
 	move("pipe", "/tmp/pipe").Refused(400, api.CodeNotARegularFile)
 	s.Exec("ls -A . a /tmp | xargs").Prints(".: a empty g pipe /tmp: a: b link\n")
 
 	var moved api.Entry
 	move("a/", "/tmp/deep/a").OK(&moved)
 	equal(t, "the moved folder", fmt.Sprint(moved.Path, " ", moved.IsDir), "/tmp/deep/a true")
-	s.Exec("test ! -e a && cd /tmp/deep/a && cat link && stat -c '%a %Y' b/f && stat -c %a b").Prints("one\n500 9\n700\n")
+	s.Exec("test ! -e a && cd /tmp/deep/a && cat link && stat -c '%a %Y' b/f && stat -c %a b").Prints("one\n500 9\n500\n")
 	move("g", "/tmp/deep/a/link").OK()
 	move("/tmp/deep/a/link", "/tmp/h").OK()
 	s.Exec("test ! -e g && cat /tmp/h /tmp/deep/a/b/f").Prints("two\none\n")

@@ -100,12 +100,17 @@ func TestFileCallsActAsTheirUser(t *testing.T) {
 	user.Write("shared", "new")
 	s.Write("/home/user/new/note", "root's words")
 	s.Exec("stat -c '%U:%G %a' shared /home/user/new/note; cat shared").Prints("root:team 660\nuser:user 644\nnew")
+	s.Exec("echo > /tmp/open; chmod 666 /tmp/open; echo > note").OK()
+	user.Write("/tmp/open", "in a sticky folder")
+	given(s.API.Move(t.Context(), api.MoveRequest{Source: "folder", Destination: "/dev/shm/folder"}))(t)
+	s.Exec("stat -c %U /tmp/open /dev/shm/folder; ls -A /tmp | xargs; cat /tmp/open").Prints("root\nuser\n.keep open\nin a sticky folder")
 	var archive bytes.Buffer
 	entries := tar.NewWriter(&archive)
 	check(t, entries.WriteHeader(&tar.Header{Name: "note", Mode: 0o600}))
 	check(t, entries.Close())
-	check(t, s.API.UploadArchive(t.Context(), "/home/user/new", &archive))
-	s.Exec("stat -c '%U %s' /home/user/new/note").Prints("user 0\n")
+	check(t, s.API.UploadArchive(t.Context(), "/home/user/new", bytes.NewReader(archive.Bytes())))
+	check(t, user.API.UploadArchive(t.Context(), ".", &archive)) // It cannot write to root's file, and takes its place.
+	s.Exec("stat -c '%U %s' /home/user/new/note note").Prints("user 0\nuser 0\n")
 }
 
 func TestOnlyTheFullProfileHasUsers(t *testing.T) {

@@ -116,13 +116,15 @@ func TestShellContextSaysWhenItIsLost(t *testing.T) {
 
 func TestInterruptKeepsAShell(t *testing.T) {
 	eachShell(t, func(t *testing.T, _ *harness.Daemon, sh shellContext) {
-		sh.run("kept=yes; sleep 607 & f() { : > /tmp/begun; \"$@\"; echo on; }; spin() { while :; do :; done; }").Prints("")
-		for _, command := range []string{"f sleep 600; echo on", "f spin; echo on", "while :; do f sleep 600 | cat; done"} {
+		// A server takes SIGINT, although a shell starts its jobs with that ignored.
+		sh.run("env --default-signal=INT sh -c 'touch job; sleep 607; :' & until test -e job; do sleep 0.02; done").Prints("")
+		sh.run("kept=yes; f() { : > /tmp/begun; \"$@\"; echo on; }; spin() { while :; do :; done; }").Prints("")
+		for _, command := range []string{"f sleep 600; echo on", "f spin; echo on", "timeout 600 sh -c ': > /tmp/begun; sleep 600'; echo on", "while :; do f sleep 600 | cat; done"} {
 			result := interrupt(t, sh.session, sh.name, func() (api.Result, error) {
 				return sh.session.API.Exec(t.Context(), api.ExecRequest{Command: command, Context: sh.name})
 			})
 			equal(t, command, fmt.Sprint(result.ExitCode, result.ContextReset, strings.TrimSpace(result.Stdout)), "130 false")
-			sh.run("echo $kept; pgrep -cf 'sleep 60[7]'").Prints("yes\n1\n")
+			sh.run("echo $kept; pgrep -cf '^sleep 60[7]'").Prints("yes\n1\n")
 		}
 		equal(t, "an idle one runs", given(sh.session.API.Interrupt(t.Context(), sh.name))(t).Running, false)
 

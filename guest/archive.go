@@ -126,7 +126,11 @@ func unpackEntry(root *os.Root, entry *tar.Header, content io.Reader) error {
 		return syscall.EISDIR
 	}
 	fresh := path.Join(path.Dir(entry.Name), temporaryPrefix(old)+rand.Text()[:10])
-	defer root.Remove(fresh) //nolint:errcheck // Mostly it has its name by then.
+	defer despiteStickyBit(func() error { return root.Remove(fresh) }) //nolint:errcheck // Mostly it has its name by then.
+	// One that the user may not write to is replaced as by mv, and becomes theirs.
+	if old != nil && (!old.Mode().IsRegular() || checkAccess(root.Name()+"/"+entry.Name, unix.W_OK) != nil) {
+		old = nil
+	}
 	var err error
 	switch entry.Typeflag {
 	case tar.TypeSymlink:
@@ -139,7 +143,11 @@ func unpackEntry(root *os.Root, entry *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return root.Rename(fresh, entry.Name)
+	rename := func() error { return root.Rename(fresh, entry.Name) }
+	if old != nil {
+		return despiteStickyBit(rename)
+	}
+	return rename()
 }
 
 func unpackFile(root *os.Root, name string, entry *tar.Header, content io.Reader, old fs.FileInfo) error {

@@ -193,10 +193,10 @@ func replaceFile(name string, mode *uint32, content io.Reader) error {
 	}
 	// Closed before it has its name: a file open for writing cannot be run.
 	if err = errors.Join(err, tmp.Close()); err == nil {
-		err = syscall.Rename(tmp.Name(), target)
+		err = despiteStickyBit(func() error { return syscall.Rename(tmp.Name(), target) })
 	}
 	if err != nil {
-		_ = os.Remove(tmp.Name())
+		_ = despiteStickyBit(func() error { return os.Remove(tmp.Name()) })
 	}
 	return err
 }
@@ -230,6 +230,17 @@ func keepOwner(file *os.File, old fs.FileInfo) error {
 		return nil
 	}
 	return process.AsRoot(func() { _ = file.Chown(int(owner.Uid), int(owner.Gid)) })
+}
+
+// despiteStickyBit is for replacing another's file that the user may write to, in a folder such as /tmp.
+func despiteStickyBit(f func() error) error {
+	err := f()
+	if errors.Is(err, syscall.EPERM) {
+		if failed := process.AsRoot(func() { err = f() }); failed != nil {
+			return failed
+		}
+	}
+	return err
 }
 
 // followLinks finds the file that a write to name would change, and describes

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,14 +9,10 @@ import (
 	"os"
 	"os/user"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -119,80 +114,3 @@ func makeFolder(file link.File, s *link.Stream) error {
 
 // withoutSlash has a path name a link itself, and not the folder that it leads to.
 func withoutSlash(name string) string { return cmp.Or(strings.TrimRight(name, "/"), "/") }
-
-func moveFile(file link.File, s *link.Stream) error {
-	source, destination := withoutSlash(resolve(file.Path)), withoutSlash(resolve(file.Destination))
-	info, err := os.Lstat(source)
-	if err != nil {
-		return err
-	}
-	parent, _ := path.Split(destination)
-	switch {
-	case !info.IsDir() && strings.HasSuffix(string(file.Destination), "/"):
-		err = syscall.EISDIR
-	case strings.HasPrefix(path.Clean(destination), path.Clean(source)+"/"):
-		err = syscall.EINVAL // Before any parent is made.
-	default:
-		err = makeParents(parent)
-	}
-	if err == nil {
-		if err = syscall.Rename(source, destination); errors.Is(err, syscall.EXDEV) {
-			err = moveByCopy(source, destination, s)
-		}
-	}
-	if err != nil {
-		return fileError(file.Path+" to "+file.Destination, err)
-	}
-	return sendEntry(destination, s)
-}
-
-// moveByCopy is for two file systems. The source goes only when all of it has arrived.
-func moveByCopy(source, destination string, s *link.Stream) error {
-	if err := checkAccess(path.Dir(source), unix.W_OK); err != nil {
-		return err
-	}
-	parent, _ := path.Split(destination)
-	fresh := parent + newFilePrefix + rand.Text()[:10]
-	defer os.RemoveAll(fresh) // Mostly it has its name by then.
-	copied := map[string]fs.FileInfo{}
-	err := filepath.Walk(source, func(name string, info fs.FileInfo, err error) error {
-		if err = cmp.Or(err, s.Progress()); err != nil {
-			return err
-		}
-		relative, _ := filepath.Rel(source, name) // It lies below.
-		copyName := strings.TrimSuffix(fresh+"/"+relative, "/.")
-		if info.Mode()&fs.ModeSymlink == 0 {
-			copied[copyName] = info
-		}
-		return copyEntry(name, copyName, info)
-	})
-	for name, info := range copied { // Last, since a folder's mode may forbid writing.
-		err = cmp.Or(err, os.Chtimes(name, time.Time{}, info.ModTime()), os.Chmod(name, info.Mode()))
-	}
-	if err != nil {
-		return err
-	}
-	if err := syscall.Rename(fresh, destination); err != nil {
-		return err
-	}
-	return os.RemoveAll(source)
-}
-
-func copyEntry(name, copyName string, info fs.FileInfo) error {
-	switch {
-	case info.IsDir():
-		return os.Mkdir(copyName, 0o700)
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, err := os.Readlink(name)
-		if err != nil {
-			return err
-		}
-		return os.Symlink(target, copyName)
-	}
-	from, _, err := openRegular(name)
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	return replaceFile(copyName, new(uint32(0o600)), from)
-}

@@ -5,17 +5,26 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-// maxName bounds the name of a context or of an account.
+// maxName bounds the name of a context, an account or a file.
 const maxName = 256
 
 var entryMode = regexp.MustCompile(`^([0-7]{3,4})?$`)
 
 func possibleEntry(e api.Entry) bool {
-	return e.Size >= 0 && entryMode.MatchString(e.Mode) && len(e.Owner) <= maxName
+	// A byte that is not UTF-8 has become three. Callers join the name to paths of their own.
+	short := len(e.Name) <= 3*maxName && len(e.Owner) <= maxName && len(e.LinkTarget) <= 3*api.MaxPathBytes
+	return short && (e.Name == "/" || !strings.ContainsAny(e.Name, "/\x00")) && e.Size >= 0 && entryMode.MatchString(e.Mode) && isUTC(e.Modified)
+}
+
+// isUTC refuses the other zones, of which JSON reads more than it can write.
+func isUTC(t time.Time) bool {
+	_, offset := t.Zone()
+	return offset == 0
 }
 
 // List lists a folder.

@@ -48,7 +48,7 @@ type Job struct {
 type Processes [api.MaxProcesses]*api.Process
 
 func checkProcess(p api.Process) error {
-	if p.Running == (p.ExitCode != nil) || !api.ValidSessionID(p.ProcessID) || p.StartedAt.Year() > 9999 {
+	if p.Running == (p.ExitCode != nil) || !api.ValidSessionID(p.ProcessID) || p.StartedAt.Year() > 9999 || !isUTC(p.StartedAt) {
 		return fmt.Errorf("%w: a process that cannot be", ErrProtocol)
 	}
 	if p.Running {

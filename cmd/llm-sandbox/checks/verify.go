@@ -85,6 +85,8 @@ func Verify(ctx context.Context, service Service, to Reporter) error {
 	}
 	if full := []api.Profile{api.ProfileFull}; !anyFailed {
 		round("full: ", full, full)
+	} else {
+		run("full: create", func(context.Context) Finding { return skipped("the failures above come first") })
 	}
 	run("fence", v.fence)
 	return v.deleteAll(ctx)

@@ -13,11 +13,14 @@ import (
 )
 
 // notebook is a Python that runs cells. python/_cell_loop.py has the other side.
-type notebook struct{ conn *net.UnixConn }
+type notebook struct {
+	process *process.Process
+	conn    *net.UnixConn
+}
 
 func startPython(runner *python.Runner, p *process.Process, spec process.Spec) (interpreter, error) {
 	conn, err := runner.StartContext(p, spec)
-	return notebook{conn}, err
+	return notebook{p, conn}, err
 }
 
 func (n notebook) begin(cell Step, reseed bool) (progress, error) {
@@ -53,6 +56,6 @@ func (n notebook) begin(cell Step, reseed bool) (progress, error) {
 	return said, nil
 }
 
-func (notebook) interrupted() {}
+func (n notebook) interrupt() { n.process.Interrupt() }
 
 func (n notebook) close() { _ = n.conn.Close() }

@@ -21,12 +21,15 @@ import (
 // a command and leave the shell. It reads its orders from a socket, and says there how each command went.
 // The orders quote each builtin, and reach it through `command`, for a command may have defined that name.
 type shell struct {
-	conn *net.UnixConn
-	step atomic.Pointer[shellStep]
+	process *process.Process
+	conn    *net.UnixConn
+	step    atomic.Pointer[shellStep]
 }
 
 type shellStep struct {
 	number uint32
+	// earlier are the shell and its jobs, as they were before the step.
+	earlier []int
 	progress
 }
 
@@ -38,7 +41,7 @@ const (
 )
 
 func startShell(p *process.Process, spec process.Spec, program string) (interpreter, error) {
-	// With no job control, all that it starts stays in the group that gets SIGINT.
+	// Job control needs a terminal.
 	spec.Argv = []string{program, "+m", "-i"}
 	if path.Base(program) == "bash" {
 		spec.Argv = []string{program, "--norc", "--noediting", "+m", "+H", "-i"}
@@ -56,7 +59,7 @@ func startShell(p *process.Process, spec process.Spec, program string) (interpre
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	s := &shell{conn: conn}
+	s := &shell{process: p, conn: conn}
 	s.order("unset HISTFILE; command set +m; command set +o history")
 	go s.listen()
 	return s, nil
@@ -92,7 +95,7 @@ func (s *shell) listen() {
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func (s *shell) begin(command Step, reseed bool) (progress, error) {
-	step := &shellStep{number: rand.Uint32(), progress: newProgress()} //nolint:gosec // It only tells steps apart.
+	step := &shellStep{number: rand.Uint32(), earlier: s.process.Members(), progress: newProgress()} //nolint:gosec // It only tells steps apart.
 	dir := path.Dir(command.File)
 	var script strings.Builder
 	if reseed {
@@ -122,9 +125,10 @@ func (s *shell) begin(command Step, reseed bool) (progress, error) {
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-// interrupted asks for the status again, since dash forgets the orders that it has read ahead.
-func (s *shell) interrupted() {
+// interrupt asks for the status again, since dash forgets the orders that it has read ahead.
+func (s *shell) interrupt() {
 	if step := s.step.Load(); step != nil {
+		s.process.InterruptExcept(step.earlier)
 		s.order(fmt.Sprintf("\\command echo step %d 130", step.number))
 	}
 }

@@ -15,8 +15,7 @@ import (
 type interpreter interface {
 	// begin hands it a step. One that has gone is seen by its exit.
 	begin(step Step, reseed bool) (progress, error)
-	// interrupted follows each SIGINT.
-	interrupted()
+	interrupt()
 	close()
 }
 
@@ -107,8 +106,7 @@ func (e *entry) await(ctx context.Context, step Step, progress progress, deadlin
 	interrupt := func() {
 		// A shell would lose its order. A Python may be held up by an earlier cell's task.
 		if asked != nil || e.kind == api.ContextPython {
-			p.Interrupt()
-			e.interpreter.interrupted()
+			e.interpreter.interrupt()
 		}
 	}
 	for interrupts := 0; ; {

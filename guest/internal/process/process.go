@@ -100,9 +100,6 @@ func (p *Process) timeOut() link.Exit {
 	return ExitTimedOut
 }
 
-// Interrupt is Ctrl-C: it spares what has left the program's process group.
-func (p *Process) Interrupt() { _ = syscall.Kill(-p.first.pid, syscall.SIGINT) }
-
 // Signal sends signals to all of p.
 func (p *Process) Signal(signals ...syscall.Signal) {
 	for _, pid := range p.cgroup.pids() {
