@@ -218,7 +218,7 @@ func TestFleetRoutesPreviews(t *testing.T) {
 	contains(t, "what the server sees", v.seen("Origin: "+v.origin()), "Host: localhost:8000", "Origin: http://localhost:8000")
 	v.socket()
 	equal(t, "a stream", given(bufio.NewReader(v.get("/endless").Body).ReadString('\n'))(t), "first\n")
-	for _, host := range []string{"f0.preview.example", "preview.example", "localhost"} {
+	for _, host := range []string{"f0.preview.example", "preview.example", "localhost", "[:2.preview.example"} {
 		equal(t, "the API at "+host, v.get("/healthz", "Host: "+host).StatusCode, http.StatusNotFound)
 	}
 

@@ -86,7 +86,7 @@ func TestPreviewURLs(t *testing.T) {
 func TestNoHostUnderTheDomainServesTheAPI(t *testing.T) {
 	s := newRecorder()
 	s.settings.PreviewDomain.Name, s.settings.ExposeDocs = testDomain, true
-	for _, host := range []string{"a.preview.example", "A.PREVIEW.Example:8900", "a.preview.example.:", "a.b.preview.example..", ".preview.example", "a.preview.example:x:1"} {
+	for _, host := range []string{"a.preview.example", "A.PREVIEW.Example:8900", "a.preview.example.:", "a.b.preview.example..", ".preview.example", "a.preview.example:x:1", "[:a.preview.example"} {
 		for _, rt := range routes {
 			r := request(t, rt.method+" "+strings.ReplaceAll(rt.pattern, "{id}", testID), "")
 			r.Host = host
@@ -99,6 +99,9 @@ func TestNoHostUnderTheDomainServesTheAPI(t *testing.T) {
 		r := request(t, "GET /healthz", "")
 		if r.Host = host; s.serve(r).Code != http.StatusOK {
 			t.Errorf("%q does not serve the API", host)
+		}
+		if r.Header.Set(visitorHeader, "1"); s.serve(r).Code != http.StatusNotFound {
+			t.Errorf("%q serves the API to a visitor", host)
 		}
 	}
 }

@@ -155,7 +155,7 @@ func New(service Service, log *slog.Logger) http.Handler {
 	}
 	router, visits := newRouter(routes, serve), serve(visitRoute)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, under := previewName(r.Host, service.Settings().PreviewDomain.Name); under {
+		if isVisit(r, service.Settings().PreviewDomain.Name) {
 			visits(w, r)
 		} else {
 			router.ServeHTTP(w, r)

@@ -18,11 +18,23 @@ import (
 // secret, and the session's id is one to the visitor.
 var visitRoute = route{pattern: "preview", access: visitor, handle: extended(visit)}
 
-// previewName gives what a host has before the domain, and whether it lies under that.
+// visitorHeader is how a proxy says that a request must not reach the API, whatever its host.
+const visitorHeader = "X-Sandbox-Visitor"
+
+func isVisit(r *http.Request, domain string) bool {
+	_, under := previewName(r.Host, domain)
+	return under || r.Header.Get(visitorHeader) != ""
+}
+
+// previewName gives what a host has before the domain, and whether it lies under that. A proxy
+// may part a host from its port at another colon, so each part counts.
 func previewName(host, domain string) (name string, under bool) {
-	host, _, _ = strings.Cut(strings.ToLower(host), ":")
-	name, under = strings.CutSuffix(strings.TrimRight(host, "."), "."+domain)
-	return name, under && domain != ""
+	for part := range strings.SplitSeq(strings.ToLower(host), ":") {
+		if name, under = strings.CutSuffix(strings.TrimRight(part, "."), "."+domain); under && domain != "" {
+			return name, true
+		}
+	}
+	return "", false
 }
 
 func visit(c *call, service previewService) action {
@@ -67,7 +79,7 @@ func (c *call) makeLocal(r *httputil.ProxyRequest, name, port string) {
 			}
 		}
 	}
-	blocklist{"X-Forwarded-"}.drop(r.Out.Header) // Those of a proxy in front would contradict Host.
+	blocklist{"X-Forwarded-", visitorHeader}.drop(r.Out.Header) // Those of a proxy in front would contradict Host.
 	ingress.DropTokens(r.Out.Header, c.settings.Token, c.settings.PreviousToken)
 }
 

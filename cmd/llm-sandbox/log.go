@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io"
+	"log"
 	"log/slog"
 	"os"
 	"runtime"
@@ -20,6 +21,7 @@ import (
 
 // newLogger gives the daemon's log. A reload may change level.
 func newLogger(s *config.Settings, level slog.Leveler) *slog.Logger {
+	log.SetOutput(io.Discard) // net/http would quote there what a sandbox's server has sent.
 	options := &slog.HandlerOptions{Level: level}
 	auto := s.LogFormat == "auto"
 	underSystemd, _ := journal.StderrIsJournalStream()
