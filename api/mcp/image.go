@@ -32,6 +32,8 @@ const (
 	maxSourceBytes = 32 << 20
 	// A pixel takes up to 24 bytes, in a progressive CMYK JPEG.
 	maxSourcePixels = 33_000_000
+	// In a PNG it takes up to 8, so any whose sides are short enough is decoded.
+	maxPNGPixels = maxImageSide * maxImageSide
 	// Decoders also allocate by the row and by the block, so a shorter side counts as this long.
 	minCountedSide = 32
 	maxDecodeTime  = 30 * time.Second
@@ -90,10 +92,19 @@ func decodeImage(ctx context.Context, data []byte) (_ image.Image, format string
 	} else if len(data) > maxSourceBytes {
 		return nil, "", fmt.Errorf("it is over %d MB: scale it down first", maxSourceBytes>>20)
 	}
-	header, _, err := image.DecodeConfig(bytes.NewReader(data))
+	defer func() {
+		if cause := recover(); cause != nil { // It would end the server, and with it the model's session.
+			err = fmt.Errorf("it does not decode: %v", cause)
+		}
+	}()
+	header, format, err := image.DecodeConfig(bytes.NewReader(data))
+	maxPixels := maxSourcePixels
+	if format == "png" {
+		maxPixels = maxPNGPixels
+	}
 	if err != nil {
 		return nil, "", fmt.Errorf("it does not decode: %w", err)
-	} else if max(header.Width, minCountedSide) > maxSourcePixels/max(header.Height, minCountedSide) {
+	} else if max(header.Width, minCountedSide) > maxPixels/max(header.Height, minCountedSide) {
 		return nil, "", fmt.Errorf("%d by %d pixels are too many to decode: scale it down first", header.Width, header.Height)
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxDecodeTime)
