@@ -73,8 +73,10 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err := checkNetwork(settings, o.Network, o.AllowHosts); err != nil {
 		return nil, err
 	}
-	if o.OnTimeout == api.OnTimeoutHibernate && settings.SnapshotQuotaMB == 0 {
-		return nil, invalid("value_error", "This host stores no sessions: leave out on_timeout, or raise SANDBOX_SNAPSHOT_QUOTA_MB from 0", "on_timeout")
+	if o.OnTimeout == api.OnTimeoutHibernate {
+		if err := d.checkCanHibernate(settings); err != nil {
+			return nil, err
+		}
 	}
 	if err := d.admit(settings.MaxSessions); err != nil {
 		return nil, err

@@ -54,10 +54,10 @@ type machine struct {
 type sandbox struct {
 	running, outOfMemory bool
 	// file is the one file that a fake guest keeps.
-	file                        string
-	hostDeadline, guestDeadline time.Time
-	conn                        net.Conn
-	held, memoryLimit           int64
+	file                         string
+	hostDeadline, guestDeadline  time.Time
+	conn                         net.Conn
+	held, memoryLimit, keptLimit int64
 	// disk is what its files take. With 0 that is not known.
 	disk           int64
 	cpus           float64
@@ -412,6 +412,11 @@ func (b *backend) LimitCPU(id string, cpus float64) error {
 
 func (b *backend) LimitMemory(id string, bytes int64) error {
 	return b.local("LimitMemory", id, func(sb *sandbox) { sb.memoryLimit = bytes })
+}
+
+// KeepLimits writes the cgroup too, as systemd does.
+func (b *backend) KeepLimits(_ context.Context, id string, limits runtime.Limits) error {
+	return b.local("KeepLimits", id, func(sb *sandbox) { sb.memoryLimit, sb.keptLimit = limits.MemoryBytes, limits.MemoryBytes })
 }
 
 func (b *backend) MemoryHeld(id string, _ int64) (held int64) {

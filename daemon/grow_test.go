@@ -78,3 +78,17 @@ func TestTheWatchersFollowAGrownSession(t *testing.T) {
 		}
 	})
 }
+
+func TestSystemdLearnsOfGrowthInTheEnd(t *testing.T) {
+	withRig(t, func(r *rig) {
+		id := r.session(api.CreateRequest{})
+		r.fail("KeepLimits")
+		r.check(r.update(id, api.UpdateRequest{MemoryMB: 1000}))
+		r.pass(time.Minute)
+		r.fail()
+		r.pass(time.Minute)
+		if kept := r.machine.look(id).keptLimit; kept != (1000+128)*mb {
+			r.t.Errorf("systemd keeps %d MB", kept/mb)
+		}
+	})
+}

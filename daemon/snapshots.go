@@ -45,6 +45,15 @@ func (d *Daemon) DeleteSnapshot(ctx context.Context, id string) error {
 	return session.BackendError(ctx, d.snapshots.Delete(ctx, id))
 }
 
+// checkCanHibernate refuses to promise a hibernation where not even an empty session could be stored.
+func (d *Daemon) checkCanHibernate(settings *Settings) error {
+	const emptySessionBytes = 16 << 20
+	if settings.SnapshotQuotaMB == 0 {
+		return invalid("value_error", "This host stores no sessions: leave out on_timeout, or raise SANDBOX_SNAPSHOT_QUOTA_MB from 0", "on_timeout")
+	}
+	return d.snapshots.CheckRoom(emptySessionBytes)
+}
+
 // inherit opens the snapshot that a request names, and fills in the request from
 // it. What was fixed when the source booted stays; the network is never inherited.
 func (d *Daemon) inherit(req *api.CreateRequest) (snapshot.Checkpoint, error) {

@@ -189,7 +189,22 @@ func TestACheckpointClaimsOnlyWhatItsFilesTake(t *testing.T) {
 		if r.expectState(id, session.Running); len(r.machine.stored(false)) > 0 {
 			r.t.Error("a checkpoint beyond the quota is kept")
 		}
-		writeAfterTheClaim(900)
+
+		// What is written while the guest gets ready is refused before any of it is stored.
+		write(100)
+		r.hook(func(_ context.Context, step string, effect func() error) error {
+			if step == "guest part" {
+				write(1000)
+			} else if step == "Pin" {
+				r.t.Error("a checkpoint beyond the quota is begun")
+			}
+			return effect()
+		})
+		r.refused(r.hibernating(id)(), api.CodeDiskFull, "may take 1020 MB")
+
+		writeAfterTheClaim(980)
 		r.check(r.hibernating(id)())
+		_, err := r.Create(r.t.Context(), pausing)
+		r.refused(err, api.CodeDiskFull, "SANDBOX_SNAPSHOT_QUOTA_MB")
 	}, "SANDBOX_SNAPSHOT_QUOTA_MB=1000")
 }

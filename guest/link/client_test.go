@@ -53,6 +53,8 @@ var answers = []struct {
 	{"a million entries", callList, listOf(`{}`, 1_300_000), ErrProtocol},
 	{"parent in a listing", callList, listOf(`{"name":".."}`, 1), ErrProtocol},
 	{"slash in a listing", callList, listOf(`{"name":"a/b"}`, 1), ErrProtocol},
+	{"time that JSON cannot write", callList, listOf(`{"name":"a","modified":"2020-01-01T00:00:00+24:00"}`, 1), ErrProtocol},
+	{"odd mode", callList, listOf(`{"name":"a","mode":"rwx"}`, 1), ErrProtocol},
 	{"NUL in a listing", callList, listOf(`{"name":"a\u0000"}`, 1), ErrProtocol},
 }
 

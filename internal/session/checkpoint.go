@@ -47,7 +47,7 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 	}
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
-	release, err := s.host.Snapshots.Claim(ctx, name, s.MemoryHeld()+s.diskHeld())
+	release, err := s.host.Snapshots.Claim(ctx, name, s.checkpointBytes())
 	if err != nil {
 		return err
 	}
@@ -72,6 +72,11 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 	})
 }
 
+// checkpointBytes gives the most that a checkpoint would take now. A restore may still be loading files too.
+func (s *Session) checkpointBytes() int64 {
+	return max(s.MemoryHeld()+s.diskHeld(), s.restoredFrom.Load())
+}
+
 // diskHeld gives the most that the sandbox's files take. What the guest says of that is not to be believed.
 func (s *Session) diskHeld() int64 {
 	if meter, ok := s.host.Runtime.(diskMeter); ok {
@@ -93,9 +98,13 @@ func (s *Session) store(ctx context.Context, name string) error {
 		note.ExpiresAt = s.host.Snapshots.Expiry(note.CreatedAt)
 	}
 	s.disconnect()
-	err := s.host.Snapshots.Write(s.life, s.liveSandbox(), name, note)
+	err := s.host.Snapshots.Enlarge(name, s.checkpointBytes()) // The code has run on since the claim.
+	if err == nil {
+		err = s.host.Snapshots.Write(s.life, s.liveSandbox(), name, note)
+	}
 	if err == nil {
 		s.restoredBytes.Store(0)
+		s.restoredFrom.Store(0)
 	}
 	// A write that has failed may have left a whole checkpoint all the same.
 	if name == s.ID && (err == nil || s.host.Runtime.HasCheckpoint(name)) {

@@ -80,6 +80,8 @@ func (s *Session) apply(ctx context.Context, u Update) error {
 	})
 	if late {
 		s.End(api.ReasonExpired)
+	} else if u.MemoryMB != 0 || u.CPUs != 0 {
+		s.warn("make new limits last", s.markStale(s.keepLimits(context.WithoutCancel(ctx))))
 	}
 	return context.Cause(s.life)
 }
@@ -223,7 +225,7 @@ func (s *Session) repair(ctx context.Context) error {
 	if s.State() == Hibernated {
 		return s.markStale(errors.Join(s.stop(), s.saveRecord(ctx, l)))
 	}
-	err := errors.Join(s.setAllowList(ctx, l), s.setLimits(ctx, l))
+	err := errors.Join(s.setAllowList(ctx, l), s.setLimits(ctx, l), s.keepLimits(ctx))
 	brief, cancel := context.WithTimeout(ctx, s.slack())
 	defer cancel()
 	return s.markStale(errors.Join(err, s.setDeadline(brief, l), s.saveRecord(ctx, l)))

@@ -72,16 +72,29 @@ func (c *cgroupLimits) lock() (unlock func()) {
 }
 
 // setLimits applies a lease to the sandbox's cgroup, if it has one.
-func (s *Session) setLimits(ctx context.Context, l *Lease) error {
+func (s *Session) setLimits(_ context.Context, l *Lease) error {
 	shape, hibernated := s.shapeUnder(l), s.State() == Hibernated
-	if keeper, ok := s.host.Runtime.(limitKeeper); ok && !hibernated && (shape != s.Shape || shape != s.limits.shape) {
-		s.warn("make new limits last", keeper.KeepLimits(ctx, s.ID, shape.Limits()))
-	}
 	defer s.limits.lock()()
 	if s.limits.shape = shape; hibernated {
 		return nil
 	}
 	return errors.Join(s.writeMemoryLimit(), s.writeCPULimit())
+}
+
+var errRaised = errors.New("the memory limit is raised at the moment")
+
+// keepLimits has the limits of a session that has grown outlast a reload of systemd.
+// That writes them to the cgroup too, and so must not undo a watcher's raise.
+func (s *Session) keepLimits(ctx context.Context) error {
+	keeper, ok := s.host.Runtime.(limitKeeper)
+	if !ok || s.LiveShape() == s.Shape || s.State() == Hibernated {
+		return nil
+	}
+	defer s.limits.lock()()
+	if s.limits.extraMemory > 0 {
+		return errRaised
+	}
+	return s.unlessDead(keeper.KeepLimits(ctx, s.ID, s.limits.shape.Limits()))
 }
 
 // limitMemory sets the host's limit that far above the session's own.

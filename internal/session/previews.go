@@ -26,6 +26,7 @@ var ErrNoPreview = api.Errorf(api.CodeRouteNotFound, "no such preview")
 
 var (
 	errHibernated = api.Errorf(api.CodeNotReady, "the session is hibernated, and its preview may not wake it")
+	errNoWake     = api.Errorf(api.CodeNotReady, "the session did not wake")
 	errLinkEnded  = api.Errorf(api.CodeNotReady, "the session's link ended under a visit")
 	errNoAnswer   = api.Errorf(api.CodeBackend, "the session took no visit within %v", stallTimeout)
 )
@@ -113,10 +114,18 @@ func (s *Session) Visit(ctx context.Context, p Preview, use func(context.Context
 // linkForVisit waits out a snapshot, or a wake that has begun.
 func (s *Session) linkForVisit(ctx context.Context, wake bool) (guest *link.Client, err error) {
 	if wake {
+		if s.visitorsWake.Acquire(ctx, 1) != nil {
+			return nil, context.Cause(ctx)
+		}
+		defer s.visitorsWake.Release(1)
 		err = s.enter(ctx, func(ctx context.Context, _ context.CancelCauseFunc) (err error) {
 			guest, err = s.awaitLink(ctx)
 			return err
 		})
+		if api.CodeOf(err) == api.CodeBackend {
+			s.warn("wake a session for a visitor", err)
+			err = errNoWake
+		}
 		return guest, err
 	}
 	var state State
@@ -132,7 +141,13 @@ func (s *Session) linkForVisit(ctx context.Context, wake bool) (guest *link.Clie
 
 // keepInUse counts the time until ctx ends as use. The shortest timeout is a second.
 func (s *Session) keepInUse(ctx context.Context) {
-	for Sleep(ctx, time.Second/4) {
-		s.update(func() { s.lastUse = time.Now() })
+	const step = time.Second / 4
+	for Sleep(ctx, step) {
+		s.mu.Lock()
+		noted := time.Since(s.lastUse) < step/2 // By another visit. An update wakes them all.
+		s.mu.Unlock()
+		if !noted {
+			s.update(func() { s.lastUse = time.Now() })
+		}
 	}
 }

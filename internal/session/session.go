@@ -64,8 +64,8 @@ type Session struct {
 	diskUsed                         atomic.Int64
 	outOfMemory                      atomic.Bool
 	fromTemplate                     atomic.Bool
-	// restoredBytes is the memory that a restore may still be loading.
-	restoredBytes atomic.Int64
+	// restoredBytes is the memory that a restore may still be loading, and restoredFrom the size of its checkpoint.
+	restoredBytes, restoredFrom atomic.Int64
 
 	// life ends with the session, or with the daemon. Its cause is what calls are told.
 	life    context.Context
@@ -75,6 +75,8 @@ type Session struct {
 
 	streams  *semaphore.Weighted
 	contexts *tenant.Queue
+	// visitorsWake lets one visitor at a time wait for a change, so that the owner's are not held up.
+	visitorsWake *semaphore.Weighted
 	// cpuRaise is held by the call that has the CPU limit raised.
 	cpuRaise  *semaphore.Weighted
 	cpuCredit *rate.Limiter
@@ -117,7 +119,8 @@ func (h *Host) New(sb runtime.Sandbox) *Session {
 		Sandbox: sb, host: h, state: Booting,
 		changed: make(chan struct{}), settled: make(chan struct{}), removed: make(chan struct{}),
 		streams: semaphore.NewWeighted(api.MaxStreams), contexts: tenant.NewSerialQueue(),
-		cpuRaise: semaphore.NewWeighted(1), cpuCredit: newCPUCredit(), changing: semaphore.NewWeighted(1),
+		visitorsWake: semaphore.NewWeighted(1),
+		cpuRaise:     semaphore.NewWeighted(1), cpuCredit: newCPUCredit(), changing: semaphore.NewWeighted(1),
 		limits: cgroupLimits{writing: semaphore.NewWeighted(1), shape: sb.Shape},
 	}
 	s.life, s.endLife = context.WithCancelCause(h.life)

@@ -56,6 +56,7 @@ func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
 	}
 	if from.Checkpoint != nil {
 		s.restoredBytes.Store(int64(from.HeldMB) * mb)
+		s.restoredFrom.Store(from.Bytes)
 	}
 	if from.Template {
 		s.fromTemplate.Store(true)

@@ -15,9 +15,11 @@ import (
 const (
 	// maxTimeoutCheckpoints bounds those that are written at once. More would only slow each other, and the calls.
 	maxTimeoutCheckpoints = 2
-	// The pauses between a hibernation's tries add up to five minutes. The wait in the queue is no try.
+	// The pauses between a hibernation's tries add up to five minutes. A wait for other checkpoints is no try.
 	maxHibernateTries = 15
 	maxHibernatePause = 30 * time.Second
+	// A try counts once more for each longTry that it takes, since others wait for its turn.
+	longTry = 30 * time.Second
 )
 
 var errRenewed = errors.New("the session has been renewed")
@@ -76,12 +78,15 @@ func (s *Session) keepHibernated(ctx context.Context) {
 // hibernateOrEnd gives running calls a moment to end. It ends a session that it cannot store.
 func (s *Session) hibernateOrEnd(ctx context.Context) {
 	_ = s.awaitCalls(ctx)
-	for tries, pause := 1, time.Second; ; tries, pause = tries+1, min(2*pause, maxHibernatePause) {
-		err := s.hibernateInTurn(ctx)
+	for tries, pause := 0, time.Second; ; pause = min(2*pause, maxHibernatePause) {
+		took, err := s.hibernateInTurn(ctx)
 		if err == nil || ctx.Err() != nil || errors.Is(err, errRenewed) {
 			return
 		}
-		if s.warn("hibernate a session at its timeout", err); tries == maxHibernateTries {
+		if api.CodeOf(err) != api.CodeOverloaded {
+			tries += 1 + int(took/longTry)
+		}
+		if s.warn("hibernate a session at its timeout", err); tries >= maxHibernateTries {
 			break
 		}
 		Sleep(ctx, pause)
@@ -94,12 +99,15 @@ func (s *Session) hibernateOrEnd(ctx context.Context) {
 	})
 }
 
-func (s *Session) hibernateInTurn(ctx context.Context) error {
+// hibernateInTurn also says for how long it has had its turn.
+func (s *Session) hibernateInTurn(ctx context.Context) (time.Duration, error) {
 	if s.host.timeouts.Acquire(ctx, 1) != nil {
-		return context.Cause(ctx)
+		return 0, context.Cause(ctx)
 	}
 	defer s.host.timeouts.Release(1)
-	return s.checkpoint(ctx, s.ID, s.cutCalls)
+	began := time.Now()
+	err := s.checkpoint(ctx, s.ID, s.cutCalls)
+	return time.Since(began), err
 }
 
 // cutCalls ends the calls and streams of a session that has timed out.

@@ -66,16 +66,21 @@ type Note struct {
 type Checkpoint struct {
 	*runtime.Checkpoint
 	Note Note
+	// Bytes is its size on the disk, unless it is a template.
+	Bytes int64
 	// Template says that it has run nobody's code.
 	Template bool
 }
 
-var errDiskFull = api.Errorf(api.CodeDiskFull, "the host has no room for this session's state: free some in SANDBOX_STATE_DIR")
+var (
+	errDiskFull      = api.Errorf(api.CodeDiskFull, "the host has no room for this session's state: free some in SANDBOX_STATE_DIR")
+	errOthersWriting = api.Errorf(api.CodeOverloaded, "other checkpoints are still being written: try again")
+)
 
 // Claim takes a name, and room for that many bytes within the quota and on the
 // disk. It waits while other claims are all that stands in the way.
 func (s *Store) Claim(ctx context.Context, name string, bytes int64) (release func(), err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, maxWait, api.Errorf(api.CodeOverloaded, "other checkpoints are still being written: try again"))
+	ctx, cancel := context.WithTimeoutCause(ctx, maxWait, errOthersWriting)
 	defer cancel()
 	for {
 		retry, err := s.tryClaim(name, bytes)
@@ -104,10 +109,10 @@ func (s *Store) tryClaim(name string, bytes int64) (retry <-chan struct{}, err e
 		return s.released, nil
 	}
 	if bytes > 0 {
-		if err := s.checkRoom(bytes); err != nil {
+		if err := s.CheckRoom(bytes); err != nil {
 			return nil, err
 		}
-		if claimed := sum(s.claims); claimed > 0 && s.checkRoom(bytes+claimed) != nil {
+		if claimed := sum(s.claims); claimed > 0 && s.CheckRoom(bytes+claimed) != nil {
 			return s.released, nil // Most checkpoints take less than they have claimed.
 		}
 	}
@@ -115,7 +120,25 @@ func (s *Store) tryClaim(name string, bytes int64) (retry <-chan struct{}, err e
 	return nil, nil
 }
 
-func (s *Store) checkRoom(bytes int64) error {
+// Enlarge raises a claim to that many bytes, or fails. It does not wait.
+func (s *Store) Enlarge(name string, bytes int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if bytes <= s.claims[name] {
+		return nil
+	}
+	if err := s.CheckRoom(bytes); err != nil {
+		return err
+	}
+	if s.CheckRoom(bytes+sum(s.claims)-s.claims[name]) != nil {
+		return errOthersWriting
+	}
+	s.claims[name] = bytes
+	return nil
+}
+
+// CheckRoom tells whether the quota and the disk have room for that many bytes beside the checkpoints that are whole.
+func (s *Store) CheckRoom(bytes int64) error {
 	sizes, err := s.sizes()
 	if err == nil {
 		err = s.checkQuota(bytes, sum(sizes))
@@ -202,7 +225,8 @@ func (s *Store) Open(name string) (c Checkpoint, err error) {
 	}
 	switch {
 	case err == nil:
-		c.HeldMB = max(c.HeldMB, c.Note.HeldMB)
+		sizes, _ := s.sizes() // It is only for an estimate.
+		c.HeldMB, c.Bytes = max(c.HeldMB, c.Note.HeldMB), sizes[name]
 		return c, nil
 	case !s.Runtime.HasCheckpoint(name):
 		return c, NotFound(name)
