@@ -13,6 +13,8 @@ from ._errors import APIError, TransportError
 from ._replies import Output, build
 
 REJOIN_SECONDS = 0.25
+# A stream that breaks sooner, with no output, is no sign that the daemon is back.
+STEADY_SECONDS = 1
 
 
 def in_base64(data: str | bytes) -> str:
@@ -54,19 +56,22 @@ class Process:
     def _events(self, offset: int, timeout: float) -> Generator[Any, None, None]:
         deadline, give_up = time.monotonic() + timeout, None
         while True:
+            opened = None
             try:
                 with self._client.open("GET", f"{self._route}/output{query(offset=offset, follow='true')}") as reply:
-                    give_up = None
+                    opened = time.monotonic()
                     for event in reply.events(deadline):
-                        offset = event.get("next_offset", offset)
+                        offset, give_up = event.get("next_offset", offset), None
                         yield event
             except (TransportError, APIError) as error:
                 if isinstance(error, APIError) and error.code not in ("draining", "not_ready", "backend_error"):
                     raise
                 now = time.monotonic()
-                if now >= deadline:
+                if opened and now >= deadline:
                     raise TimeoutError(f"process {self.id} still runs after {timeout} s") from None
-                if now >= (give_up := give_up or now + self._client.retry_for):
+                if opened and now - opened > STEADY_SECONDS:
+                    give_up = None
+                if now >= deadline or now >= (give_up := give_up or now + self._client.retry_for):
                     raise
                 time.sleep(min(REJOIN_SECONDS, deadline - now))
 

@@ -95,6 +95,10 @@ class Faults(unittest.TestCase):
             self.assertEqual(len(seen), 1)
         with playing(OK) as (s, _):
             self.assertRaises(TimeoutError, s.process("p").wait, 0.3)
+        with playing(b"") as (s, _):  # Nothing says that it still runs.
+            self.assertRaises(TransportError, s.process("p").wait, 0.3)
+        with playing(OK, retry_for=0.3) as (s, _):
+            self.assertRaises(TransportError, s.process("p").wait)
 
     def test_a_sandbox_server_cannot_ask_for_a_retry(self):
         with playing(BUSY.replace(b"Retry", b"Content-Security-Policy: sandbox\r\nRetry")) as (s, seen):
