@@ -23,6 +23,11 @@ def build(kind: type[T], reply: dict[str, Any], **converted: Any) -> T:
 
 
 def moment(text: str) -> datetime:
+    """Parse a time to the second."""
+    return exact_moment(text).replace(microsecond=0)
+
+
+def exact_moment(text: str) -> datetime:
     """Parse a time. Before 3.11, Python reads no Z, and a fraction only of 3 or 6 digits."""
     text = re.sub(r"\.\d+", lambda fraction: fraction[0].ljust(7, "0")[:7], text)
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
@@ -108,17 +113,18 @@ class Entry:
     path: str
     is_dir: bool
     size: int
-    # Sessions of the first release give none of these.
-    mode: int | None = None
-    modified: datetime | None = None
-    owner: str | None = None
-    link_target: str | None = None
+    # Sessions of the first release give none of these, and == leaves them out.
+    mode: int | None = field(default=None, compare=False)
+    modified: datetime | None = field(default=None, compare=False)
+    owner: str | None = field(default=None, compare=False)
+    link_target: str | None = field(default=None, compare=False)
 
 
 def entry(reply: dict[str, Any]) -> Entry:
     """Read an entry."""
     mode = int(reply["mode"], 8) if "mode" in reply else None
-    return build(Entry, reply, mode=mode, modified=moment(reply["modified"]) if "modified" in reply else None)
+    modified = exact_moment(reply["modified"]) if "modified" in reply else None
+    return build(Entry, reply, mode=mode, modified=modified)
 
 
 @dataclass(frozen=True)
