@@ -251,6 +251,26 @@ func TestCellShowsFiguresOfAPyplotThatCameWithAnotherPackage(t *testing.T) {
 	sizeOfPNG(t, n.shows("import pylab; pylab.plt.plot([1]); pylab.plt.show(); 'after'", 2)[0])
 }
 
+func TestCellTasksRunHoweverTheyAreStarted(t *testing.T) {
+	t.Parallel()
+	s := start(t).Session()
+	n := notebook{t, s, "main"}
+	n.gives("import asyncio, os\nasync def make(name): os.mkdir(name)\ntask = asyncio.get_event_loop_policy().get_event_loop().create_task(make('one'))")
+	s.Until("test -d one")
+	n.gives("asyncio.run(make('two'))")
+	n.gives("task = asyncio.ensure_future(make('three'))")
+	s.Until("test -d three")
+}
+
+func TestCellSurvivesATextFarOutsideItsFigure(t *testing.T) {
+	t.Parallel()
+	n := notebook{t, start(t).Session(), "main"}
+	size := sizeOfPNG(t, n.shows("import matplotlib.pyplot as plt; plt.plot([0, 1]); plt.text(40, 40, 'x');", 1)[0])
+	if size.X*size.Y > 17_000_000 {
+		t.Errorf("the image has %v pixels", size)
+	}
+}
+
 func TestCellFindsWhatWasInstalled(t *testing.T) {
 	t.Parallel()
 	s := start(t).Session()

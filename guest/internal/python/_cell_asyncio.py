@@ -27,14 +27,18 @@ def adapt(asyncio: Any) -> None:
     asyncio.create_task = create_task
 
 
+def current_loop() -> Any:
+    """Give the loop that get_event_loop would, or None, as after asyncio.run."""
+    with contextlib.suppress(RuntimeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return _cell_imports.load("asyncio").get_event_loop()
+
+
 def own_loop() -> Any:
     """Give the context's loop, and make it the current one. At first that is any that a cell has been using."""
     global _loop
     asyncio = _cell_imports.load("asyncio")
-    if _loop is None:
-        with contextlib.suppress(RuntimeError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            _loop = asyncio.get_event_loop()
+    _loop = _loop or current_loop()
     if _loop is None or _loop.is_closed() or (_loop.is_running() and _loop is not asyncio._get_running_loop()):
         _loop = asyncio.new_event_loop()
     asyncio.set_event_loop(_loop)
@@ -72,7 +76,9 @@ def evaluate(codes: list[CodeType], variables: dict[str, Any]) -> Any:
 
 def run_until_readable(fd: int) -> None:
     """Let the tasks that cells have left go on until the next cell comes."""
-    if _loop and not _loop.is_running():
+    if _loop is None or _loop.is_closed() or current_loop() is None:
+        own_loop()  # Then get_event_loop and ensure_future lead to it too.
+    if not _loop.is_running():
         _loop.add_reader(fd, _loop.stop)
         try:
             _loop.run_forever()

@@ -8,6 +8,7 @@ import contextlib
 import linecache
 import re
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import _cell_display
@@ -19,6 +20,8 @@ IPYTHON_LINE = r"(?m)^[ \t]*(?:[%!?]|>>>|In \[\d+\]:)|=[ \t]*[%!]|\?[ \t\r]*$"
 # Magics that need no % when they are a cell's one line.
 BARE_MAGICS = {"cat", "cd", "cp", "env", "ls", "mkdir", "mv", "pip", "pwd", "rm", "run", "timeit", "who", "whos"}
 
+# The module of the cells' variables. While runpy runs a script, another has its name.
+main = ModuleType("__main__")
 # A cell's `from __future__ import annotations` holds for the later ones.
 flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 

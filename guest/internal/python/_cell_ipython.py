@@ -125,7 +125,7 @@ def adapt(ipython: Any) -> None:
     global shell
     if shell:
         return
-    main = sys.modules["__main__"]
+    main = _cell_code.main
     underscores = {name: vars(main)[name] for name in ("_", "__", "___") if name in vars(main)}
     interactiveshell.PickleShareDB = lambda _folder: {}
     try:

@@ -18,7 +18,6 @@ import signal
 import socket
 import sys
 import time
-import types
 from collections.abc import Callable, Iterator
 from json import dumps, loads  # By name, as a cell may replace them.
 from typing import Any
@@ -183,7 +182,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     _cell_imports.install()
     vars(builtins)["display"] = _cell_display.display
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main = sys.modules["__main__"] = _cell_code.main
     sys.argv[:] = [""]
     pid = os.getpid()
 
