@@ -84,6 +84,7 @@ RUN apt-get update -qq \
 RUN for info in /usr/lib/python3/dist-packages/*.dist-info; do touch "$info/RECORD"; done
 
 COPY . /tmp/image
+ARG PIP_INDEX_URL
 
 # pip finds nothing to fetch if build-image.sh has brought the pinned packages from conda-forge.
 # Files that are new or patched get a time in whole seconds: a layer stores no more, and bytecode is

@@ -65,6 +65,7 @@ fi
 say "Building the image; this takes about 3 minutes"
 "${buildah[@]}" build --isolation chroot --squash --omit-history --identity-label=false \
 	--format oci --disable-compression ${base:+--build-arg "BASE=$base"} \
+	${PIP_INDEX_URL:+--build-arg "PIP_INDEX_URL=$PIP_INDEX_URL"} \
 	--file "$REPO/sandbox.Dockerfile" --tag "oci-archive:$work/image.tar:llm-sandbox-runtime:latest" \
 	"$work/context"
 chmod 644 "$work/image.tar"

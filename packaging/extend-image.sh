@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds a Dockerfile on top of the default image into an OCI archive, without a container engine.
-# The Dockerfile's folder is its context.
+# The Dockerfile's folder is its context, and the default image takes the place of its first FROM.
 #
 #   extend-image.sh DOCKERFILE DEST.tar
 
@@ -10,7 +10,8 @@ source "$(dirname "$0")/lib.sh"
 (($# == 2)) || die "usage: $0 DOCKERFILE DEST.tar"
 [[ -f $1 ]] || die "there is no file $1"
 dest=$(realpath -m "$2")
-use_buildah "$dest"
+mkdir -p "$BUILD_CACHE"
+use_buildah "$BUILD_CACHE/extend" # Beside DEST it could lie in the context.
 
 base=$(cached_image)
 say "Building $1"
