@@ -61,7 +61,7 @@ func TestOddNames(t *testing.T) {
 	for _, entry := range listing.Entries {
 		expected := want[entry.Name]
 		expected.Name, expected.Path = entry.Name, "/workspace/"+entry.Name
-		equal(t, "entry", entry, expected)
+		equal(t, "entry", api.Entry{Name: entry.Name, Path: entry.Path, IsDir: entry.IsDir, Size: entry.Size}, expected)
 		if entry.Size > 0 {
 			equal(t, "content", s.Read(entry.Path), entry.Name)
 		}

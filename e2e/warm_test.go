@@ -21,8 +21,9 @@ func ranWarm(d *harness.Daemon) bool {
 }
 
 // preloads is code that imports a module, and prints whether that ran none of its files.
+// In a context, the import of pyplot also loads a module of the guest's own.
 func preloads(module string) string {
-	return `import sys; ran = []; sys.addaudithook(lambda event, args: event == "exec" and ran.append(args)); import ` + module + "; loaded = not ran; print(loaded)"
+	return `import sys; ran = []; sys.addaudithook(lambda event, args: event == "exec" and "/_cell_" not in args[0].co_filename and ran.append(args)); import ` + module + "; loaded = not ran; print(loaded)"
 }
 
 // warmUp returns when the session's scripts find numpy loaded.
