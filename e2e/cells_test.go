@@ -255,7 +255,7 @@ func TestCellTasksRunHoweverTheyAreStarted(t *testing.T) {
 	t.Parallel()
 	s := start(t).Session()
 	n := notebook{t, s, "main"}
-	n.gives("import asyncio, os\nasync def make(name): os.mkdir(name)\ntask = asyncio.get_event_loop_policy().get_event_loop().create_task(make('one'))")
+	n.gives("import asyncio, os\nasync def make(name): os.mkdir(name)\ntask = asyncio.get_event_loop().create_task(make('one'))")
 	s.Until("test -d one")
 	n.gives("asyncio.run(make('two'))")
 	n.gives("task = asyncio.ensure_future(make('three'))")

@@ -25,6 +25,8 @@ def adapt(asyncio: Any) -> None:
         return own_loop().create_task(coro, **options)
 
     asyncio.create_task = create_task
+    if threading.current_thread() is threading.main_thread():
+        own_loop()  # Or get_event_loop would warn that there is none.
 
 
 def current_loop() -> Any:
