@@ -151,7 +151,7 @@ func TestPreviewInABrowser(t *testing.T) {
 	b.Eval("document.forms[0].submit()")
 	b.Until(`document.body.innerText.includes("Origin: http://localhost:8000")`)
 
-	b.Open(sibling.URL + "site/index.html")
+	b.Open(sibling.URL + "echo") // The site's WebSocket would set a cookie of its own there.
 	lacks(t, "a sibling's request", b.Eval(sent), "Cookie")
 }
 
