@@ -193,9 +193,10 @@ func TestACheckpointClaimsOnlyWhatItsFilesTake(t *testing.T) {
 		// What is written while the guest gets ready is refused before any of it is stored.
 		write(100)
 		r.hook(func(_ context.Context, step string, effect func() error) error {
-			if step == "guest part" {
+			switch step {
+			case "guest part":
 				write(1000)
-			} else if step == "Pin" {
+			case "Pin":
 				r.t.Error("a checkpoint beyond the quota is begun")
 			}
 			return effect()
