@@ -52,6 +52,8 @@ const (
 	CodeContextNotFound     Code = "context_not_found"
 	CodeContextConflict     Code = "context_conflict"
 	CodePathExists          Code = "path_exists"
+	CodeQuotaExceeded       Code = "quota_exceeded"
+	CodeNotAllowed          Code = "not_allowed"
 )
 
 // Reason says why a session ended without its caller's DELETE.

@@ -6,7 +6,8 @@ info:
   description: |
     Run untrusted commands and Python in gVisor sandboxes. Create a session, work in it, and delete it.
 
-    Send the token as `Authorization: Bearer <token>`. Success is 200, but for a range and a WebSocket. A body is
+    Send a key or the shared token as `Authorization: Bearer <token>`. What one key has made does not exist for another.
+    Success is 200, but for a range and a WebSocket. A body is
     read as JSON whatever its `Content-Type`, unless the route takes bytes.
     Unknown fields are ignored, `"30"` and `30.0` count as whole numbers, and `"true"` as a
     boolean. A number above the operator's ceiling is lowered to it. A relative path starts at `/workspace`.
@@ -52,6 +53,35 @@ paths:
           "502": {$ref: "#/components/responses/BackendError"}
           "503": {$ref: "#/components/responses/Unavailable"}
           "507": {$ref: "#/components/responses/DiskFull"}
+    get:
+      operationId: listSessions
+      summary: List a key's sessions
+      description: The shared token cannot list, since its callers rely on secret ids.
+      parameters: &listParameters
+        - name: label
+          in: query
+          description: "`NAME=VALUE` keeps only what has that label. It may be repeated, and all must match."
+          schema: {type: array, items: {type: string}}
+        - name: limit
+          in: query
+          description: The size of a page, up to 1000.
+          schema: {type: integer, minimum: 1, default: 100}
+        - name: cursor
+          in: query
+          description: The `next` of the page before.
+          schema: {type: string}
+      responses:
+        "200":
+          description: A page of them, oldest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SessionPage"}
+        "405":
+          description: "`method_not_allowed`: the caller has the shared token."
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Error"}
+        <<: *refusals
 
   /sessions/{id}:
     get:
@@ -706,6 +736,11 @@ paths:
         The copy holds files, processes and variables. The session goes on, and a create can name the copy as its `snapshot`.
       parameters:
         - $ref: "#/components/parameters/SessionID"
+      requestBody:
+        required: false
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SnapshotRequest"}
       responses:
         "200":
           description: The snapshot is stored.
@@ -730,6 +765,20 @@ paths:
               schema: {$ref: "#/components/schemas/Session"}
         <<: *refusals
 
+  /snapshots:
+    get:
+      operationId: listSnapshots
+      summary: List a key's snapshots
+      description: A snapshot has the labels of its session. For the shared token this is a 404 `route_not_found`.
+      parameters: *listParameters
+      responses:
+        "200":
+          description: A page of them, oldest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SnapshotPage"}
+        <<: *refusals
+
   /snapshots/{snapshot_id}:
     delete:
       operationId: deleteSnapshot
@@ -738,8 +787,8 @@ paths:
         - name: snapshot_id
           in: path
           required: true
-          description: The id that came from making it.
-          schema: {$ref: "#/components/schemas/SnapshotID"}
+          description: The id that came from making it, or its name.
+          schema: {$ref: "#/components/schemas/SnapshotRef"}
       responses:
         "200":
           description: The snapshot is gone, or was already.
@@ -887,6 +936,7 @@ components:
       description: |
         `permission_denied`: the sandbox does not allow that on the path. `browser_refused`: the daemon has no
         token, and the request came from a browser or named a host other than `localhost` or an IP address.
+        `not_allowed`: the key has no right to that image, profile or network.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -926,6 +976,7 @@ components:
     TooMany:
       description: |
         `too_many_sessions`: `SANDBOX_MAX_SESSIONS` is reached; try again after `Retry-After` seconds.
+        `quota_exceeded`: the key has all the sessions, memory or snapshot disk that it may have on this host.
         `limit_reached`: the session has 8 contexts, 16 previews, 32 background processes or 64 streams; waiting does not help.
       headers:
         Retry-After:
@@ -965,12 +1016,21 @@ components:
     SessionID:
       type: string
       pattern: "^[0-9a-f]{16}$"
-      description: 16 lower-case hex digits. Whoever has the token and this id can use the session.
+      description: 16 lower-case hex digits. Whoever has this id, and the key or token that made it, can use the session.
 
     SnapshotID:
       type: string
       pattern: "^[0-9a-f]{32,36}$"
       description: Whoever has the token and this id can read all that the snapshot holds.
+
+    SnapshotName:
+      type: string
+      pattern: "^[a-z0-9][a-z0-9_.-]{0,62}$"
+      description: It stands for an id, for the key that made the snapshot. It may not be 16 or more hex digits and nothing else.
+
+    SnapshotRef:
+      type: string
+      description: The id of a snapshot, or for a key also its name.
 
     ContextName:
       type: string
@@ -1071,7 +1131,7 @@ components:
           type: boolean
           default: false
           description: Whether each call restarts `timeout_seconds`.
-        snapshot: {$ref: "#/components/schemas/SnapshotID"}
+        snapshot: {$ref: "#/components/schemas/SnapshotRef"}
 
     Created:
       type: object
@@ -1126,6 +1186,15 @@ components:
           format: date-time
           description: Its timeout. For a session that is hibernated after its timeout, when it ends.
         usage: {$ref: "#/components/schemas/Usage"}
+        key: {type: string, description: The name of the key that owns it. Absent for the shared token.}
+
+    SessionPage:
+      type: object
+      additionalProperties: false
+      required: [sessions]
+      properties:
+        sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
+        next: &next {type: string, description: The `cursor` of the next page. Absent on the last.}
 
     Usage:
       type: object
@@ -1343,11 +1412,40 @@ components:
       type: object
       additionalProperties: false
       required: [snapshot_id, size_bytes, created_at, expires_at]
-      properties:
+      properties: &snapshotProperties
         snapshot_id: {$ref: "#/components/schemas/SnapshotID"}
+        name: {$ref: "#/components/schemas/SnapshotName"}
         size_bytes: {type: integer, format: int64, minimum: 0}
         created_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}
+
+    SnapshotRequest:
+      type: object
+      description: It takes a key. For the shared token its fields are ignored.
+      properties:
+        name: {$ref: "#/components/schemas/SnapshotName"}
+        timeout_seconds:
+          type: integer
+          minimum: 1
+          description: How long it is kept, up to `SANDBOX_MAX_SNAPSHOT_SECONDS`. The default is `SANDBOX_SNAPSHOT_SECONDS`.
+
+    ListedSnapshot:
+      type: object
+      additionalProperties: false
+      required: [snapshot_id, size_bytes, created_at, expires_at, session_id, image]
+      properties:
+        <<: *snapshotProperties
+        session_id: {$ref: "#/components/schemas/SessionID"}
+        image: {type: string}
+        labels: {$ref: "#/components/schemas/Labels"}
+
+    SnapshotPage:
+      type: object
+      additionalProperties: false
+      required: [snapshots]
+      properties:
+        snapshots: {type: array, items: {$ref: "#/components/schemas/ListedSnapshot"}}
+        next: *next
 
     OneShotRequest:
       type: object
@@ -1400,7 +1498,7 @@ components:
           items: {$ref: "#/components/schemas/Path"}
           description: The files to read after the script.
         disk_mb: *disk
-        snapshot: {$ref: "#/components/schemas/SnapshotID"}
+        snapshot: {$ref: "#/components/schemas/SnapshotRef"}
         labels: {$ref: "#/components/schemas/Labels"}
         context: {$ref: "#/components/schemas/ContextName"}
         <<: *callOptions
@@ -1671,6 +1769,8 @@ components:
             - context_not_found
             - context_conflict
             - path_exists
+            - quota_exceeded
+            - not_allowed
         reason:
           type: string
           enum: [expired, out_of_memory, crashed, removed, hibernation_failed]

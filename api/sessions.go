@@ -24,8 +24,8 @@ type CreateRequest struct {
 	OnTimeout OnTimeout `json:"on_timeout,omitempty"`
 	// Shell is the program that runs its commands.
 	Shell string `json:"shell,omitempty"`
-	// Snapshot names the one that the session begins as a copy of. It gives the
-	// defaults for all but the network and the timeout.
+	// Snapshot is the id or the name of the one that the session begins as a copy of.
+	// It gives the defaults for all but the network and the timeout.
 	Snapshot string `json:"snapshot,omitempty"`
 	// IdempotencyKey travels as a header. While the session lives, the same
 	// request with the same key gets it again.
@@ -86,6 +86,8 @@ type Session struct {
 	CreatedAt  time.Time         `json:"created_at"`
 	ExpiresAt  time.Time         `json:"expires_at"`
 	Usage      Usage             `json:"usage"`
+	// Key is the name of the key that owns it, or the id of one that has been removed. It is empty for the shared token.
+	Key string `json:"key,omitempty"`
 }
 
 // Usage is what a session has taken.

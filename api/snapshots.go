@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"regexp"
+	"time"
+)
 
 // Snapshot describes a stored copy of a session: its files, processes and variables.
 type Snapshot struct {
@@ -8,6 +11,16 @@ type Snapshot struct {
 	SizeBytes  int64     `json:"size_bytes"`
 	CreatedAt  time.Time `json:"created_at"`
 	ExpiresAt  time.Time `json:"expires_at"`
+	// Name is empty unless it was given one, and no later snapshot has taken that.
+	Name string `json:"name,omitempty"`
+}
+
+// SnapshotRequest says how a snapshot is kept.
+type SnapshotRequest struct {
+	// Name can stand for the id, for the key that makes it. It moves here from any earlier snapshot.
+	Name string `json:"name,omitempty"`
+	// TimeoutSeconds is how long it is kept, up to the host's ceiling.
+	TimeoutSeconds int `json:"timeout_seconds,omitempty"`
 }
 
 // SnapshotDetail is a snapshot as operators see it.
@@ -16,6 +29,8 @@ type SnapshotDetail struct {
 	// SessionID and Image are those of its source.
 	SessionID string `json:"session_id,omitempty"`
 	Image     string `json:"image,omitempty"`
+	// Key is as in a Session.
+	Key string `json:"key,omitempty"`
 	// Problem says why its description cannot be read.
 	Problem string `json:"problem,omitempty"`
 }
@@ -32,4 +47,14 @@ const SnapshotRandomDigits = 32
 func ValidSnapshotID(id string) bool {
 	const maxNodeDigits = 4
 	return len(id) >= SnapshotRandomDigits && isHex(id, min(len(id), SnapshotRandomDigits+maxNodeDigits))
+}
+
+var (
+	snapshotName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,62}$`)
+	likeAnID     = regexp.MustCompile(`^[0-9a-f]{16,}$`)
+)
+
+// ValidSnapshotName reports whether a snapshot can have that name. None can be taken for an id.
+func ValidSnapshotName(name string) bool {
+	return snapshotName.MatchString(name) && !likeAnID.MatchString(name)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 )
 
@@ -41,7 +42,12 @@ func (d *Daemon) Counts() api.HostStatus {
 
 // Sessions lists every session, with its usage.
 func (d *Daemon) Sessions(ctx context.Context) api.SessionList {
-	live := d.sessions.live()
+	list := describeAll(ctx, d.sessions.live())
+	slices.SortFunc(list, func(a, b api.Session) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return api.SessionList{Sessions: list}
+}
+
+func describeAll(ctx context.Context, live []*session.Session) []api.Session {
 	ctx, cancel := context.WithTimeout(ctx, 3*session.UsageTimeout)
 	defer cancel()
 	list := make([]api.Session, len(live))
@@ -54,13 +60,12 @@ func (d *Daemon) Sessions(ctx context.Context) api.SessionList {
 		})
 	}
 	_ = asking.Wait() // None fails.
-	slices.SortFunc(list, func(a, b api.Session) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return api.SessionList{Sessions: list}
+	return list
 }
 
 // Inspect describes a session as the host sees it.
 func (d *Daemon) Inspect(ctx context.Context, id string) (api.SessionDetail, error) {
-	s, err := d.find(id)
+	s, err := d.find(tenant.AsOperator(ctx), id)
 	if err != nil {
 		return api.SessionDetail{}, err
 	}
@@ -76,18 +81,20 @@ func (d *Daemon) Inspect(ctx context.Context, id string) (api.SessionDetail, err
 }
 
 func (d *Daemon) noteDenials(id string, denials netns.Denials) {
+	log := d.log.With("session", id)
 	if s := d.sessions.get(id); s != nil {
+		log = s.Log()
 		s.DeniedConnections.Add(denials.Connections)
 		s.DeniedLookups.Add(denials.Lookups)
 	}
 	d.metrics.denied.WithLabelValues("connection").Add(float64(denials.Connections))
 	d.metrics.denied.WithLabelValues("lookup").Add(float64(denials.Lookups))
-	d.log.Warn("network denied", "session", id, "connections", denials.Connections, "lookups", denials.Lookups)
+	log.Warn("network denied", "connections", denials.Connections, "lookups", denials.Lookups)
 }
 
 // Remove ends a session on an operator's word.
 func (d *Daemon) Remove(ctx context.Context, id string) error {
-	s, err := d.find(id)
+	s, err := d.find(tenant.AsOperator(ctx), id)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
 // maxLoggedPayload is how much of a command or script the log may hold.
@@ -21,17 +22,24 @@ type auditor struct {
 	attrs []slog.Attr
 }
 
-func (d *Daemon) audit(id string, cmd link.Command) auditor {
+func (d *Daemon) audit(s *session.Session, cmd link.Command) auditor {
 	text := []byte(cmd.Source + strings.Join(cmd.Argv, "\x00"))
 	kind := "exec"
 	if cmd.IsPython() {
 		kind = "run"
 	}
 	attrs := []slog.Attr{
-		slog.String("session", id),
+		slog.String("session", s.ID),
 		slog.String("kind", kind),
 		slog.String("sha256", digest(text)),
 		slog.Int("bytes", len(text)),
+	}
+	lease := s.Lease()
+	if lease.Owner != "" {
+		attrs = append(attrs, slog.String("key", d.Settings().Keys.Name(lease.Owner)))
+	}
+	if len(lease.Labels) > 0 {
+		attrs = append(attrs, slog.Any("labels", lease.Labels))
 	}
 	if cmd.User != "" {
 		attrs = append(attrs, slog.String("user", cmd.User))

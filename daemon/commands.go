@@ -38,8 +38,8 @@ func pairs(env map[string]string) (list []string) {
 }
 
 // prepare finds a command's session, and gives the command its shell, user, environment and input.
-func (d *Daemon) prepare(id string, cmd *link.Command, options api.CallOptions) (*session.Session, error) {
-	s, err := d.findAs(id, options.User)
+func (d *Daemon) prepare(ctx context.Context, id string, cmd *link.Command, options api.CallOptions) (*session.Session, error) {
+	s, err := d.findAs(ctx, id, options.User)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (d *Daemon) prepare(id string, cmd *link.Command, options api.CallOptions) 
 }
 
 func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit) (result api.Result, err error) {
-	s, err := d.prepare(id, &cmd, options)
+	s, err := d.prepare(ctx, id, &cmd, options)
 	if err != nil {
 		return result, err
 	}
@@ -68,7 +68,7 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 	}
 
 	var began time.Time
-	audit := d.audit(id, cmd)
+	audit := d.audit(s, cmd)
 	stdout, stderr := newOutput(api.Stdout, cmd, emit), newOutput(api.Stderr, cmd, emit)
 	exit, err := s.Exec(ctx, cmd, stdout, stderr, func() {
 		audit.started(ctx)

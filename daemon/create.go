@@ -13,6 +13,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/pool"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -22,6 +23,8 @@ type order struct {
 	lifetime    time.Duration
 	idempotency session.Idempotency
 	oneShot     bool
+	owner       string
+	charge      *tenant.Charge
 }
 
 // Create starts a session. A retry with the same idempotency key gets the same one, while that lives.
@@ -30,12 +33,15 @@ func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created
 	if req.IdempotencyKey != "" {
 		body, _ := json.Marshal(req) // It holds only plain values.
 		o.idempotency = session.Idempotency{Key: digest([]byte(req.IdempotencyKey)), Request: digest(body)}
-		release, err := d.retries.Acquire(ctx, o.idempotency.Key)
+		release, err := d.retries.Acquire(ctx, tenant.OwnerOf(ctx)+o.idempotency.Key)
 		if err != nil {
 			return api.Created{}, err
 		}
 		defer release()
 		for _, s := range d.sessions.live() {
+			if !tenant.MayUse(ctx, s.Lease().Owner) {
+				continue
+			}
 			if made := s.Lease().Idempotency; made == o.idempotency {
 				return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
 			} else if made.Key == o.idempotency.Key {
@@ -57,7 +63,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	}
 	var from snapshot.Checkpoint
 	if o.Snapshot != "" {
-		if from, err = d.inherit(&o.CreateRequest); err != nil {
+		if from, err = d.inherit(ctx, &o.CreateRequest); err != nil {
 			return nil, err
 		}
 	}
@@ -78,18 +84,29 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 			return nil, err
 		}
 	}
+	shape := shapeOf(settings, o.CreateRequest)
+	o.owner = tenant.OwnerOf(ctx)
+	if err := d.checkRights(o.owner, image, session.Profile(shape), shape.Network); err != nil {
+		return nil, err
+	}
+	o.charge = d.quotas.NewCharge(o.owner)
+	if err := o.charge.Hold(shape.MemoryMB); err != nil {
+		return nil, err
+	}
 	if err := d.admit(settings.MaxSessions); err != nil {
+		o.charge.Release()
 		return nil, err
 	}
 	defer d.creates.Begin()()
-	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shapeOf(settings, o.CreateRequest)}, from)
+	s, source, err := d.obtain(ctx, o, pool.Kind{Image: image, Shape: shape}, from)
 	if err != nil {
+		o.charge.Release()
 		d.freeSlot()
 		return nil, session.BackendError(ctx, err)
 	}
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()
-	d.log.Info("session created", "session", s.ID, "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
+	s.Log().Info("session created", "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
 		"strict", s.Shape.Strict, "profile", session.Profile(s.Shape), "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
 	return s, nil
 }
@@ -164,6 +181,7 @@ func (d *Daemon) newID(length int) string {
 func (o order) lease(settings *Settings) *session.Lease {
 	now := time.Now()
 	l := &session.Lease{
+		Owner: o.owner, Charge: o.charge,
 		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
 		Shell: o.Shell, Idempotency: o.idempotency, OneShot: o.oneShot,
 	}

@@ -120,6 +120,7 @@ type Daemon struct {
 	// admitted counts the sessions that have a slot, and the creates that will become one.
 	admitted atomic.Int64
 	creates  session.Gauge
+	quotas   tenant.Ledger
 	// retries has the creates that share an idempotency key go one at a time.
 	retries *tenant.Queue
 }
@@ -134,6 +135,8 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 func start(ctx context.Context, settings *Settings, host Host, listen func(id string) (session.Listener, error), verify func(*runtime.Checkpoint) error) (*Daemon, error) {
 	d := &Daemon{host: host, log: host.Log, started: time.Now(), retries: tenant.NewSerialQueue()}
 	d.settings.Store(settings)
+	d.quotas.Keys = settings.Keys
+	keyChanges, _ := settings.Keys.Refresh() // followKeys logs a fault.
 	if _, err := os.Stat(d.drainMarker()); err == nil {
 		d.draining.Store(true)
 	}
@@ -142,7 +145,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	d.shared = &session.Host{
 		Runtime: host.Runtime, Network: host.Network, Listen: listen, Snapshots: d.snapshots, Settings: d.Settings, Log: d.log,
 		Tombstones: session.Tombstones(filepath.Join(settings.RunDir, "ended")),
-		TakeSlot:   d.readmit, FreeSlot: d.freeSlot,
+		TakeSlot:   d.readmit, FreeSlot: d.freeSlot, CheckWake: d.checkWake,
 		OnEnd: d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
 	}
 	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
@@ -156,6 +159,9 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		d.shared.Go(func() { d.keepSwept(life) })
 		d.shared.Go(func() { d.retryBoots(life) })
 		d.startAhead(life)
+	}
+	if settings.Keys != nil {
+		d.shared.Go(func() { d.followKeys(life, keyChanges) })
 	}
 	return d, nil
 }

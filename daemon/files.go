@@ -14,7 +14,7 @@ import (
 
 // findFile finds the session of a file call, and says whose file it means.
 func (d *Daemon) findFile(ctx context.Context, id, path string) (*session.Session, link.File, error) {
-	s, err := d.findAs(id, userOf(ctx))
+	s, err := d.findAs(ctx, id, userOf(ctx))
 	if err != nil {
 		return nil, link.File{}, err
 	}

@@ -17,6 +17,7 @@ type metrics struct {
 
 	requests, refusals, ended, commands, denied, obtained *prometheus.CounterVec
 	created, memoryKills                                  prometheus.Counter
+	keyRequests                                           *prometheus.CounterVec
 	requestTime, commandTime                              *prometheus.HistogramVec
 }
 
@@ -56,6 +57,8 @@ func (d *Daemon) newMetrics() *metrics {
 		memoryKills: counter("memory_kills_total", "Times that a session went over its memory.").WithLabelValues(),
 		denied:      counter("network_denied_total", "Connections and lookups that the fence refused.", "kind"),
 	}
+	m.keyRequests = counter("key_requests_total", "Requests answered, by the name of their key.", "key", "status")
+	registry.MustRegister(prometheus.CollectorFunc(d.collectKeys))
 	// A rate cannot see the first spike of a series that begins with it.
 	for _, kind := range []string{"exec", "run"} {
 		for _, status := range []api.Status{api.StatusExited, api.StatusSignaled, api.StatusTimedOut, api.StatusOutOfMemory} {
@@ -79,5 +82,23 @@ func (d *Daemon) ObserveRequest(method, route string, status int, code api.Code,
 	d.metrics.requestTime.WithLabelValues(method, route).Observe(took.Seconds())
 	if code != "" {
 		d.metrics.refusals.WithLabelValues(string(code)).Inc()
+	}
+}
+
+// ObserveKey counts a request that bore the key of that name.
+func (d *Daemon) ObserveKey(name string, status int) {
+	d.metrics.keyRequests.WithLabelValues(name, strconv.Itoa(status)).Inc()
+}
+
+var (
+	keySessions = prometheus.NewDesc("llm_sandbox_key_sessions", "Sessions that count against a key's quota.", []string{"key"}, nil)
+	keyMemory   = prometheus.NewDesc("llm_sandbox_key_memory_bytes", "Memory that counts against a key's quota.", []string{"key"}, nil)
+)
+
+func (d *Daemon) collectKeys(metrics chan<- prometheus.Metric) {
+	for _, key := range d.Settings().Keys.Keys() {
+		used := d.quotas.Used(key.ID)
+		metrics <- prometheus.MustNewConstMetric(keySessions, prometheus.GaugeValue, float64(used.Sessions), key.Name)
+		metrics <- prometheus.MustNewConstMetric(keyMemory, prometheus.GaugeValue, float64(used.MemoryMB)*(1<<20), key.Name)
 	}
 }

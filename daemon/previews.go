@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 const (
@@ -19,7 +20,7 @@ type Preview = session.Preview
 
 // CreatePreview makes a new preview, whatever others the port has.
 func (d *Daemon) CreatePreview(ctx context.Context, id string, port uint16, wake bool) (Preview, error) {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return Preview{}, err
 	}
@@ -27,13 +28,13 @@ func (d *Daemon) CreatePreview(ctx context.Context, id string, port uint16, wake
 	if err := s.AddPreview(ctx, p); err != nil {
 		return Preview{}, session.BackendError(ctx, err)
 	}
-	d.log.Info("preview made", "session", id, "preview", p.ID, "port", port, "wake", wake)
+	s.Log().Info("preview made", "preview", p.ID, "port", port, "wake", wake)
 	return p, nil
 }
 
 // Previews lists the previews of a session, oldest first.
-func (d *Daemon) Previews(_ context.Context, id string) ([]Preview, error) {
-	s, err := d.find(id)
+func (d *Daemon) Previews(ctx context.Context, id string) ([]Preview, error) {
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -42,14 +43,14 @@ func (d *Daemon) Previews(_ context.Context, id string) ([]Preview, error) {
 
 // DeletePreview ends a preview and its visits. That it is gone already is no error.
 func (d *Daemon) DeletePreview(ctx context.Context, id, previewID string) error {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return err
 	}
 	if err := s.RemovePreview(ctx, previewID); err != nil {
 		return session.BackendError(ctx, err)
 	}
-	d.log.Info("preview deleted", "session", id, "preview", previewID)
+	s.Log().Info("preview deleted", "preview", previewID)
 	return nil
 }
 
@@ -65,9 +66,14 @@ func (d *Daemon) FindPreview(name string) (id string, _ Preview, _ error) {
 
 // Visit connects to the port of a preview, until use returns. The end of use's context cuts the visit.
 func (d *Daemon) Visit(ctx context.Context, id string, p Preview, use func(context.Context, net.Conn) error) error {
-	s, err := d.find(id)
+	s, err := d.find(tenant.AsOperator(ctx), id) // The preview is the visitor's credential, and s.Visit checks it.
 	if err != nil {
 		return err
 	}
+	ctx, done, ok := d.asOwner(ctx, s)
+	if !ok {
+		return session.ErrNoPreview
+	}
+	defer done()
 	return session.BackendError(ctx, s.Visit(ctx, p, use))
 }

@@ -13,13 +13,13 @@ func (d *Daemon) StartProcess(ctx context.Context, id string, req api.ExecReques
 	req.Context = "" // A process is its own shell.
 	cmd := shellCommand(req)
 	cmd.Timeout = time.Duration(req.TimeoutSeconds) * time.Second
-	s, err := d.prepare(id, &cmd, req.CallOptions)
+	s, err := d.prepare(ctx, id, &cmd, req.CallOptions)
 	if err != nil {
 		return p, err
 	}
 	err = s.Call(ctx, len(cmd.Source)+len(cmd.Stdin), func(ctx context.Context, guest *link.Client) (err error) {
 		s.MarkBackground()
-		d.audit(id, cmd).started(ctx)
+		d.audit(s, cmd).started(ctx)
 		p, err = guest.StartProcess(ctx, d.newID(api.SessionIDLength), cmd)
 		return err
 	})
@@ -69,7 +69,7 @@ func (d *Daemon) ProcessOutput(ctx context.Context, id, process string, offset i
 // FollowProcess emits a background process's output from offset on, until it
 // ends. An event with no stream says where the output goes on: at the start, and after a gap.
 func (d *Daemon) FollowProcess(ctx context.Context, id, process string, offset int64, emit func(api.Event) error) (p api.Process, err error) {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return p, err
 	}

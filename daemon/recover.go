@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ func (d *Daemon) recover(ctx, life context.Context) error {
 			s.End(session.Deleted)
 		} else {
 			d.admitted.Add(1)
+			r.Lease.Charge = d.quotas.NewCharge(r.Lease.Owner)
+			r.Lease.Charge.Restore(cmp.Or(r.Lease.MemoryMB, r.Shape.MemoryMB))
 			s.Recover(r.Lease)
 		}
 		if d.host.Load == nil {

@@ -5,24 +5,27 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
-// find is the one way from a caller's id to a session. For one that has ended it
-// gives the error, and also the session for as long as that is being removed.
-func (d *Daemon) find(id string) (*session.Session, error) {
+// find is the one way from a caller's id to a session, and the one check that it is the caller's.
+// For one that has ended it gives the error, and also the session for as long as that is being removed.
+func (d *Daemon) find(ctx context.Context, id string) (*session.Session, error) {
 	if s := d.sessions.get(id); s != nil {
-		if state := s.State(); state.Live() {
+		switch state, l := s.State(), s.Lease(); {
+		case l == nil || !tenant.MayUse(ctx, l.Owner):
+		case state.Live():
 			return s, nil
-		} else if state == session.Ended {
-			return s, d.shared.Tombstones.Explain(id)
+		case state == session.Ended:
+			return s, d.shared.Tombstones.Explain(ctx, id)
 		}
 	}
-	return nil, d.shared.Tombstones.Explain(id)
+	return nil, d.shared.Tombstones.Explain(ctx, id)
 }
 
 // shortCall makes a call that runs no command, and whose content is in memory.
 func (d *Daemon) shortCall(ctx context.Context, id string, f session.Func) error {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -31,7 +34,7 @@ func (d *Daemon) shortCall(ctx context.Context, id string, f session.Func) error
 
 // describeAfter describes a session when f has changed it.
 func (d *Daemon) describeAfter(ctx context.Context, id string, f func(*session.Session) error) (api.Session, error) {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err == nil {
 		err = session.BackendError(ctx, f(s))
 	}
@@ -68,10 +71,10 @@ func (d *Daemon) Hibernate(ctx context.Context, id string) (api.Session, error) 
 
 // Delete ends a session. That it is gone already is no error.
 func (d *Daemon) Delete(ctx context.Context, id string) error {
-	if s, _ := d.find(id); s != nil {
+	if s, _ := d.find(ctx, id); s != nil {
 		return session.BackendError(ctx, s.Delete(ctx, session.Deleted))
 	}
-	d.shared.Tombstones.Remove(id)
+	d.shared.Tombstones.Remove(ctx, id)
 	return nil
 }
 

@@ -15,7 +15,7 @@ import (
 
 // Snapshot stores a session, which goes on.
 func (d *Daemon) Snapshot(ctx context.Context, id string) (api.Snapshot, error) {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return api.Snapshot{}, err
 	}
@@ -56,7 +56,7 @@ func (d *Daemon) checkCanHibernate(settings *Settings) error {
 
 // inherit opens the snapshot that a request names, and fills in the request from
 // it. What was fixed when the source booted stays; the network is never inherited.
-func (d *Daemon) inherit(req *api.CreateRequest) (snapshot.Checkpoint, error) {
+func (d *Daemon) inherit(_ context.Context, req *api.CreateRequest) (snapshot.Checkpoint, error) {
 	from, err := d.snapshots.Find(req.Snapshot)
 	if err != nil {
 		return from, err

@@ -17,13 +17,13 @@ type Terminal = link.Terminal
 // OpenTerminal starts a shell, which lasts until use returns.
 func (d *Daemon) OpenTerminal(ctx context.Context, id string, size api.TerminalSize, use func(Terminal) error) error {
 	cmd := link.Command{SessionShell: true}
-	s, err := d.prepare(id, &cmd, api.CallOptions{User: userOf(ctx), Env: map[string]string{"TERM": "xterm-256color"}})
+	s, err := d.prepare(ctx, id, &cmd, api.CallOptions{User: userOf(ctx), Env: map[string]string{"TERM": "xterm-256color"}})
 	if err != nil {
 		return err
 	}
 	return s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) error {
 		s.MarkBackground()
-		d.log.Info("terminal opened", "session", id)
+		s.Log().Info("terminal opened")
 		return guest.OpenTerminal(ctx, cmd, size, func(t Terminal) error {
 			begun()
 			return use(t)
@@ -33,7 +33,7 @@ func (d *Daemon) OpenTerminal(ctx context.Context, id string, size api.TerminalS
 
 // Dial connects to a port on a session's loopback, until use returns.
 func (d *Daemon) Dial(ctx context.Context, id string, port uint16, use func(net.Conn) error) error {
-	s, err := d.find(id)
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return err
 	}

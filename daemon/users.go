@@ -28,8 +28,8 @@ func checkUser(profile api.Profile, user string) error {
 }
 
 // findAs is find for a call that acts as user.
-func (d *Daemon) findAs(id, user string) (*session.Session, error) {
-	s, err := d.find(id)
+func (d *Daemon) findAs(ctx context.Context, id, user string) (*session.Session, error) {
+	s, err := d.find(ctx, id)
 	if err != nil {
 		return nil, err
 	}

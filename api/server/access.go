@@ -1,15 +1,19 @@
 package server
 
 import (
+	"context"
+	"time"
+
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // access says who may use a route.
 type access int
 
 const (
-	private       access = iota // needs the token
+	private       access = iota // needs the token or a key
 	lasting                     // likewise, and may stay open for long
 	probe                       // needs no token
 	documentation               // open to all if the operator exposes it
@@ -29,24 +33,58 @@ func (a access) check(c *call) error {
 		return noRoute(c)
 	case a == documentation, a == visitor, a == anyone:
 		return nil
-	case c.settings.Token == "":
+	case c.authIsOff():
 		return ingress.RefuseBrowser(c.r)
 	case a == probe, ingress.HasToken(c.r, c.settings.Token), ingress.HasToken(c.r, c.settings.PreviousToken):
 		return nil
-	default:
-		return api.Errorf(api.CodeUnauthorized, "missing or wrong token: send the header Authorization: Bearer <LLM_SANDBOX_TOKEN>")
 	}
+	if c.key, c.keyLife = c.settings.Keys.Authenticate(ingress.Bearer(c.r)); c.key != nil {
+		return nil
+	}
+	if c.settings.Keys.Required() {
+		return api.Errorf(api.CodeUnauthorized, "missing or wrong token: send the header Authorization: Bearer <key or LLM_SANDBOX_TOKEN>")
+	}
+	return api.Errorf(api.CodeUnauthorized, "missing or wrong token: send the header Authorization: Bearer <LLM_SANDBOX_TOKEN>")
+}
+
+func (c *call) authIsOff() bool { return c.settings.Token == "" && !c.settings.Keys.Required() }
+
+// revocationGrace is the time that a request has to say that its key is gone, before its connection is closed.
+const revocationGrace = 250 * time.Millisecond
+
+// actAsCaller tells the daemon whose request this is, and ends it when its key stops working.
+func (c *call) actAsCaller() (done func()) {
+	if c.route.access == operator {
+		c.r = c.r.WithContext(tenant.AsOperator(c.r.Context()))
+	}
+	if c.key == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancelCause(tenant.WithKey(c.r.Context(), c.key))
+	c.r = c.r.WithContext(ctx)
+	answered := make(chan struct{})
+	unbind := context.AfterFunc(c.keyLife, func() {
+		cancel(tenant.ErrRevoked)
+		select {
+		case <-answered:
+		case <-time.After(revocationGrace): // It may be blocked on a caller that neither reads nor writes.
+			c.exchange.Abort()
+		}
+	})
+	return func() { unbind(); close(answered); cancel(nil) }
 }
 
 // admit counts a request in the budget, or refuses it at once.
 func (c *call) admit() error {
-	switch id := c.param("id").text; {
+	// Each key has queues of its own, so that it takes no place in those of a session that it does not own.
+	owner := tenant.OwnerOf(c.ctx()) + " "
+	switch id := owner + c.param("id").text; {
 	case c.route.access.public(), c.route.access == operator:
 		return nil
 	case c.route.access == lasting:
 		return c.exchange.AdmitStream(id)
 	case c.route.pattern == "/sessions", c.route.pattern == "/sessions/{id}":
-		return c.exchange.AdmitApart(c.r.Method + " " + c.route.pattern)
+		return c.exchange.AdmitApart(owner + c.r.Method + " " + c.route.pattern)
 	default:
 		return c.exchange.AdmitCall(id)
 	}

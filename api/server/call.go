@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // call is one request on its way through the server.
@@ -32,7 +34,9 @@ type call struct {
 	bodyTaken, queryTaken bool
 	stream                *ingress.Body // the body, of a route that passes it on as it comes
 
-	user string // the account that a file call or a terminal acts as
+	key     *tenant.Key     // nil for the shared token
+	keyLife context.Context // ends when the secret that was sent stops working
+	user    string          // the account that a file call or a terminal acts as
 
 	brokeOff bool // the reply has begun, and cannot be finished
 
@@ -59,8 +63,14 @@ func (c *call) method() string {
 // serve answers the request and logs one line about it. code is that of a refusal.
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
-	err := c.handle()
-	if err != nil && c.ctx().Err() != nil && c.stream != nil {
+	err := c.authenticate()
+	if err == nil {
+		defer c.actAsCaller()()
+		err = c.handle()
+	}
+	if err != nil && errors.Is(context.Cause(c.ctx()), tenant.ErrRevoked) {
+		err = tenant.ErrRevoked
+	} else if err != nil && c.ctx().Err() != nil && c.stream != nil {
 		err = cmp.Or(c.stream.Failure(), err) // To net/http, a body that stalls is a caller that has left.
 	}
 	c.brokeOff = err != nil && c.status != 0
@@ -78,6 +88,9 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	if c.session != "" {
 		attrs = append(attrs, slog.String("session", c.session))
 	}
+	if c.key != nil {
+		attrs = append(attrs, slog.String("key", c.key.Name))
+	}
 	if code != "" {
 		attrs = append(attrs, slog.String("code", string(code)))
 	}
@@ -89,11 +102,13 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	return code, took
 }
 
+func (c *call) authenticate() (err error) {
+	defer catch(&err)
+	return c.route.access.check(c)
+}
+
 func (c *call) handle() (err error) {
 	defer catch(&err)
-	if err := c.route.access.check(c); err != nil {
-		return err
-	}
 	defer c.exchange.Release()
 	if err := c.admit(); err != nil {
 		return err

@@ -53,6 +53,8 @@ var statuses = map[api.Code]int{
 	api.CodeContextNotFound:     http.StatusNotFound,
 	api.CodeContextConflict:     http.StatusConflict,
 	api.CodePathExists:          http.StatusConflict,
+	api.CodeQuotaExceeded:       http.StatusTooManyRequests,
+	api.CodeNotAllowed:          http.StatusForbidden,
 }
 
 // refuse answers with err if it is meant for the caller, and else with a bare 500.
@@ -75,7 +77,7 @@ func (c *call) refuse(err error) {
 	switch refusal.Code {
 	case api.CodeUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
-	case api.CodeTooManySessions, api.CodeOverloaded:
+	case api.CodeTooManySessions, api.CodeQuotaExceeded, api.CodeOverloaded:
 		c.w.Header().Set("Retry-After", "5")
 	}
 	_ = c.sendJSON(status, refusal) // Nobody is left to tell if this fails.

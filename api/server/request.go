@@ -54,16 +54,20 @@ func (c *call) param(name string) field {
 // query gives the parameters of the URL. Of a repeated one, the last counts.
 func (c *call) query() object {
 	c.queryTaken = true
-	// net/url refuses a bare semicolon, which is fine in a file's name.
-	params, err := url.ParseQuery(strings.ReplaceAll(c.r.URL.RawQuery, ";", "%3B"))
-	if err != nil {
-		c.reject("value_error", "Query should be percent-encoded", "query")
-	}
 	query := object{call: c, loc: []string{"query"}, values: map[string]value{}}
-	for name, texts := range params {
+	for name, texts := range c.queryValues() {
 		query.values[name] = value{kindString, texts[len(texts)-1]}
 	}
 	return c.track(query)
+}
+
+func (c *call) queryValues() url.Values {
+	// net/url refuses a bare semicolon, which is fine in a file's name.
+	params, err := url.ParseQuery(strings.ReplaceAll(c.r.URL.RawQuery, ";", "%3B"))
+	if err != nil && c.rejected == nil {
+		c.reject("value_error", "Query should be percent-encoded", "query")
+	}
+	return params
 }
 
 // skipQuery is query for a route that has no parameters, and so refuses none.

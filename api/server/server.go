@@ -57,6 +57,10 @@ type Service interface {
 	Dial(ctx context.Context, id string, port uint16, use func(net.Conn) error) error
 }
 
+type keyObserver interface {
+	ObserveKey(name string, status int)
+}
+
 type route struct {
 	method  string
 	pattern string // as in openapi.yaml
@@ -90,6 +94,7 @@ func extended[More any](handle func(*call, More) action) handler {
 // routes is the whole public API. A test holds it equal to openapi.yaml.
 var routes = []route{
 	{http.MethodPost, "/sessions", private, createSession},
+	{http.MethodGet, "/sessions", private, extended(listSessions)},
 	{http.MethodGet, "/sessions/{id}", private, getSession},
 	{http.MethodPatch, "/sessions/{id}", private, updateSession},
 	{http.MethodDelete, "/sessions/{id}", private, deleteSession},
@@ -129,6 +134,7 @@ var routes = []route{
 	{http.MethodDelete, "/sessions/{id}/previews/{preview_id}", private, extended(deletePreview)},
 	{http.MethodPost, "/sessions/{id}/snapshots", private, makeSnapshot},
 	{http.MethodPost, "/sessions/{id}/hibernate", private, hibernate},
+	{http.MethodGet, "/snapshots", private, extended(listSnapshots)},
 	{http.MethodDelete, "/snapshots/{snapshot_id}", private, deleteSnapshot},
 	{http.MethodPost, "/run", private, runOnce},
 	{http.MethodGet, "/healthz", probe, plain(health)},
@@ -148,6 +154,9 @@ func New(service Service, log *slog.Logger) http.Handler {
 				code = "" // Alerts count refusals, and a visitor must not set them off.
 			}
 			service.ObserveRequest(c.method(), rt.pattern, c.status, code, took)
+			if observer, ok := service.(keyObserver); ok && c.key != nil {
+				observer.ObserveKey(c.key.Name, c.status)
+			}
 			if c.brokeOff {
 				panic(http.ErrAbortHandler) // A reply that ended properly would pass for whole.
 			}

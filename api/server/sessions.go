@@ -38,9 +38,8 @@ func onSession[Reply any](c *call, do func(context.Context, string) (Reply, erro
 	return func() error { return c.reply(do(c.ctx(), id)) }
 }
 
-func getSession(c *call) action   { return onSession(c, c.service.Get) }
-func makeSnapshot(c *call) action { return onSession(c, c.service.Snapshot) }
-func hibernate(c *call) action    { return onSession(c, c.service.Hibernate) }
+func getSession(c *call) action { return onSession(c, c.service.Get) }
+func hibernate(c *call) action  { return onSession(c, c.service.Hibernate) }
 
 // remove serves a route that deletes what id names.
 func (c *call) remove(id string, do func(context.Context, string) error) action {
@@ -48,10 +47,6 @@ func (c *call) remove(id string, do func(context.Context, string) error) action 
 }
 
 func deleteSession(c *call) action { return c.remove(c.sessionID(), c.service.Delete) }
-
-func deleteSnapshot(c *call) action {
-	return c.remove(c.param("snapshot_id").snapshotID(), c.service.DeleteSnapshot)
-}
 
 func updateSession(c *call) action {
 	id, body := c.sessionID(), c.body()
@@ -78,10 +73,6 @@ func (c *call) requireOffline(id string) error {
 		c.fault("missing", "The field network would be ignored, and access left open: send an empty allow_hosts", "body", "allow_hosts")
 	}
 	return cmp.Or(err, c.invalid())
-}
-
-func (f field) snapshotID() string {
-	return f.matching(api.ValidSnapshotID, "Snapshot id should be 32 to 36 lower-case hex digits")
 }
 
 // sandbox reads the fields that a session and a one-shot run have in common.
@@ -135,6 +126,7 @@ var nearMisses = map[string][]string{
 		"allowhosts", "allowedhosts", "allowhost", "allowedhost", "allowdomains", "alloweddomains",
 		"allowips", "allowedips", "allowcidrs", "allowedcidrs", "allowlist", "whitelist",
 	},
+	"label":   {"label", "labels", "filter", "metadata"},
 	"profile": {"profile", "profiles", "securityprofile", "strict"},
 }
 

@@ -104,6 +104,9 @@ func (s *service) load() (*config.Settings, error) {
 	if err == nil {
 		err = settings.ReadTokenFile()
 	}
+	if err == nil && os.Geteuid() == 0 { // Anyone else is told below to use sudo.
+		err = settings.ReadKeysFile()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -10,8 +10,11 @@ import (
 // Reload gives s with the reloadable settings of fresh.
 func Reload(s, fresh *Settings) (*Settings, api.Reloaded, error) {
 	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}, Warnings: Warnings(fresh)}
-	if s.Token != "" && fresh.Token == "" {
+	if s.Token != "" && fresh.Token == "" && !s.Keys.Required() {
 		return nil, changes, errors.New("the token would be empty, which turns auth off: restart the daemon if that is meant")
+	}
+	if _, err := s.Keys.Refresh(); err != nil {
+		return nil, changes, err
 	}
 	values := maps.Clone(s.values)
 	for _, row := range s.table() {
@@ -25,6 +28,7 @@ func Reload(s, fresh *Settings) (*Settings, api.Reloaded, error) {
 		}
 	}
 	next, err := parseSettings(values)
+	next.Keys = s.Keys
 	return next, changes, err
 }
 

@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -23,8 +24,10 @@ const (
 	tokenSetting         = "LLM_SANDBOX_TOKEN"
 	tokenFileSetting     = tokenSetting + "_FILE"
 	previousTokenSetting = "LLM_SANDBOX_PREVIOUS_TOKEN" //nolint:gosec // A name, not a secret.
+	keysFileSetting      = "SANDBOX_KEYS_FILE"
 	poolMemorySetting    = "SANDBOX_POOL_MEMORY_MB"
 	templatesSetting     = "SANDBOX_TEMPLATES"
+	defaultKeysFile      = "/etc/llm-sandbox/keys.json"
 	retired              = "retired"
 )
 
@@ -32,9 +35,12 @@ const (
 // that [Settings.table] gives it. After [Load] every default is filled in and every path
 // is absolute.
 type Settings struct {
-	Token           string
-	PreviousToken   string // valid too, during a rotation
-	TokenFile       string
+	Token         string
+	PreviousToken string // valid too, during a rotation
+	TokenFile     string
+	KeysFile      string
+	// Keys is nil until [Settings.ReadKeysFile], and then follows that file.
+	Keys            *tenant.Keyring
 	TLSCert, TLSKey string
 	AdminSocket     string
 	NodeID          string
@@ -67,6 +73,7 @@ type Settings struct {
 	ReconcileSeconds  int
 
 	SnapshotQuotaMB, SnapshotSeconds int
+	MaxSnapshotSeconds               int
 	HibernateSeconds                 int // 0 is never
 
 	PoolSize     int
@@ -120,6 +127,7 @@ func (s *Settings) table() []setting {
 		{name: tokenSetting, help: "bearer token; empty turns auth off", parse: into(&s.Token, token), secret: true, reloads: true},
 		{name: previousTokenSetting, help: "a second token, during a rotation", parse: into(&s.PreviousToken, token), secret: true, reloads: true},
 		{name: tokenFileSetting, help: "file that holds the tokens", parse: into(&s.TokenFile, filepath.Abs), reloads: true},
+		{name: keysFileSetting, help: "file that holds the hashes of the teams' keys", parse: into(&s.KeysFile, filepath.Abs)},
 		{name: "SANDBOX_TLS_CERT", help: "certificate chain for TCP listeners", parse: into(&s.TLSCert, filepath.Abs), reloads: true},
 		{name: "SANDBOX_TLS_KEY", help: "key of that certificate", parse: into(&s.TLSKey, filepath.Abs), reloads: true},
 		{name: "SANDBOX_ADMIN_SOCKET", help: "socket of the admin API", parse: into(&s.AdminSocket, socketPath)},
@@ -153,6 +161,7 @@ func (s *Settings) table() []setting {
 
 		{name: "SANDBOX_SNAPSHOT_QUOTA_MB", fallback: "10240", help: "disk for snapshots and hibernated sessions", parse: whole(&s.SnapshotQuotaMB, 0, maxMB), reloads: true},
 		{name: "SANDBOX_SNAPSHOT_SECONDS", fallback: "86400", help: "how long a snapshot is kept", parse: whole(&s.SnapshotSeconds, 1, maxSeconds), reloads: true},
+		{name: "SANDBOX_MAX_SNAPSHOT_SECONDS", fallback: "2592000", help: "ceiling on how long a key's snapshot is kept", parse: whole(&s.MaxSnapshotSeconds, 1, maxSeconds), reloads: true},
 		{name: "SANDBOX_HIBERNATE_SECONDS", fallback: "0", help: "idle time before a session hibernates; 0 is never", parse: whole(&s.HibernateSeconds, 0, maxSeconds)},
 
 		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "least sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
@@ -207,7 +216,7 @@ func Warnings(s *Settings) []string {
 // gives a bad value its default, unless that is a path.
 func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
 	isPlace := func(name string) bool {
-		return isOurs(name) && strings.HasSuffix(name, "_DIR") || name == "SANDBOX_CONTAINERD_ADDRESS"
+		return isOurs(name) && strings.HasSuffix(name, "_DIR") || name == "SANDBOX_CONTAINERD_ADDRESS" || name == keysFileSetting
 	}
 	env, err := readValues(environ, envFiles, isPlace)
 	if err != nil {
@@ -259,6 +268,10 @@ func (s *Settings) derive() error {
 	if s.RunDir == "" && s.StateDir == defaultStateDir {
 		s.RunDir = defaultRunDir
 	}
+	if s.KeysFile == "" && s.StateDir == defaultStateDir {
+		s.KeysFile = defaultKeysFile
+	}
+	s.KeysFile = cmp.Or(s.KeysFile, filepath.Join(s.StateDir, "keys.json"))
 	s.RunDir = cmp.Or(s.RunDir, filepath.Join(s.StateDir, "run"))
 	s.ContainerdAddress = cmp.Or(s.ContainerdAddress, runtime.PrivateAddress(s.RunDir))
 	s.AdminSocket = cmp.Or(s.AdminSocket, filepath.Join(s.RunDir, "admin.sock"))

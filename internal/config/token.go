@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // SetToken gives settings that have just been loaded a token.
@@ -37,10 +40,18 @@ func (s *Settings) ReadTokenFile() error {
 	return nil
 }
 
-// CheckListeners refuses to serve without a token beyond this host, or where one seems to be meant.
+// ReadKeysFile fills in Keys. Like [Settings.ReadTokenFile], it takes root.
+func (s *Settings) ReadKeysFile() (err error) {
+	if s.Keys, err = tenant.Open(s.KeysFile, filepath.Join(s.StateDir, "keys-required")); err != nil {
+		return fmt.Errorf("read the keys (%s): %w", keysFileSetting, err)
+	}
+	return nil
+}
+
+// CheckListeners refuses to serve without a token or keys beyond this host, or where one seems to be meant.
 // It is apart from [Load] so that a caller can read or make up a token in between, and a client need not care.
 func (s *Settings) CheckListeners() error {
-	if s.Token != "" {
+	if s.Token != "" || (s.PreviousToken == "" && s.Keys.Required()) {
 		return nil
 	}
 	if s.PreviousToken != "" {

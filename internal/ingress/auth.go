@@ -11,12 +11,20 @@ import (
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // HasToken reports whether the request bears the token. No request bears an empty one.
 func HasToken(r *http.Request, token string) bool {
-	scheme, sent, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return isToken(sent, token) && strings.EqualFold(scheme, "Bearer")
+	return isToken(Bearer(r), token)
+}
+
+// Bearer gives the token or the key that a request bears, or "".
+func Bearer(r *http.Request) string {
+	if scheme, sent, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(sent)
+	}
+	return ""
 }
 
 func isToken(sent, token string) bool {
@@ -25,11 +33,11 @@ func isToken(sent, token string) bool {
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && token != ""
 }
 
-// DropTokens removes Authorization if it bears one of the tokens, under any scheme or none.
+// DropTokens removes Authorization if it bears one of the tokens or what looks like a key, under any scheme or none.
 func DropTokens(header http.Header, tokens ...string) {
 	for _, value := range header.Values("Authorization") {
 		_, sent, _ := strings.Cut(value, " ")
-		if slices.ContainsFunc(tokens, func(token string) bool { return isToken(sent, token) || isToken(value, token) }) {
+		if strings.Contains(value, tenant.SecretPrefix) || slices.ContainsFunc(tokens, func(token string) bool { return isToken(sent, token) || isToken(value, token) }) {
 			header.Del("Authorization")
 		}
 	}

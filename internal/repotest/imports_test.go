@@ -13,15 +13,16 @@ import (
 // is not listed imports none of ours.
 var mayImport = map[string]string{
 	"cmd/llm-sandbox":        "internal/cli api/server daemon internal/config runtime netns internal/escape api",
-	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/config runtime netns internal/escape api",
+	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/tenant internal/config runtime netns internal/escape api",
 	"cmd/llm-sandbox/checks": "api/client internal/config runtime netns api",
-	"api/server":             "internal/ingress daemon api",
-	"internal/ingress":       "internal/config api",
+	"api/server":             "internal/ingress daemon internal/tenant api",
+	"internal/ingress":       "internal/tenant internal/config api",
 	"daemon":                 "internal/pool internal/session internal/snapshot internal/tenant internal/config runtime netns guest/link api",
 	"internal/pool":          "internal/session internal/snapshot runtime",
 	"internal/session":       "internal/snapshot internal/tenant internal/config runtime netns guest/link api",
-	"internal/snapshot":      "internal/config runtime api",
-	"internal/config":        "runtime netns api",
+	"internal/snapshot":      "internal/tenant internal/config runtime api",
+	"internal/config":        "internal/tenant runtime netns api",
+	"internal/tenant":        "api",
 	"runtime":                "guest/link api",
 
 	"cmd/llm-sandbox-guest":   "guest guest/link",

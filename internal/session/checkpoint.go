@@ -109,7 +109,7 @@ func (s *Session) store(ctx context.Context, name string) error {
 	// A write that has failed may have left a whole checkpoint all the same.
 	if name == s.ID && (err == nil || s.host.Runtime.HasCheckpoint(name)) {
 		s.warn("hibernate", errors.Join(err, s.stop()))
-		s.host.Log.Info("session hibernated", "session", s.ID)
+		s.Log().Info("session hibernated")
 		return s.moveTo(Hibernated)
 	}
 	s.watchLink()
@@ -146,6 +146,9 @@ func (s *Session) restore(ctx context.Context) error {
 	if s.State() != Hibernated {
 		return nil
 	}
+	if err := s.host.CheckWake(s.Lease(), s.Shape); err != nil {
+		return err
+	}
 	if err := s.takeSlot(); err != nil {
 		return err
 	}
@@ -175,7 +178,7 @@ func (s *Session) restore(ctx context.Context) error {
 		return err
 	}
 	s.watchLink()
-	s.host.Log.Info("session woken", "session", s.ID)
+	s.Log().Info("session woken")
 	s.host.Go(func() { _ = s.host.Snapshots.RemoveRemains(s.host.life, s.ID) }) // If this fails, the sweep mends it.
 	return nil
 }

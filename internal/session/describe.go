@@ -30,6 +30,7 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
 		MemoryMB: shape.MemoryMB, CPUs: shape.CPUs, DiskMB: shape.DiskMB, MaxPids: shape.Pids,
 		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: deadline.UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
+		Key: s.host.Settings().Keys.Name(l.Owner),
 		Usage: api.Usage{
 			MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
 		},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // Deleted is the reason of a session that its caller has ended, or that never had one.
@@ -26,8 +27,8 @@ func (s *Session) End(reason api.Reason) {
 // succeeds the sandbox can run no more code, and no crash brings the session back.
 func (s *Session) Delete(ctx context.Context, reason api.Reason) error {
 	first, err := s.end(reason)
-	if !first && s.Lease() != nil {
-		s.setTombstone(reason)
+	if l := s.Lease(); !first && l != nil {
+		s.setTombstone(l, reason)
 	}
 	if s.endedIn == Checkpointing || s.endedIn == Waking {
 		// These cannot be cut short, and may yet leave a checkpoint or a process.
@@ -56,7 +57,7 @@ func (s *Session) end(reason api.Reason) (first bool, err error) {
 		s.endedIn = was
 		// No caller hears of the end before the next daemon could.
 		if s.lease != nil {
-			s.setTombstone(reason)
+			s.setTombstone(s.lease, reason)
 		}
 		if was.Live() {
 			s.freeSlot()
@@ -69,16 +70,20 @@ func (s *Session) end(reason api.Reason) (first bool, err error) {
 	if err = s.kill(); first {
 		s.host.Go(s.remove)
 		if s.endedIn.Live() {
-			s.host.Log.Info("session ended", "session", s.ID, "reason", reason)
+			s.Log().Info("session ended", "reason", reason)
 		}
 	}
 	return first, err
 }
 
-func (s *Session) setTombstone(reason api.Reason) {
-	if err := s.host.Tombstones.set(s.ID, reason); err != nil {
+func (s *Session) setTombstone(l *Lease, reason api.Reason) {
+	if err := s.host.Tombstones.set(s.ID, l.Owner, reason); err != nil {
 		s.host.Log.Warn("note why a session ended", "session", s.ID, "error", err)
 	}
+}
+
+func (s *Session) tombstone() (reason api.Reason, ended bool) {
+	return s.host.Tombstones.reason(tenant.AsOperator(s.life), s.ID)
 }
 
 // kill leaves nothing that could run the session's code. It needs no containerd.
@@ -105,8 +110,8 @@ func (s *Session) remove() {
 			return // Its record stays, so the next daemon will try.
 		}
 	}
-	if reason, _ := s.host.Tombstones.reason(s.ID); reason == Deleted {
-		s.host.Tombstones.Remove(s.ID)
+	if reason, _ := s.tombstone(); reason == Deleted {
+		s.host.Tombstones.Remove(tenant.AsOperator(s.life), s.ID)
 	}
 	s.host.OnRemoved(s.ID)
 	close(s.removed)

@@ -81,6 +81,8 @@ type Host struct {
 	// is given its first slot. They run under its lock, and must not block.
 	TakeSlot func() error
 	FreeSlot func()
+	// CheckWake refuses to wake a session that its key may no longer have.
+	CheckWake func(*Lease, runtime.Shape) error
 	// OnEnd hears of the end of a session that a caller held, before anyone else
 	// can. It runs under that session's lock, and must not block.
 	OnEnd func(api.Reason)

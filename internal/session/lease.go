@@ -9,6 +9,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 )
 
@@ -62,6 +63,12 @@ func (s *Session) apply(ctx context.Context, u Update) error {
 			next.HibernateAfter(u.Timeout, s.host.Settings())
 		}
 		steps = append(steps, s.setDeadline)
+	}
+	if u.MemoryMB != 0 {
+		if err := s.chargeGrowth(&next); err != nil {
+			return err
+		}
+		defer s.settleCharge()
 	}
 	// The list comes last, since a connection that it has cut stays cut.
 	if u.AllowHosts != nil {
@@ -132,11 +139,19 @@ func (s *Session) setAllowList(ctx context.Context, l *Lease) error {
 
 // AllowList gives what the lease lets its session reach. If in doubt, that is nothing.
 func (l *Lease) AllowList(settings *config.Settings) netns.AllowList {
-	if !settings.Network {
+	key, _ := settings.Keys.Find(l.Owner)
+	if !settings.Network || (l.Owner != "" && (key == nil || key.Network == tenant.NetworkNone)) {
 		return netns.AllowList{}
 	}
 	list, _ := netns.ParseAllowList(l.AllowHosts)
 	return list
+}
+
+// FollowKey has the session's network follow a change of the keys, in the background.
+func (s *Session) FollowKey() {
+	if s.Shape.Network && s.Lease().Owner != "" {
+		s.update(func() { s.stale = true })
+	}
 }
 
 // deadline counts the use that has not yet been saved. A call that runs is use

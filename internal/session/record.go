@@ -5,11 +5,17 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
-// recordVersion is the format of a record. Later releases read every earlier one.
-const recordVersion = 1
+// The formats of a record. Later releases read every earlier one.
+const (
+	sharedVersion = 1
+	// recordVersion is only for a session that a key owns. A release that knows
+	// no keys refuses it, and so cannot hand it to the shared token.
+	recordVersion = 2
+)
 
 // Record is all that a daemon needs to take over a sandbox from another.
 type Record struct {
@@ -23,6 +29,10 @@ type Record struct {
 
 // Lease is the part of a record that makes a sandbox a caller's. It is replaced, never changed.
 type Lease struct {
+	// Owner is the id of a key, or empty for the shared token. Charge is what the session holds of that key's quotas.
+	Owner  string         `json:"owner,omitempty"`
+	Charge *tenant.Charge `json:"-"`
+
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
 	// Image is the name by which the caller asked for it.
@@ -59,9 +69,11 @@ type Idempotency struct {
 }
 
 func (s *Session) record(l *Lease) []byte {
-	r := Record{Version: recordVersion, Shape: s.Shape, Image: s.Image}
+	r := Record{Version: sharedVersion, Shape: s.Shape, Image: s.Image}
 	if l != nil && !l.OneShot {
-		r.Lease = l
+		if r.Lease = l; l.Owner != "" {
+			r.Version = recordVersion
+		}
 	}
 	data, _ := json.Marshal(r) // It holds only plain values.
 	return data

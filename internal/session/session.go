@@ -5,6 +5,7 @@ package session
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -207,6 +208,14 @@ func (s *Session) bind(ctx context.Context) (context.Context, context.CancelCaus
 	ctx, cancel := context.WithCancelCause(ctx)
 	unbind := context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })
 	return ctx, func(cause error) { unbind(); cancel(cause) }
+}
+
+// Log gives a log whose records name the session, and its key if it has one. mu must not be held.
+func (s *Session) Log() *slog.Logger {
+	if l := s.Lease(); l != nil && l.Owner != "" {
+		return s.host.Log.With("session", s.ID, "key", s.host.Settings().Keys.Name(l.Owner))
+	}
+	return s.host.Log.With("session", s.ID)
 }
 
 // warn logs a failure of background work, unless the session's end explains it.

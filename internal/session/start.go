@@ -96,6 +96,8 @@ func (s *Session) WarmUp() (warm bool) {
 // Grant makes a sandbox that has booted, or is pooled, a caller's. If that
 // fails, the session has ended.
 func (s *Session) Grant(ctx context.Context, l *Lease) error {
+	keys := s.host.Settings().Keys
+	key, _ := keys.Find(l.Owner)
 	err := s.change(ctx, func(ctx context.Context) error {
 		// From here on the record may hold the lease, so the end leaves a tombstone.
 		s.update(func() { s.lease, s.lastUse = l, l.CreatedAt })
@@ -124,6 +126,9 @@ func (s *Session) Grant(ctx context.Context, l *Lease) error {
 	if err != nil {
 		s.End(Deleted)
 		return err
+	}
+	if now, _ := keys.Find(l.Owner); now != key { // It was not yet live when the change was noticed.
+		s.FollowKey()
 	}
 	s.watch()
 	return nil
@@ -161,7 +166,7 @@ func (s *Session) Recover(l *Lease) {
 		_ = s.setState(state) // Nothing can have ended it.
 	})
 	s.limits.shape = s.shapeUnder(l)
-	switch reason, ended := s.host.Tombstones.reason(s.ID); {
+	switch reason, ended := s.tombstone(); {
 	case ended:
 		s.End(reason)
 	case time.Now().After(l.endsAt()):
@@ -169,7 +174,7 @@ func (s *Session) Recover(l *Lease) {
 	case state == Running && !s.host.Runtime.Alive(s.ID):
 		s.End(s.causeOfDeath())
 	default:
-		s.host.Log.Info("session recovered", "session", s.ID, "expires_at", l.ExpiresAt, "hibernated", state == Hibernated)
+		s.Log().Info("session recovered", "expires_at", l.ExpiresAt, "hibernated", state == Hibernated)
 		if state == Running {
 			s.watchLink()
 			s.restoreMemoryLimit()

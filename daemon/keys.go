@@ -1,0 +1,78 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
+	"github.com/llm-sandbox/llm-sandbox/runtime"
+)
+
+// keysInterval is how long an open stream may outlast its key. A new request looks at the file itself.
+const keysInterval = 100 * time.Millisecond
+
+// followKeys notices a change of the keys file while no request does, and has the sessions' networks follow it.
+func (d *Daemon) followKeys(ctx context.Context, seen int) {
+	keys, logged := d.Settings().Keys, ""
+	for session.Sleep(ctx, keysInterval) {
+		changes, err := keys.Refresh()
+		if err == nil {
+			logged = ""
+		} else if err.Error() != logged {
+			logged = err.Error()
+			d.log.Error("the keys stay as they were", "error", err)
+		}
+		if changes != seen {
+			seen = changes
+			d.log.Info("keys changed", "keys", len(keys.Keys()))
+			for _, s := range d.sessions.live() {
+				s.FollowKey()
+			}
+		}
+	}
+}
+
+// checkRights refuses a sandbox that its owner's key may not have. The shared token has the host's rights.
+func (d *Daemon) checkRights(owner, image string, profile api.Profile, network bool) error {
+	if owner == "" {
+		return nil
+	}
+	refuse := func(key *tenant.Key, what, flag string) error {
+		return api.Errorf(api.CodeNotAllowed, "key %s may not use %s: ask the operator to change its %s", key.Name, what, flag)
+	}
+	isImage := func(allowed string) bool { return allowed == image || runtime.SameImage(allowed, image) }
+	switch key, _ := d.Settings().Keys.Find(owner); {
+	case key == nil:
+		return tenant.ErrRevoked
+	case key.Images != nil && !slices.ContainsFunc(key.Images, isImage):
+		return refuse(key, "the image "+image, "--images")
+	case key.Profiles != nil && !slices.Contains(key.Profiles, profile):
+		return refuse(key, "the "+string(profile)+" profile", "--profiles")
+	case network && key.Network == tenant.NetworkNone:
+		return refuse(key, "the network", "--network")
+	}
+	return nil
+}
+
+// checkWake leaves out the network: a session whose key has lost that right wakes, and reaches nothing.
+func (d *Daemon) checkWake(l *session.Lease, shape runtime.Shape) error {
+	return d.checkRights(l.Owner, l.Image, session.Profile(shape), false)
+}
+
+// asOwner has a call that bears no key act as the owner of s, until that key is removed.
+func (d *Daemon) asOwner(ctx context.Context, s *session.Session) (_ context.Context, done func(), ok bool) {
+	owner := s.Lease().Owner
+	if owner == "" {
+		return ctx, func() {}, true
+	}
+	key, life := d.Settings().Keys.Find(owner)
+	if key == nil {
+		return nil, nil, false
+	}
+	ctx, cancel := context.WithCancelCause(tenant.WithKey(ctx, key))
+	unbind := context.AfterFunc(life, func() { cancel(session.ErrNoPreview) })
+	return ctx, func() { unbind(); cancel(nil) }, true
+}

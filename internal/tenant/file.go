@@ -1,0 +1,101 @@
+package tenant
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+)
+
+const (
+	// fileVersion is the format of the keys file. Later releases read every earlier one.
+	fileVersion  = 1
+	maxFileBytes = 8 << 20
+	// MaxKeys bounds the keys of a file, and so the series of a metric.
+	MaxKeys = 10_000
+)
+
+type keysFile struct {
+	Version int   `json:"version"`
+	Keys    []Key `json:"keys"`
+}
+
+// ReadFile gives the keys of a file. A file with nothing in it has none.
+func ReadFile(path string) ([]Key, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // The operator names it.
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("the keys file %s is not a regular file", path)
+	}
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	keys, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("the keys file %s is damaged: %w", path, err)
+	}
+	return keys, nil
+}
+
+// Format gives the content of a file that holds those keys, unless it could not be read back.
+func Format(keys []Key) ([]byte, error) {
+	data, _ := json.MarshalIndent(keysFile{fileVersion, append([]Key{}, keys...)}, "", "  ") // It holds only plain values.
+	_, err := parse(data)
+	return append(data, '\n'), err
+}
+
+// parse refuses a field that it does not know, which may be a misspelt quota.
+func parse(data []byte) ([]Key, error) {
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("it is larger than %d MB", maxFileBytes>>20)
+	}
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, nil
+	}
+	var file keysFile
+	err := json.Unmarshal(data, &file)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, fmt.Errorf("line %d is not JSON: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+	}
+	if err == nil && file.Version != fileVersion {
+		return nil, fmt.Errorf("it has version %d, and this release reads %d", file.Version, fileVersion)
+	}
+	strict := json.NewDecoder(bytes.NewReader(data))
+	strict.DisallowUnknownFields()
+	if err := strict.Decode(&file); err != nil {
+		return nil, err
+	}
+	return file.Keys, checkKeys(file.Keys)
+}
+
+func checkKeys(keys []Key) error {
+	if len(keys) > MaxKeys {
+		return fmt.Errorf("there are more than %d keys", MaxKeys)
+	}
+	type part struct{ kind, value string }
+	seen := map[part]bool{}
+	for i, key := range keys {
+		if err := key.Check(); err != nil {
+			return fmt.Errorf("key %d: %w", i+1, err)
+		}
+		parts := []part{{"id", key.ID}, {"name", key.Name}, {"secret", key.SHA256}}
+		if key.Previous != nil {
+			parts = append(parts, part{"secret", key.Previous.SHA256})
+		}
+		for _, p := range parts {
+			if seen[p] {
+				return fmt.Errorf("key %d (%s): its %s is taken", i+1, key.Name, p.kind)
+			}
+			seen[p] = true
+		}
+	}
+	return nil
+}
