@@ -39,6 +39,9 @@ type Daemon struct {
 	host     *Namespace // nil outside a world
 	settings []string
 	args     []string
+	// original is set in what WithToken gives, and has hasKeys set.
+	original *Daemon
+	hasKeys  atomic.Bool
 
 	mu  sync.Mutex
 	ids []string // of every session that a reply has named
@@ -191,6 +194,7 @@ func (d *Daemon) ClientAt(address string) *client.Client {
 
 // Adopt has the end of the test delete a session that was not made through the harness.
 func (d *Daemon) Adopt(id string) {
+	d = cmp.Or(d.original, d)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.ids = append(d.ids, id)
@@ -220,8 +224,12 @@ func (d *Daemon) finish() {
 			d.Restart()
 		}
 		c := d.Client()
+		remove := func(id string) error { return c.Session(id).Delete(context.Background()) }
+		if d.hasKeys.Load() {
+			remove = d.removeAsOperator
+		}
 		for _, id := range ids {
-			if err := c.Session(id).Delete(context.Background()); err != nil {
+			if err := remove(id); err != nil {
 				d.t.Errorf("delete session %s: %v", id, err)
 			}
 		}
