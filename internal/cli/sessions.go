@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,16 +18,34 @@ import (
 func psCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ps", Short: "List the sessions, with what they use"}
 	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only the ids")
-	return reportCommand(cmd, (*client.Admin).Sessions, func(out *table, list api.SessionList) {
+	key := cmd.Flags().String("key", "", "list only the sessions of the key with this `name`, or of a removed key with this id")
+	_ = cmd.RegisterFlagCompletionFunc("key", completeKeys) // The flag exists.
+	sessions := func(admin *client.Admin, ctx context.Context) (api.SessionList, error) {
+		if cmd.Flags().Changed("key") && *key == "" {
+			return api.SessionList{}, errors.New("--key needs a key's name: `llm-sandbox key ls` lists them")
+		}
+		list, err := admin.Sessions(ctx)
+		list.Sessions = slices.DeleteFunc(list.Sessions, func(s api.Session) bool { return *key != "" && s.Key != *key })
+		return list, err
+	}
+	return reportCommand(cmd, sessions, func(out *table, list api.SessionList) {
 		if *quiet {
 			for _, s := range list.Sessions {
 				out.row(s.SessionID)
 			}
 			return
 		}
-		out.row("SESSION", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE", "LABELS")
+		hasKeys := slices.ContainsFunc(list.Sessions, func(s api.Session) bool { return s.Key != "" })
+		row := func(id, owner string, rest ...any) {
+			first := []any{id}
+			if hasKeys {
+				first = append(first, owner)
+			}
+			out.row(append(first, rest...)...)
+		}
+		row("SESSION", "KEY", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE", "LABELS")
 		for _, s := range list.Sessions {
-			out.row(s.SessionID, s.State, span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)),
+			row(s.SessionID, cmp.Or(s.Key, "-"), s.State, span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)),
 				share(s.Usage.MemoryBytes, s.MemoryMB), fmt.Sprintf("%.1fs", s.Usage.CPUSeconds), share(s.Usage.DiskBytes, s.DiskMB),
 				reach(s), s.Profile, s.Image, pairs{&s.Labels})
 		}
@@ -60,6 +80,9 @@ func inspectCommand() *cobra.Command {
 
 func showSession(out *table, s api.SessionDetail) {
 	out.row("Session:", s.SessionID)
+	if s.Key != "" {
+		out.row("Key:", s.Key)
+	}
 	out.row("State:", s.State)
 	out.row("Image:", s.Image+" ("+s.ImageDigest+")")
 	out.row("Profile:", s.Profile)
