@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -213,6 +214,7 @@ func TestKeysAcrossAnUpgradeAndARollback(t *testing.T) {
 	owned := team.Session()
 	d.Stop()
 	d.Program = released
+	d.Set("SANDBOX_LIB_DIR=" + filepath.Join(d.Dir, "released"))
 	_ = d.TryStart() // It may listen before it has read the records.
 	eventually(t, "the release to refuse an owned session", func() bool { return !d.Running() })
 	contains(t, "the log", d.Log(), "read the record of session "+owned.ID)
