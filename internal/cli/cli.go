@@ -53,7 +53,7 @@ func rootCommand(host Host) *cobra.Command {
 		Use:   "llm-sandbox",
 		Short: "Run code written by language models in gVisor sandboxes",
 		Long: "llm-sandbox runs code written by language models in gVisor sandboxes, behind an HTTP API.\n" +
-			"The commands that use sessions find it by LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN.\n" +
+			"The commands that use sessions find it by LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN, which holds the token or a key.\n" +
 			"Those that operate it reach the daemon through the admin socket, which takes root or the group llm-sandbox.",
 		Version:       host.Version,
 		SilenceUsage:  true,

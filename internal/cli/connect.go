@@ -22,6 +22,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/cmd/llm-sandbox/checks"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // adminTimeout bounds a call that has no long work to do.
@@ -122,11 +123,22 @@ func findService(ctx context.Context) (checks.Service, error) {
 	// Deleting what does not exist tries the token, and changes nothing.
 	err = public.Session(strings.Repeat("0", api.SessionIDLength)).Delete(ctx)
 	if api.CodeOf(err) == api.CodeUnauthorized {
-		err = errors.New("the daemon has another token than the settings: run `llm-sandbox reload`, or set LLM_SANDBOX_TOKEN to the daemon's")
+		err = explainRefusal(settings)
 	}
 	return checks.Service{
 		Public: public, Admin: admin, Network: config.Network(settings), Secrets: []string{settings.Token, settings.PreviousToken},
 	}, err
+}
+
+// explainRefusal says the fix for a daemon that does not take the settings' token, which may be a key.
+func explainRefusal(settings *config.Settings) error {
+	switch _, required, _ := settings.CountKeys(); { // Keys that cannot be read are required too.
+	case strings.HasPrefix(settings.Token, tenant.SecretPrefix):
+		return errors.New("the daemon does not know the key in LLM_SANDBOX_TOKEN: it may have been removed or rotated, see `llm-sandbox key ls`")
+	case settings.Token == "" && required:
+		return errors.New("this host takes keys, and the settings have no token: set LLM_SANDBOX_TOKEN to a key, which `llm-sandbox key create` makes")
+	}
+	return errors.New("the daemon has another token than the settings: run `llm-sandbox reload`, or set LLM_SANDBOX_TOKEN to the daemon's")
 }
 
 func publicClient(settings *config.Settings, listeners []string) (*client.Client, error) {

@@ -45,6 +45,9 @@ const manTail = `.SH FILES
 .I /etc/llm\-sandbox/llm\-sandbox.env
 The settings. The environment, and then .env in the working folder, come before it.
 .TP
+.I /etc/llm\-sandbox/keys.json
+The hashes, quotas and rights of the teams' keys, which the key commands edit.
+.TP
 .I /run/llm\-sandbox/admin.sock
 The admin API, open to root and the group llm\-sandbox.
 .TP

@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -36,7 +35,16 @@ type doctor struct {
 func (d *doctor) token() Finding {
 	const makeOne = "make one with `openssl rand -hex 32`"
 	fromFile := d.Token == "" && d.TokenFile != ""
-	if err := cmp.Or(d.ReadTokenFile(), d.CheckListeners()); err != nil {
+	if err := d.ReadTokenFile(); err != nil {
+		return failed("%v", err)
+	}
+	if _, required, err := d.CountKeys(); required && d.Token == "" && d.PreviousToken == "" {
+		if err != nil {
+			return skipped("there is none, and the keys cannot be read")
+		}
+		return passed("there is none, so every caller needs a key")
+	}
+	if err := d.CheckListeners(); err != nil {
 		return failed("%v", err)
 	}
 	odd := config.Warnings(&config.Settings{Token: d.Token, PreviousToken: d.PreviousToken})
@@ -53,6 +61,23 @@ func (d *doctor) token() Finding {
 		return warning("the previous one is still valid").fix("remove it once all callers have the new one, and reload")
 	}
 	return passed("one is set")
+}
+
+func (d *doctor) keys() Finding {
+	count, required, err := d.CountKeys()
+	switch info, absent := os.Stat(d.KeysFile); {
+	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
+		return skipped("only root can read them")
+	case err != nil:
+		return failed("%v", err).fix("mend or restore it; until then a running daemon keeps the keys that it has, and a stopped one does not start")
+	case absent != nil && required:
+		return warning("this host has had keys, but %s is gone, so none works", d.KeysFile).fix("restore it, or run `llm-sandbox key create`")
+	case absent != nil:
+		return passed("there are none")
+	case info.Mode()&0o002 != 0:
+		return failed("every user can write %s", d.KeysFile).fix("run `chmod 600 %s`, and check `llm-sandbox key ls`", d.KeysFile)
+	}
+	return passed("%d in %s", count, d.KeysFile)
 }
 
 // stopped asks the daemon's lock. A call to a socket that systemd holds would start it.
