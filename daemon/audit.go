@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"log/slog"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func (d *Daemon) audit(s *session.Session, cmd link.Command) auditor {
 		attrs = append(attrs, slog.String("key", d.Settings().Keys.Name(lease.Owner)))
 	}
 	if len(lease.Labels) > 0 {
-		attrs = append(attrs, slog.Any("labels", lease.Labels))
+		attrs = append(attrs, slog.Any("labels", loggedLabels(lease.Labels)))
 	}
 	if cmd.User != "" {
 		attrs = append(attrs, slog.String("user", cmd.User))
@@ -49,6 +50,14 @@ func (d *Daemon) audit(s *session.Session, cmd link.Command) auditor {
 		attrs = append(attrs, slog.String("payload", outputText(start, len(start) < len(text))))
 	}
 	return auditor{Daemon: d, kind: kind, attrs: attrs}
+}
+
+// loggedLabels are JSON in every format of the log, so that no value can pose as another label.
+type loggedLabels map[string]string
+
+func (l loggedLabels) String() string {
+	text, _ := json.Marshal(l) // It holds only plain values.
+	return string(text)
 }
 
 // started leaves a record even of a command that the daemon does not outlive.

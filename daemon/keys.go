@@ -17,6 +17,10 @@ const keysInterval = 100 * time.Millisecond
 // followKeys notices a change of the keys file while no request does, and has the sessions' networks follow it.
 func (d *Daemon) followKeys(ctx context.Context, seen int) {
 	keys, logged := d.Settings().Keys, ""
+	select {
+	case <-keys.InUse():
+	case <-ctx.Done():
+	}
 	for session.Sleep(ctx, keysInterval) {
 		changes, err := keys.Refresh()
 		if err == nil {

@@ -33,6 +33,9 @@ func cleanAlone(ctx context.Context, settings *config.Settings, all bool) (api.C
 	}
 	defer rt.Close()
 	log := newLogger(settings, settings.LogLevel)
+	if err := settings.ReadKeysFile(); err != nil && !all {
+		log.Warn("the sessions of keys reach no network until the daemon starts", "error", err)
+	}
 	d, err := daemon.New(ctx, settings, daemon.Host{Runtime: rt, Network: netns.New(config.Network(settings), log), Log: log})
 	if err != nil {
 		return api.Cleaned{}, err

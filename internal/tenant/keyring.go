@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,6 +23,9 @@ type Keyring struct {
 	path string
 	// marker is a file that says that this host has had keys. So the loss of theirs opens nothing.
 	marker string
+
+	// inUse is closed once keys are required.
+	inUse chan struct{}
 
 	// mu is held while the file is read, so that no request is judged by keys that are known to be old.
 	mu       sync.Mutex
@@ -53,11 +55,23 @@ type stamp struct {
 
 // Open reads the keys file at path, which need not exist.
 func Open(path, marker string) (*Keyring, error) {
-	_, err := os.Lstat(marker)
-	r := &Keyring{path: path, marker: marker, required: !errors.Is(err, fs.ErrNotExist)}
-	_, err = r.Refresh()
+	r := &Keyring{path: path, marker: marker, inUse: make(chan struct{})}
+	if _, err := os.Lstat(marker); !errors.Is(err, fs.ErrNotExist) {
+		r.require()
+	}
+	_, err := r.Refresh()
 	return r, err
 }
+
+func (r *Keyring) require() {
+	if !r.required {
+		r.required = true
+		close(r.inUse)
+	}
+}
+
+// InUse is closed once keys are required. Until then a change of the file has nothing to revoke.
+func (r *Keyring) InUse() <-chan struct{} { return r.inUse }
 
 // Refresh reads the file if it has changed, and gives the number of changes so far. While
 // the file is damaged it gives the reason, and the keys stay as they were.
@@ -93,7 +107,7 @@ func (r *Keyring) read() error {
 		r.replace(nil)
 		return nil
 	}
-	r.required = true
+	r.require()
 	if err == nil {
 		r.replace(keys)
 	}
@@ -117,7 +131,7 @@ func (r *Keyring) mark() error {
 // replace revokes what keys lacks, and leaves the rest undisturbed.
 func (r *Keyring) replace(keys []Key) {
 	byID, byHash := map[string]*entry{}, map[string]*entry{}
-	for _, key := range slices.Clone(keys) {
+	for _, key := range keys {
 		byID[key.ID] = carry(r.keys, key.ID, &key, time.Time{})
 		byHash[key.SHA256] = carry(r.secrets, key.SHA256, &key, time.Time{})
 		if p := key.Previous; p != nil && time.Now().Before(p.Until) {
@@ -202,6 +216,7 @@ func (r *Keyring) Keys() (keys []*Key) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.refresh()
 	for _, e := range r.keys {
 		keys = append(keys, e.key)
 	}
