@@ -137,6 +137,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	d.settings.Store(settings)
 	d.quotas.Keys = settings.Keys
 	keyChanges, _ := settings.Keys.Refresh() // followKeys logs a fault.
+	networks := networkRights(settings.Keys)
 	if _, err := os.Stat(d.drainMarker()); err == nil {
 		d.draining.Store(true)
 	}
@@ -161,7 +162,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		d.startAhead(life)
 	}
 	if settings.Keys != nil {
-		d.shared.Go(func() { d.followKeys(life, keyChanges) })
+		d.shared.Go(func() { d.followKeys(life, keyChanges, networks) })
 	}
 	return d, nil
 }

@@ -15,7 +15,7 @@ import (
 const keysInterval = 100 * time.Millisecond
 
 // followKeys notices a change of the keys file while no request does, and has the sessions' networks follow it.
-func (d *Daemon) followKeys(ctx context.Context, seen int) {
+func (d *Daemon) followKeys(ctx context.Context, seen int, networks map[string]tenant.Network) {
 	keys, logged := d.Settings().Keys, ""
 	select {
 	case <-keys.InUse():
@@ -27,16 +27,29 @@ func (d *Daemon) followKeys(ctx context.Context, seen int) {
 			logged = ""
 		} else if err.Error() != logged {
 			logged = err.Error()
-			d.log.Error("the keys stay as they were", "error", err)
+			d.log.Error("follow the keys file", "error", err)
 		}
 		if changes != seen {
-			seen = changes
-			d.log.Info("keys changed", "keys", len(keys.Keys()))
+			now := networkRights(keys)
+			d.log.Info("keys changed", "keys", len(now))
 			for _, s := range d.sessions.live() {
-				s.FollowKey()
+				// Of several changes since the last look, a session may have met one that is undone again.
+				if owner := s.Lease().Owner; now[owner] != networks[owner] || changes > seen+1 {
+					s.FollowKey()
+				}
 			}
+			seen, networks = changes, now
 		}
 	}
+}
+
+// networkRights gives the right of each key, by its id.
+func networkRights(keys *tenant.Keyring) map[string]tenant.Network {
+	rights := map[string]tenant.Network{}
+	for _, key := range keys.Keys() {
+		rights[key.ID] = key.Network
+	}
+	return rights
 }
 
 // checkRights refuses a sandbox that its owner's key may not have. The shared token has the host's rights.

@@ -44,6 +44,7 @@ func TestQuotasHoldUnderRacesAndAcrossARestart(t *testing.T) {
 	sleeper := team.Create(api.CreateRequest{MemoryMB: 256, TimeoutSeconds: 1, OnTimeout: api.OnTimeoutHibernate})
 	eventually(t, "its quota to be given back", func() bool { return d.Metric(`key_sessions{key="team"}`) == 1 })
 	first.Do("PATCH ", `{"memory_mb":385}`).OK()
+	sleeper.Do("PATCH ", `{"memory_mb":641}`).Refused(429, api.CodeQuotaExceeded, "--max-memory")
 	sleeper.Do("POST /exec", `{"command":"true"}`).Refused(429, api.CodeQuotaExceeded, "--max-memory")
 	first.Delete()
 

@@ -55,7 +55,7 @@ func listen(settings *config.Settings) (_ *listeners, err error) {
 	}
 	// A socket unit may reach further than the settings do.
 	for _, l := range fromSystemd {
-		if tcp, ok := l.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && settings.Token == "" {
+		if tcp, ok := l.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && settings.Token == "" && !settings.Keys.Required() {
 			return nil, fmt.Errorf("systemd passed a socket on %s, where other hosts could run code without a token: set LLM_SANDBOX_TOKEN", tcp)
 		}
 	}

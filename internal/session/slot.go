@@ -49,7 +49,7 @@ func (s *Session) chargeGrowth(next *Lease) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.noSlot {
-		return nil
+		return next.Charge.CheckSize(s.shapeUnder(next).MemoryMB) // It could never wake, and cannot shrink.
 	}
 	return next.Charge.Hold(s.shapeUnder(next).MemoryMB)
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -27,20 +28,23 @@ type Keyring struct {
 	// inUse is closed once keys are required.
 	inUse chan struct{}
 
-	// mu is held while the file is read, so that no request is judged by keys that are known to be old.
-	mu       sync.Mutex
-	stamp    stamp
-	fault    error // of the file as stamp found it
-	required bool
-	changes  int
-	keys     map[string]*entry // by id
-	secrets  map[string]*entry // by hash
+	// reading is held while the file is read, so that no request is judged by keys that are known to be old.
+	reading sync.Mutex
+	stamp   stamp
+	fault   error // of the file as stamp found it
+	marked  bool
+	changes int
+
+	// mu comes after reading, and is held over no wait.
+	mu      sync.Mutex
+	keys    map[string]*entry // by id
+	secrets map[string]*entry // by hash
+	graced  []Previous        // those of the secrets that will expire
 }
 
 // entry is a key, or one of its secrets, for as long as that is valid.
 type entry struct {
 	key    *Key
-	until  time.Time // zero but for a previous secret
 	life   context.Context
 	revoke context.CancelCauseFunc
 }
@@ -57,21 +61,24 @@ type stamp struct {
 func Open(path, marker string) (*Keyring, error) {
 	r := &Keyring{path: path, marker: marker, inUse: make(chan struct{})}
 	if _, err := os.Lstat(marker); !errors.Is(err, fs.ErrNotExist) {
-		r.require()
+		r.marked = true
+		close(r.inUse)
 	}
 	_, err := r.Refresh()
 	return r, err
 }
 
-func (r *Keyring) require() {
-	if !r.required {
-		r.required = true
-		close(r.inUse)
-	}
-}
-
 // InUse is closed once keys are required. Until then a change of the file has nothing to revoke.
 func (r *Keyring) InUse() <-chan struct{} { return r.inUse }
+
+func (r *Keyring) isInUse() bool {
+	select {
+	case <-r.inUse:
+		return true
+	default:
+		return false
+	}
+}
 
 // Refresh reads the file if it has changed, and gives the number of changes so far. While
 // the file is damaged it gives the reason, and the keys stay as they were.
@@ -79,63 +86,73 @@ func (r *Keyring) Refresh() (changes int, err error) {
 	if r == nil {
 		return 0, nil
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.refresh()
-	return r.changes, r.fault
-}
-
-func (r *Keyring) refresh() {
+	r.reading.Lock()
+	defer r.reading.Unlock()
 	var info syscall.Stat_t
-	err := syscall.Stat(r.path, &info)
+	statErr := syscall.Stat(r.path, &info)
 	// A fault may have passed although the file is the same, such as a lack of descriptors.
 	_, mayPass := errors.AsType[*fs.PathError](r.fault)
-	if now := (stamp{info.Dev, info.Ino, info.Size, info.Mtim, info.Ctim, err}); now != r.stamp || mayPass {
+	if now := (stamp{info.Dev, info.Ino, info.Size, info.Mtim, info.Ctim, statErr}); now != r.stamp || mayPass {
 		r.stamp, r.fault = now, r.read()
 	}
-	for hash, secret := range r.secrets {
-		if !secret.until.IsZero() && time.Now().After(secret.until) {
-			secret.revoke(ErrRevoked)
-			delete(r.secrets, hash)
-		}
-	}
+	r.expire()
+	return r.changes, errors.Join(r.fault, r.mark())
 }
 
 func (r *Keyring) read() error {
 	keys, err := ReadFile(r.path)
 	if _, noName := os.Lstat(r.path); errors.Is(noName, fs.ErrNotExist) {
-		r.replace(nil)
-		return nil
+		keys, err = nil, nil
+	} else if !r.isInUse() {
+		close(r.inUse)
 	}
-	r.require()
 	if err == nil {
 		r.replace(keys)
+		r.changes++
 	}
-	return errors.Join(err, r.mark())
+	return err
 }
 
 func (r *Keyring) mark() error {
-	if _, err := os.Lstat(r.marker); err == nil {
+	if r.marked || !r.isInUse() {
 		return nil
 	}
 	err := os.MkdirAll(filepath.Dir(r.marker), 0o700)
 	if err == nil {
 		err = os.WriteFile(r.marker, nil, 0o600)
 	}
-	if err != nil {
+	if r.marked = err == nil; !r.marked {
 		return fmt.Errorf("note that this host has keys: %w", err)
 	}
 	return nil
 }
 
+// expire revokes the previous secrets whose time is up.
+func (r *Keyring) expire() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.graced = slices.DeleteFunc(r.graced, func(p Previous) bool {
+		over := time.Now().After(p.Until)
+		if over {
+			r.secrets[p.SHA256].revoke(ErrRevoked)
+			delete(r.secrets, p.SHA256)
+		}
+		return over
+	})
+}
+
 // replace revokes what keys lacks, and leaves the rest undisturbed.
 func (r *Keyring) replace(keys []Key) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.graced = nil
 	byID, byHash := map[string]*entry{}, map[string]*entry{}
 	for _, key := range keys {
-		byID[key.ID] = carry(r.keys, key.ID, &key, time.Time{})
-		byHash[key.SHA256] = carry(r.secrets, key.SHA256, &key, time.Time{})
+		byID[key.ID] = carry(r.keys, key.ID, &key)
+		byHash[key.SHA256] = carry(r.secrets, key.SHA256, &key)
 		if p := key.Previous; p != nil && time.Now().Before(p.Until) {
-			byHash[p.SHA256] = carry(r.secrets, p.SHA256, &key, p.Until)
+			byHash[p.SHA256] = carry(r.secrets, p.SHA256, &key)
+			r.graced = append(r.graced, *p)
 		}
 	}
 	for _, left := range []map[string]*entry{r.keys, r.secrets} {
@@ -144,17 +161,16 @@ func (r *Keyring) replace(keys []Key) {
 		}
 	}
 	r.keys, r.secrets = byID, byHash
-	r.changes++
 }
 
 // carry takes the entry of that name out of old if it is the same key's, and else makes one.
-func carry(old map[string]*entry, name string, key *Key, until time.Time) *entry {
+func carry(old map[string]*entry, name string, key *Key) *entry {
 	if e := old[name]; e != nil && e.key.ID == key.ID {
 		delete(old, name)
-		e.key, e.until = key, until
+		e.key = key
 		return e
 	}
-	e := &entry{key: key, until: until}
+	e := &entry{key: key}
 	e.life, e.revoke = context.WithCancelCause(context.Background())
 	return e
 }
@@ -164,12 +180,10 @@ func (r *Keyring) Required() bool {
 	if r == nil {
 		return false
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.required {
-		r.refresh()
+	if !r.isInUse() {
+		_, _ = r.Refresh() // A file with a fault counts as one with keys.
 	}
-	return r.required
+	return r.isInUse()
 }
 
 // Authenticate gives the key that has that secret, or nil, and a context that ends when the secret stops working.
@@ -178,9 +192,9 @@ func (r *Keyring) Authenticate(secret string) (*Key, context.Context) {
 		return nil, nil
 	}
 	digest := hash(secret) // The time that its lookup takes says nothing of a secret.
+	_, _ = r.Refresh()     // After a fault the keys are as they were.
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.refresh()
 	return r.secrets[digest].unpack()
 }
 
@@ -216,7 +230,6 @@ func (r *Keyring) Keys() (keys []*Key) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.refresh()
 	for _, e := range r.keys {
 		keys = append(keys, e.key)
 	}

@@ -63,6 +63,17 @@ func (c *Charge) Hold(memoryMB int) error {
 	return nil
 }
 
+// CheckSize refuses memory that the key could not hold even with no other session.
+func (c *Charge) CheckSize(memoryMB int) error {
+	if c == nil {
+		return nil
+	}
+	if key, _ := c.ledger.Keys.Find(c.owner); key != nil && key.MaxMemoryMB > 0 && memoryMB > key.MaxMemoryMB {
+		return api.Errorf(api.CodeQuotaExceeded, "key %s may have %d MB on this host: ask for less memory_mb, or ask the operator to raise --max-memory", key.Name, key.MaxMemoryMB)
+	}
+	return nil
+}
+
 // Restore is Hold for what a session has already, whatever the quotas are now.
 func (c *Charge) Restore(memoryMB int) { c.lockAndSet(Usage{1, memoryMB}) }
 
