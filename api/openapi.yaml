@@ -1073,7 +1073,8 @@ components:
       description: |
         Narrows `network` to these names and public IPv4 addresses or CIDRs. A name opens ports 80 and 443, or the
         one in `name:port`; `*.example.com` stands for the names below `example.com`. An address opens every port.
-        An empty list allows nothing, and `null` is the same as leaving the field out.
+        An empty list allows nothing, and `null` is the same as leaving the field out. A key with the right
+        `private` may also name what `SANDBOX_ALLOW_CIDRS` opens, by address or by a name that is no wildcard.
 
     CreateRequest:
       type: object

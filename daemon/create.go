@@ -76,7 +76,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err := checkProfile(settings, o); err != nil {
 		return nil, err
 	}
-	if err := checkNetwork(settings, o.Network, o.AllowHosts); err != nil {
+	if err := checkNetwork(settings, tenant.OwnerOf(ctx), o.Network, o.AllowHosts); err != nil {
 		return nil, err
 	}
 	if o.OnTimeout == api.OnTimeoutHibernate {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
@@ -52,8 +54,8 @@ func checkProfile(s *Settings, o order) error {
 	return api.Errorf(api.CodeProfileNotAllowed, "the %s profile is not allowed: add it to SANDBOX_ALLOWED_PROFILES", o.Profile)
 }
 
-// checkNetwork refuses a request for the network that cannot be met as it stands.
-func checkNetwork(s *Settings, network bool, allowHosts []string) error {
+// checkNetwork refuses a request for the network that cannot be met as it stands, or not for that owner.
+func checkNetwork(s *Settings, owner string, network bool, allowHosts []string) error {
 	if network && !s.Network {
 		return api.Errorf(api.CodeNetworkDisabled, "this host gives sessions no network: leave out network, or set SANDBOX_NETWORK=1")
 	}
@@ -61,6 +63,15 @@ func checkNetwork(s *Settings, network bool, allowHosts []string) error {
 		return invalid("value_error", "allow_hosts needs a session with network:true", "allow_hosts")
 	}
 	_, err := netns.ParseAllowList(allowHosts)
+	if err != nil && owner != "" {
+		key, _ := s.Keys.Find(owner)
+		if key == nil {
+			return tenant.ErrRevoked
+		}
+		if _, err = config.Network(s).ParseAllowList(allowHosts); err == nil && key.Network != tenant.NetworkPrivate {
+			return api.Errorf(api.CodeNotAllowed, "key %s may not name a private range in allow_hosts: ask the operator to change its --network", key.Name)
+		}
+	}
 	if entry, ok := errors.AsType[*netns.EntryError](err); ok {
 		return invalid("value_error", entry.Err.Error(), "allow_hosts", strconv.Itoa(entry.Index))
 	}

@@ -53,7 +53,7 @@ func (d *Daemon) Get(ctx context.Context, id string) (api.Session, error) {
 func (d *Daemon) Update(ctx context.Context, id string, req api.UpdateRequest) (api.Session, error) {
 	return d.describeAfter(ctx, id, func(s *session.Session) error {
 		if req.AllowHosts != nil {
-			if err := checkNetwork(d.Settings(), s.Shape.Network, req.AllowHosts); err != nil {
+			if err := checkNetwork(d.Settings(), s.Lease().Owner, s.Shape.Network, req.AllowHosts); err != nil {
 				return err
 			}
 		}

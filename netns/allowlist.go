@@ -18,6 +18,9 @@ type AllowList struct {
 	open   bool
 	ranges []netip.Prefix
 	names  []allowedName
+	// private is what the operator has opened, for a list that has the right to it. If there
+	// is any, ranges holds no private address but those that were named.
+	private []netip.Prefix
 }
 
 type allowedName struct {
@@ -38,31 +41,82 @@ type EntryError struct {
 
 func (e *EntryError) Error() string { return "entry " + strconv.Itoa(e.Index) + ": " + e.Err.Error() }
 
+var (
+	errNotPublic = errors.New("an address should be public and IPv4")
+	errNotOpened = errors.New("an address should be IPv4, and public or in what SANDBOX_ALLOW_CIDRS opens")
+)
+
 // ParseAllowList reads names and public CIDRs. Nil allows everything. Its error is an *EntryError.
-func ParseAllowList(entries []string) (AllowList, error) {
-	list := AllowList{open: entries == nil}
-	for i, entry := range entries {
-		if err := list.add(strings.ToLower(strings.TrimSpace(entry))); err != nil {
-			return AllowList{}, &EntryError{i, err}
-		}
+func ParseAllowList(entries []string) (AllowList, error) { return Config{}.ParseAllowList(entries) }
+
+// ParseAllowList reads the list of a session that has the right to the ranges in c.Allow.
+func (c Config) ParseAllowList(entries []string) (AllowList, error) {
+	list, errs := c.readList(entries)
+	if len(errs) > 0 {
+		return AllowList{}, errs[0]
 	}
 	return list, nil
+}
+
+// StoredAllowList reads a list that was once accepted, less the private ranges that c does
+// not open. With any other fault, it allows nothing.
+func (c Config) StoredAllowList(entries []string) AllowList {
+	list, errs := c.readList(entries)
+	if slices.ContainsFunc(errs, func(e *EntryError) bool { return !errors.Is(e.Err, errNotPublic) && !errors.Is(e.Err, errNotOpened) }) {
+		return AllowList{}
+	}
+	return list
+}
+
+func (c Config) readList(entries []string) (list AllowList, errs []*EntryError) {
+	if entries == nil {
+		return AllowList{open: true}, nil
+	}
+	list.private = c.opened()
+	for i, entry := range entries {
+		if err := list.add(strings.ToLower(strings.TrimSpace(entry)), c.Allow); err != nil {
+			errs = append(errs, &EntryError{i, err})
+		}
+	}
+	return list, errs
+}
+
+func (l *AllowList) addRange(p netip.Prefix, allow []netip.Prefix) error {
+	named := []netip.Prefix{p}
+	switch public := p.Addr().Is4() && !within(alwaysDenied, p); {
+	case len(l.private) == 0 && !public:
+		return errNotPublic
+	case len(l.private) > 0 && public:
+		named = without(named, alwaysDenied)
+	case !public && (!slices.ContainsFunc(l.private, p.Overlaps) || len(without(named, allow)) > 0):
+		return errNotOpened
+	}
+	l.ranges = append(l.ranges, named...)
+	return nil
+}
+
+// hasAddress reports whether the list's ranges let a session reach an address.
+func (l AllowList) hasAddress(address netip.Addr) bool {
+	return contains(l.ranges, address) && (!contains(alwaysDenied, address) || contains(l.private, address))
+}
+
+func (l AllowList) equal(other AllowList) bool {
+	return l.open == other.open && slices.Equal(l.ranges, other.ranges) && slices.Equal(l.private, other.private) &&
+		slices.EqualFunc(l.names, other.names, func(a, b allowedName) bool {
+			return a.name == b.name && a.below == b.below && slices.Equal(a.ports, b.ports)
+		})
 }
 
 // hostName has a last label that is no number, so a mistyped address is not taken for a name.
 var hostName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9-]{0,62}\.$`)
 
-func (l *AllowList) add(entry string) error {
+func (l *AllowList) add(entry string, allow []netip.Prefix) error {
 	prefix, err := netip.ParsePrefix(entry)
 	if addr, addrErr := netip.ParseAddr(entry); addrErr == nil {
 		prefix, err = single(addr), nil
 	}
 	if err == nil {
-		if !prefix.Addr().Is4() || within(alwaysDenied, prefix.Masked()) {
-			return errors.New("an address should be public and IPv4")
-		}
-		l.ranges = append(l.ranges, prefix.Masked())
-		return nil
+		return l.addRange(prefix.Masked(), allow)
 	}
 
 	host, port, hasPort := strings.Cut(entry, ":")
@@ -93,11 +147,28 @@ func (l AllowList) ports(name string) []uint16 {
 	return slices.Compact(ports)
 }
 
+// privatePorts is ports for a name's private addresses, which no wildcard opens.
+func (l AllowList) privatePorts(name string) []uint16 {
+	var ports []uint16
+	for _, allowed := range l.names {
+		if len(l.private) > 0 && !allowed.below && allowed.name == name {
+			ports = append(ports, allowed.ports...)
+		}
+	}
+	return ports
+}
+
 // destinations gives all that these answers let a session reach, in order.
 func (l AllowList) destinations(answers iter.Seq[answer]) []netip.AddrPort {
 	var all []netip.AddrPort
 	for a := range answers {
-		for _, port := range l.ports(a.Name) {
+		var ports []uint16
+		if contains(l.private, a.Address) {
+			ports = l.privatePorts(a.Name)
+		} else if !contains(alwaysDenied, a.Address) {
+			ports = l.ports(a.Name)
+		}
+		for _, port := range ports {
 			all = append(all, netip.AddrPortFrom(a.Address, port))
 		}
 	}

@@ -77,7 +77,7 @@ func (n *Network) serveDNS(w dns.ResponseWriter, query *dns.Msg) {
 
 func (n *Network) resolve(ctx context.Context, s *session, question dns.Question) (rcode int, records []dns.RR) {
 	name, list := dns.CanonicalName(question.Name), s.allowed()
-	closed := slices.Concat(n.config.denied(), *n.hostRanges.Load())
+	closed := n.closedFor(list, name)
 	switch {
 	case !s.queries.Allow():
 		s.deniedLookups.Add(1)

@@ -14,9 +14,9 @@ const batchInterval = 100 * time.Millisecond
 
 // fenceRules and sessionRules fill in fence.nft.
 type fenceRules struct {
-	Denied, Host []netip.Prefix
-	Mark         int
-	Sessions     []sessionRules
+	Denied, Opened, Host []netip.Prefix
+	Mark                 int
+	Sessions             []sessionRules
 }
 
 type sessionRules struct {
@@ -24,7 +24,9 @@ type sessionRules struct {
 	Address, Gateway netip.Addr
 	MaxFlows         int
 	// Listed confines the session to Ranges and Resolved.
-	Listed   bool
+	Listed bool
+	// Private lets those reach into the opened ranges.
+	Private  bool
 	Ranges   []netip.Prefix
 	Resolved []netip.AddrPort
 	// Afresh has Resolved replace what the fence has.
@@ -36,12 +38,13 @@ func (c Config) rulesOf(s *session, in subnet) sessionRules {
 	return sessionRules{
 		ID: s.id, Link: s.link, Address: s.address, Gateway: in.gateway(), MaxFlows: c.MaxFlows,
 		Listed: !list.open, Ranges: list.ranges, Resolved: s.resolved,
+		Private: len(list.private) > 0 && len(c.opened(in.Prefix)) > 0,
 	}
 }
 
 // wholeFence may be ahead of the next batch, so every script must bear being applied twice.
 func (n *Network) wholeFence(in subnet) string {
-	fence := fenceRules{Denied: n.config.denied(), Host: *n.hostRanges.Load(), Mark: passMark}
+	fence := fenceRules{Denied: n.config.denied(), Opened: n.config.opened(in.Prefix), Host: *n.hostRanges.Load(), Mark: passMark}
 	for _, s := range n.allSessions() {
 		s.mu.Lock()
 		if s.list.Load() != nil {

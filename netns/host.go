@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -26,6 +27,7 @@ const (
 func (c Config) hostTable(s subnet, guarded []string) string {
 	return render("host table", map[string]any{
 		"Table": c.table(), "Link": c.link(), "Prefix": linkPrefix, "Subnet": s.Prefix, "Denied": c.denied(), "Guarded": guarded,
+		"Opened": c.opened(s.Prefix),
 	})
 }
 
@@ -38,7 +40,7 @@ type hostState struct {
 
 // repairHost lets the sessions' packets through the host, and nobody else's.
 func (n *Network) repairHost(ctx context.Context, s subnet, routes []netlink.Route) error {
-	guarded, err := n.config.linksToGuard(routes)
+	guarded, err := n.config.linksToGuard(s, routes)
 	if err != nil {
 		return err
 	}
@@ -81,12 +83,12 @@ func (n *Network) repairHostTable(ctx context.Context, script string) error {
 
 // linksToGuard gives the links that must forward only for the sake of sessions.
 // On a host that forwards anyway there are none.
-func (c Config) linksToGuard(routes []netlink.Route) ([]string, error) {
+func (c Config) linksToGuard(s subnet, routes []netlink.Route) ([]string, error) {
 	before := c.guardedLinks()
 	var guarded []string
 	if sysctl("ipv4/ip_forward") != "1" {
 		guarded = slices.Clone(before)
-		for _, link := range publicLinks(routes) {
+		for _, link := range outwardLinks(routes, c.opened(s.Prefix)) {
 			if sysctl(forwardingOf(link)) == "0" && !slices.Contains(guarded, link) {
 				guarded = append(guarded, link)
 			}
@@ -103,11 +105,11 @@ func (c Config) guardedLinks() []string {
 	return strings.Fields(string(text))
 }
 
-// publicLinks names the links that have a route to some public address.
-func publicLinks(routes []netlink.Route) []string {
+// outwardLinks names the links that have a route to some public or opened address, but for those of daemons.
+func outwardLinks(routes []netlink.Route, opened []netip.Prefix) []string {
 	var indexes []int
 	for _, route := range routes {
-		if route.Type == unix.RTN_UNICAST && !within(alwaysDenied, prefixOf(route.Dst)) {
+		if to := prefixOf(route.Dst); route.Type == unix.RTN_UNICAST && (!within(alwaysDenied, to) || slices.ContainsFunc(opened, to.Overlaps)) {
 			indexes = append(indexes, route.LinkIndex)
 			for _, hop := range route.MultiPath {
 				indexes = append(indexes, hop.LinkIndex)
@@ -118,7 +120,7 @@ func publicLinks(routes []netlink.Route) []string {
 	var names []string
 	for _, index := range slices.Compact(indexes) {
 		// nft has no way to quote a name with these in it.
-		if link, err := netlink.LinkByIndex(index); err == nil && !strings.ContainsAny(link.Attrs().Name, `"\*`) {
+		if link, err := netlink.LinkByIndex(index); err == nil && !strings.ContainsAny(link.Attrs().Name, `"\*`) && !strings.HasPrefix(link.Attrs().Name, linkPrefix) {
 			names = append(names, link.Attrs().Name)
 		}
 	}

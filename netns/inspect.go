@@ -54,7 +54,9 @@ func (c Config) compareFence(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	fence := render("fence", fenceRules{Denied: c.denied(), Host: localRanges(routes), Mark: passMark, Sessions: []sessionRules{c.rulesOf(s, inUse)}})
+	fence := render("fence", fenceRules{
+		Denied: c.denied(), Opened: c.opened(inUse.Prefix), Host: localRanges(routes), Mark: passMark, Sessions: []sessionRules{c.rulesOf(s, inUse)},
+	})
 	return errors.Join(
 		namespace{gateway}.do(func() error { return errors.Join(compareTable(ctx, "fence", fence), checkRouting()) }),
 		compareTable(ctx, c.table(), c.hostTable(inUse, c.guardedLinks())),
@@ -159,7 +161,7 @@ func CheckSubnet(config Config) (string, error) {
 	inUse, err := config.subnetInUse()
 	link, linkErr := netlink.LinkByName(config.link())
 	if err != nil || linkErr != nil {
-		free, err := chooseSubnet(config.Subnet, routes)
+		free, err := chooseSubnet(config.Subnet, routes, config.Allow...)
 		return free.String() + " is free", err
 	}
 	for _, route := range routes {
@@ -179,7 +181,7 @@ func CheckForwarding() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	links := publicLinks(routes)
+	links := outwardLinks(routes, nil)
 	if len(links) == 0 {
 		return "", ErrNoWayOut
 	}

@@ -1,4 +1,4 @@
-// Package netns gives sandboxes the public internet and nothing else.
+// Package netns gives sandboxes the public internet, and no private range but those that the operator opens.
 //
 //	sandbox ── veth ── gateway namespace ── uplink ── host ── masquerade
 //	                   (fence, DNS)
@@ -43,6 +43,8 @@ type Config struct {
 	Subnet netip.Prefix
 	// Deny adds to the ranges that are always denied.
 	Deny []netip.Prefix
+	// Allow has the private ranges that a list from [Config.ParseAllowList] may name. Deny wins.
+	Allow []netip.Prefix
 	// DNSServers are asked in place of those in the host's resolv.conf.
 	DNSServers []netip.AddrPort
 	// MaxFlows bounds the open flows of one session.

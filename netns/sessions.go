@@ -32,7 +32,9 @@ type session struct {
 	mu sync.Mutex
 	// list is nil until Allow. Till then the fence drops all that the link brings.
 	// It can be read without mu.
-	list    atomic.Pointer[AllowList]
+	list atomic.Pointer[AllowList]
+	// applied is list, once the fence has it and the flows that it does not allow are cut.
+	applied atomic.Pointer[AllowList]
 	answers map[answer]bool
 	// resolved is what the list makes of the answers, in order. The fence has it
 	// all once opening is done.
@@ -130,20 +132,27 @@ func (n *Network) Attach(ctx context.Context, id string, pid int) (resolvConf st
 }
 
 // Allow sets what a sandbox may reach, and cuts its flows to anywhere else.
+// The list that it has already changes nothing.
 func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 	s, g := n.session(id), n.gateway.Load()
 	if s == nil || g == nil {
 		return fmt.Errorf("session %s has lost its network: make a new one", id)
 	}
-	// Trouble on the host's side must not keep a list from narrowing.
 	before := s.list.Load()
-	if err := n.write(ctx, n.setList(s, &list, g.subnet)); err != nil {
-		return err
+	if before != nil && before == s.applied.Load() && before.equal(list) {
+		return n.write(ctx, n.queue("")) // This only mends a fence that others have changed.
 	}
-	if before == nil {
-		return n.repair(ctx)
+	// Trouble on the host's side must not keep a list from narrowing.
+	err := n.write(ctx, n.setList(s, &list, g.subnet))
+	if err == nil && before == nil {
+		err = n.repair(ctx)
+	} else if err == nil {
+		err = s.cutFlows(g)
 	}
-	return s.cutFlows(g)
+	if err == nil {
+		s.applied.Store(&list)
+	}
+	return err
 }
 
 // cutFlows ends the flows that the session's list does not allow. The fence
@@ -156,7 +165,7 @@ func (s *session) cutFlows(g *gateway) error {
 		return nil
 	}
 	return g.do(func() error {
-		return forgetFlows(s.address, func(to netip.AddrPort) bool { return s.isResolved(to) || contains(list.ranges, to.Addr()) })
+		return forgetFlows(s.address, func(to netip.AddrPort) bool { return s.isResolved(to) || list.hasAddress(to.Addr()) })
 	})
 }
 

@@ -47,16 +47,20 @@ func (n *Network) settleSubnet() (subnet, error) {
 	if err != nil {
 		return subnet{}, err
 	}
-	chosen, err := chooseSubnet(n.config.Subnet, routes)
+	chosen, err := chooseSubnet(n.config.Subnet, routes, n.config.Allow...)
 	if err != nil {
 		return subnet{}, err
 	}
 	return subnet{chosen}, os.WriteFile(n.config.path(subnetName), []byte(chosen.String()), 0o600)
 }
 
-// chooseSubnet checks the subnet that the operator set, or finds one that no route leads to.
-func chooseSubnet(set netip.Prefix, routes []netlink.Route) (netip.Prefix, error) {
+// chooseSubnet checks the subnet that the operator set, or finds one that no route leads to,
+// if possible outside the ranges to avoid.
+func chooseSubnet(set netip.Prefix, routes []netlink.Route, avoid ...netip.Prefix) (netip.Prefix, error) {
 	var used, around []*net.IPNet
+	for _, p := range avoid {
+		around = append(around, ipNet(p))
+	}
 	for _, route := range routes {
 		// Wider ones are default routes, which VPNs cut in halves.
 		if to := prefixOf(route.Dst); to.Bits() >= 8 {

@@ -81,6 +81,13 @@ func NewWorld(test testing.TB) *World {
 	return w
 }
 
+// AddLink joins the host to the router a second time, as eth1, with a CIDR for each end.
+func (w *World) AddLink(host, router string) {
+	w.t.Helper()
+	w.Host.Sh(fmt.Sprintf("ip link add eth1 type veth peer name side netns %s; ip address add %s dev eth1; ip link set eth1 up", w.Router.path(), host))
+	w.Router.Sh(fmt.Sprintf("ip address add %s dev side; ip link set side up", router))
+}
+
 // checkSealed runs while all links are still down. Each must end in another of the world's namespaces.
 func (w *World) checkSealed() {
 	w.t.Helper()

@@ -44,6 +44,7 @@ func Network(s *Settings) netns.Config {
 		PluginDir:  filepath.Join(s.LibDir, "runtime/cni"),
 		Subnet:     s.NetworkSubnet,
 		Deny:       s.DenyCIDRs,
+		Allow:      s.AllowCIDRs,
 		DNSServers: s.DNSServers,
 		MaxFlows:   s.NetworkMaxFlows,
 	}

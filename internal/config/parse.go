@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/llm-sandbox/llm-sandbox/netns"
 )
 
 // maxSocketPath is what sockaddr_un holds, less the closing NUL.
@@ -178,6 +180,11 @@ func privateSubnet(value string) (netip.Prefix, error) {
 func deniedRanges(value string) ([]netip.Prefix, error) {
 	list, err := listOf(addressRange)(value)
 	return slices.DeleteFunc(list, func(prefix netip.Prefix) bool { return !prefix.Addr().Is4() }), err
+}
+
+func privateRange(entry string) (netip.Prefix, error) {
+	prefix, err := addressRange(entry)
+	return prefix, cmp.Or(err, netns.CheckPrivate(prefix))
 }
 
 func addressRange(entry string) (netip.Prefix, error) {

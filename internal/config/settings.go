@@ -84,6 +84,7 @@ type Settings struct {
 	Network         bool
 	NetworkSubnet   netip.Prefix     // zero picks a free one
 	DenyCIDRs       []netip.Prefix   // IPv4 only
+	AllowCIDRs      []netip.Prefix   // private ranges, for keys with that right
 	DNSServers      []netip.AddrPort // empty means the host's
 	NetworkMaxFlows int
 
@@ -172,6 +173,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: into(&s.Network, boolean)},
 		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: into(&s.NetworkSubnet, privateSubnet)},
 		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: into(&s.DenyCIDRs, deniedRanges)},
+		{name: "SANDBOX_ALLOW_CIDRS", help: "private ranges that a key with the right may name", parse: into(&s.AllowCIDRs, listOf(privateRange))},
 		{name: "SANDBOX_DNS_SERVERS", help: "resolvers to ask in place of the host's", parse: into(&s.DNSServers, resolvers)},
 		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
 

@@ -143,8 +143,11 @@ func (l *Lease) AllowList(settings *config.Settings) netns.AllowList {
 	if !settings.Network || (l.Owner != "" && (key == nil || key.Network == tenant.NetworkNone)) {
 		return netns.AllowList{}
 	}
-	list, _ := netns.ParseAllowList(l.AllowHosts)
-	return list
+	var ranges netns.Config
+	if l.Owner != "" && key.Network == tenant.NetworkPrivate {
+		ranges = config.Network(settings)
+	}
+	return ranges.StoredAllowList(l.AllowHosts)
 }
 
 // FollowKey has the session's network follow a change of the keys, in the background.

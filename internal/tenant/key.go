@@ -51,6 +51,8 @@ type Network string
 const (
 	NetworkNone   Network = "none"
 	NetworkPublic Network = "public"
+	// NetworkPrivate is NetworkPublic, and the ranges of SANDBOX_ALLOW_CIDRS that a session names.
+	NetworkPrivate Network = "private"
 )
 
 // maxQuota keeps later arithmetic far from overflow.
@@ -102,8 +104,8 @@ func (k *Key) Check() error {
 		return errors.New("sha256 should be 64 lower-case hex digits")
 	case min(k.MaxSessions, k.MaxMemoryMB, k.MaxSnapshotMB) < 0 || max(k.MaxSessions, k.MaxMemoryMB, k.MaxSnapshotMB) > maxQuota:
 		return fmt.Errorf("a quota should be from 0, which is none, to %d", maxQuota)
-	case k.Network != NetworkNone && k.Network != NetworkPublic:
-		return fmt.Errorf("network should be %s or %s, not %.40q", NetworkNone, NetworkPublic, k.Network)
+	case k.Network != NetworkNone && k.Network != NetworkPublic && k.Network != NetworkPrivate:
+		return fmt.Errorf("network should be %s, %s or %s, not %.40q", NetworkNone, NetworkPublic, NetworkPrivate, k.Network)
 	case slices.ContainsFunc(k.Images, func(image string) bool { return len(strings.Fields(image)) != 1 || image != strings.TrimSpace(image) }):
 		return errors.New("an image should be a name with no space in it")
 	}
