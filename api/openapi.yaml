@@ -1188,6 +1188,27 @@ components:
           description: Its timeout. For a session that is hibernated after its timeout, when it ends.
         usage: {$ref: "#/components/schemas/Usage"}
         key: {type: string, description: The name of the key that owns it. Absent for the shared token.}
+        denied:
+          type: array
+          maxItems: 16
+          items: {$ref: "#/components/schemas/Denied"}
+          description: |
+            The last names and addresses that the network has refused it, each once, newest last. Absent if there are
+            none. A hibernation or a restart of the daemon forgets them.
+
+    Denied:
+      type: object
+      description: A name or an address that the network has refused a session.
+      additionalProperties: false
+      required: [host, at]
+      properties:
+        host:
+          type: string
+          maxLength: 253
+          pattern: "^[a-z0-9._?-]+$"
+          description: An IPv4 address, or a name of the sandbox's choosing, with `?` for any other character.
+        port: {type: integer, description: "Absent for a name, and for a protocol other than TCP and UDP."}
+        at: {type: string, format: date-time, description: When it was last refused.}
 
     SessionPage:
       type: object

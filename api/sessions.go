@@ -88,6 +88,8 @@ type Session struct {
 	Usage      Usage             `json:"usage"`
 	// Key is the name of the key that owns it, or the id of one that has been removed. It is empty for the shared token.
 	Key string `json:"key,omitempty"`
+	// Denied has the last few names and addresses that the network has refused it, each once, newest last.
+	Denied []Denied `json:"denied,omitempty"`
 }
 
 // Usage is what a session has taken.

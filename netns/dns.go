@@ -81,9 +81,11 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	switch {
 	case !s.queries.Allow():
 		s.deniedLookups.Add(1)
+		s.refusals.addName(name)
 		return dns.RcodeRefused, nil
 	case !list.open && len(list.ports(name)) == 0, isReverseOf(closed, name):
 		s.deniedLookups.Add(1)
+		s.refusals.addName(name)
 		return dns.RcodeNameError, nil
 	case question.Qclass != dns.ClassINET, !forwarded(question.Qtype, list):
 		return dns.RcodeSuccess, nil
@@ -97,6 +99,9 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	records, addresses, dropped := filterAnswers(upstream.Answer, closed)
 	if dropped {
 		s.deniedLookups.Add(1)
+	}
+	if dropped && len(addresses) == 0 {
+		s.refusals.addName(name)
 	}
 	if err := n.openFor(ctx, s, name, addresses); err != nil {
 		return dns.RcodeServerFailure, nil

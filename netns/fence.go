@@ -155,6 +155,9 @@ func (n *Network) collectDenials(ctx context.Context) {
 		return err
 	})
 	for _, s := range n.allSessions() {
+		if refused[s.id] > 0 {
+			s.readRefused(n.gateway.Load())
+		}
 		if denials := (Denials{refused[s.id], s.deniedLookups.Swap(0)}); denials != (Denials{}) {
 			n.report(s.id, denials)
 		}

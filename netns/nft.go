@@ -22,7 +22,9 @@ var ruleFiles embed.FS
 
 // rules are the rulesets. Only addresses, numbers and names of the daemon's or
 // the kernel's own making go into them, never a caller's text.
-var rules = template.Must(template.New("").Option("missingkey=error").Funcs(template.FuncMap{"list": commaList}).ParseFS(ruleFiles, "*.nft"))
+var rules = template.Must(template.New("").Option("missingkey=error").Funcs(template.FuncMap{
+	"list": commaList, "refusalSeconds": refusalTimeout.Seconds,
+}).ParseFS(ruleFiles, "*.nft"))
 
 func commaList(items any) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(items), "[]"), " ", ", ")
@@ -96,11 +98,8 @@ func generation() (uint32, error) {
 	request.AddData(&nl.Nfgenmsg{Version: unix.NFNETLINK_V0})
 	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
 	for _, reply := range replies {
-		attributes, _ := nl.ParseRouteAttr(reply[nl.SizeofNfgenmsg:])
-		for _, attribute := range attributes {
-			if attribute.Attr.Type == unix.NFTA_GEN_ID {
-				return binary.BigEndian.Uint32(attribute.Value), nil
-			}
+		if ids := attributes(reply[nl.SizeofNfgenmsg:], unix.NFTA_GEN_ID); len(ids) > 0 {
+			return binary.BigEndian.Uint32(ids[0]), nil
 		}
 	}
 	return 0, fmt.Errorf("ask the kernel about nftables: %w: load the module nf_tables", cmp.Or(err, errors.New("no answer")))

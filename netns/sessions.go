@@ -27,6 +27,7 @@ type session struct {
 
 	queries       *rate.Limiter
 	deniedLookups atomic.Uint64
+	refusals      refusals
 
 	// mu guards what follows, and keeps the session's scripts in the order of its changes.
 	mu sync.Mutex

@@ -6,6 +6,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
@@ -30,7 +31,8 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
 		MemoryMB: shape.MemoryMB, CPUs: shape.CPUs, DiskMB: shape.DiskMB, MaxPids: shape.Pids,
 		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: deadline.UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
-		Key: s.host.Settings().Keys.Name(l.Owner),
+		Key:    s.host.Settings().Keys.Name(l.Owner),
+		Denied: s.denied(),
 		Usage: api.Usage{
 			MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
 		},
@@ -42,6 +44,22 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 		described.OnTimeout = api.OnTimeoutHibernate
 	}
 	return described
+}
+
+// refusalKeeper is a Network that knows what it has refused a sandbox.
+type refusalKeeper interface {
+	Refusals(id string) []netns.Refusal
+}
+
+var _ refusalKeeper = (*netns.Network)(nil)
+
+func (s *Session) denied() (denied []api.Denied) {
+	if keeper, ok := s.host.Network.(refusalKeeper); ok && s.Shape.Network {
+		for _, r := range keeper.Refusals(s.ID) {
+			denied = append(denied, api.Denied{Host: r.Host, Port: int(r.Port), At: r.At.UTC()})
+		}
+	}
+	return denied
 }
 
 // askDiskUsed leaves the last answer standing if the guest is too busy to give one.
