@@ -30,11 +30,11 @@ func keyLimitFlags(cmd *cobra.Command) *keyLimits {
 	})
 	flags.Func("max-memory", "the `size` of all its sessions' memory on each host, as 512 (MB) or 8G; 0 is no quota", sizeInto(&l.given.MaxMemoryMB))
 	flags.Func("max-snapshot-disk", "the `size` of all its snapshots on each host; 0 is no quota", sizeInto(&l.given.MaxSnapshotMB))
-	flags.StringVar((*string)(&l.given.Network), "network", "", "the `network` that its sessions may ask for: none, or public as for a new key")
+	flags.StringVar((*string)(&l.given.Network), "network", "", "the `network` that its sessions may ask for: none, public (as for a new key), or private, which adds SANDBOX_ALLOW_CIDRS")
 	flags.Func("images", "the `names` of the host's images that it may use, with commas, or all", listInto(&l.given.Images))
 	flags.Func("profiles", "the `names` of the host's profiles that it may use, with commas, or all", listInto(&l.given.Profiles))
 	for flag, words := range map[string][]string{
-		"network":  {string(tenant.NetworkNone), string(tenant.NetworkPublic)},
+		"network":  {string(tenant.NetworkNone), string(tenant.NetworkPublic), string(tenant.NetworkPrivate)},
 		"profiles": {string(api.ProfileDefault), string(api.ProfileStrict), string(api.ProfileFull), "all"},
 	} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
