@@ -54,6 +54,9 @@ var (
 	likeAnID     = regexp.MustCompile(`^[0-9a-f]{16,}$`)
 )
 
+// SnapshotNameRule is the refusal of a name that is not valid.
+const SnapshotNameRule = "Name should have 1 to 63 lower-case letters, digits, '_', '.' or '-', begin with a letter or a digit, and not be 16 or more hex digits alone"
+
 // ValidSnapshotName reports whether a snapshot can have that name. None can be taken for an id.
 func ValidSnapshotName(name string) bool {
 	return snapshotName.MatchString(name) && !likeAnID.MatchString(name)

@@ -80,7 +80,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 		return nil, err
 	}
 	if o.OnTimeout == api.OnTimeoutHibernate {
-		if err := d.checkCanHibernate(settings); err != nil {
+		if err := d.checkCanHibernate(ctx, settings); err != nil {
 			return nil, err
 		}
 	}
@@ -120,7 +120,7 @@ func (d *Daemon) obtain(ctx context.Context, o order, kind pool.Kind, from snaps
 		s = d.newSession(shape, from.Image)
 		if err = s.Boot(ctx, from); err == nil {
 			err = s.Grant(ctx, o.lease(d.Settings()))
-		} else if !d.host.Runtime.HasCheckpoint(o.Snapshot) {
+		} else if !d.host.Runtime.HasCheckpoint(from.ID) {
 			err = snapshot.NotFound(o.Snapshot)
 		}
 		return s, "snapshot", err

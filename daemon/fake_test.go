@@ -71,6 +71,7 @@ type checkpoint struct {
 	file    string
 	written time.Time
 	disk    int64
+	owner   string
 }
 
 func newMachine(t *testing.T) *machine {
@@ -269,7 +270,7 @@ func (b *backend) Checkpoint(ctx context.Context, sb runtime.Sandbox, name strin
 				return errors.New("it is dead, or has a connection to the host")
 			}
 			delete(b.partial, name)
-			b.checkpoints[name] = &checkpoint{runtime.Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: name, Note: note, HeldMB: int(source.held / mb)}, source.file, time.Now(), source.disk}
+			b.checkpoints[name] = &checkpoint{runtime.Checkpoint{Shape: sb.Shape, Image: sb.Image, Release: name, Note: note, HeldMB: int(source.held / mb)}, source.file, time.Now(), source.disk, sb.Owner}
 			return nil
 		})
 	}
@@ -283,7 +284,7 @@ func (b *backend) Checkpoint(ctx context.Context, sb runtime.Sandbox, name strin
 func (m *machine) stored(templates bool) (all []runtime.Stored) {
 	m.locked(func() {
 		for name, c := range m.checkpoints {
-			all = append(all, runtime.Stored{Name: name, Bytes: 10*mb + c.disk, Written: c.written})
+			all = append(all, runtime.Stored{Name: name, Bytes: 10*mb + c.disk, Written: c.written, Owner: c.owner})
 		}
 		for name := range m.partial {
 			all = append(all, runtime.Stored{Name: name, Partial: true})

@@ -6,58 +6,104 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 // Snapshot stores a session, which goes on.
 func (d *Daemon) Snapshot(ctx context.Context, id string) (api.Snapshot, error) {
+	return d.SnapshotWith(ctx, id, api.SnapshotRequest{})
+}
+
+// SnapshotWith is Snapshot, with a name or a lifetime. For a session of the shared token req is ignored.
+func (d *Daemon) SnapshotWith(ctx context.Context, id string, req api.SnapshotRequest) (api.Snapshot, error) {
 	s, err := d.find(ctx, id)
 	if err != nil {
 		return api.Snapshot{}, err
 	}
-	name := d.newID(len(d.Settings().NodeID) + api.SnapshotRandomDigits)
-	var made []api.SnapshotDetail
-	if err = s.Snapshot(ctx, name); err == nil {
-		if made, err = d.snapshots.List(name); err == nil && len(made) == 0 {
-			err = fmt.Errorf("snapshot %s went as soon as it was made", name)
+	owner := s.Lease().Owner
+	if owner == "" {
+		req = api.SnapshotRequest{}
+	}
+	if req.Name != "" && !api.ValidSnapshotName(req.Name) {
+		return api.Snapshot{}, invalid("string_pattern_mismatch", api.SnapshotNameRule, "name")
+	}
+	snapshotID := d.newID(len(d.Settings().NodeID) + api.SnapshotRandomDigits)
+	var made []snapshot.Entry
+	if err = s.Snapshot(ctx, snapshotID, d.snapshots.Lifetime(owner, req.TimeoutSeconds)); err == nil {
+		if made, err = d.snapshots.List(snapshotID); err == nil && len(made) == 0 {
+			err = fmt.Errorf("snapshot %s went as soon as it was made", snapshotID)
 		}
 	}
-	// A caller that has hung up would never learn the id.
-	if err := cmp.Or(err, ctx.Err()); err != nil {
-		return api.Snapshot{}, session.BackendError(ctx, errors.Join(err, d.snapshots.Delete(context.WithoutCancel(ctx), name)))
+	// A caller that has hung up would never learn the id. The name moves last, so that a failure leaves it where it was.
+	named := false
+	if err = cmp.Or(err, ctx.Err()); err == nil && req.Name != "" {
+		named, err = d.snapshots.SetName(owner, req.Name, snapshotID)
 	}
-	d.log.Info("snapshot made", "session", id, "snapshot", name, "bytes", made[0].SizeBytes)
+	if err != nil {
+		if !named {
+			err = errors.Join(err, d.snapshots.Remove(context.WithoutCancel(ctx), owner, snapshotID))
+		}
+		return api.Snapshot{}, session.BackendError(ctx, err)
+	}
+	log := s.Log()
+	if named {
+		made[0].Name, log = req.Name, log.With("name", req.Name)
+	}
+	log.Info("snapshot made", "snapshot", snapshotID, "bytes", made[0].SizeBytes)
 	return made[0].Snapshot, nil
 }
 
 // Snapshots lists the snapshots of the host.
 func (d *Daemon) Snapshots(ctx context.Context) (api.SnapshotList, error) {
-	list, err := d.snapshots.List()
+	all, err := d.snapshots.List()
+	list := make([]api.SnapshotDetail, len(all))
+	for i, e := range all {
+		list[i] = e.SnapshotDetail
+	}
 	return api.SnapshotList{Snapshots: list}, session.BackendError(ctx, err)
 }
 
-// DeleteSnapshot removes a snapshot. That it is gone already is no error, and sessions made from it go on.
+// ListSnapshots gives a page of the caller's snapshots. It leaves out those that have expired or cannot be read.
+func (d *Daemon) ListSnapshots(ctx context.Context, req api.ListRequest) (api.SnapshotPage, error) {
+	all, err := d.snapshots.ListOf(tenant.OwnerOf(ctx))
+	if err != nil {
+		return api.SnapshotPage{}, session.BackendError(ctx, err)
+	}
+	all = slices.DeleteFunc(all, func(e snapshot.Entry) bool { return e.Expired() || e.Problem != "" })
+	own, next, err := page(ctx, req, all, func(e snapshot.Entry) listed {
+		return listed{id: e.SnapshotID, owner: e.Owner, created: e.CreatedAt, labels: e.Labels}
+	})
+	list := make([]api.ListedSnapshot, len(own))
+	for i, e := range own {
+		list[i] = api.ListedSnapshot{Snapshot: e.Snapshot, SessionID: e.SessionID, Image: e.Image, Labels: e.Labels}
+	}
+	return api.SnapshotPage{Snapshots: list, Next: next}, err
+}
+
+// DeleteSnapshot removes a snapshot by its id, or a key's by its name. That it is gone already is no error, and sessions made from it go on.
 func (d *Daemon) DeleteSnapshot(ctx context.Context, id string) error {
 	return session.BackendError(ctx, d.snapshots.Delete(ctx, id))
 }
 
 // checkCanHibernate refuses to promise a hibernation where not even an empty session could be stored.
-func (d *Daemon) checkCanHibernate(settings *Settings) error {
+func (d *Daemon) checkCanHibernate(ctx context.Context, settings *Settings) error {
 	const emptySessionBytes = 16 << 20
 	if settings.SnapshotQuotaMB == 0 {
 		return invalid("value_error", "This host stores no sessions: leave out on_timeout, or raise SANDBOX_SNAPSHOT_QUOTA_MB from 0", "on_timeout")
 	}
-	return d.snapshots.CheckRoom(emptySessionBytes)
+	return d.snapshots.CheckRoom(ctx, tenant.OwnerOf(ctx), emptySessionBytes)
 }
 
 // inherit opens the snapshot that a request names, and fills in the request from
 // it. What was fixed when the source booted stays; the network is never inherited.
-func (d *Daemon) inherit(_ context.Context, req *api.CreateRequest) (snapshot.Checkpoint, error) {
-	from, err := d.snapshots.Find(req.Snapshot)
+func (d *Daemon) inherit(ctx context.Context, req *api.CreateRequest) (snapshot.Checkpoint, error) {
+	from, err := d.snapshots.Find(ctx, req.Snapshot)
 	if err != nil {
 		return from, err
 	}

@@ -194,9 +194,9 @@ func TestDamagedCheckpointsAreRefusedByName(t *testing.T) {
 	manifest, err := os.ReadFile(storedAt(d, id, "manifest.json"))
 	check(t, err)
 	contains(t, "the manifest", string(manifest), `"version":1,`)
-	check(t, os.WriteFile(storedAt(d, id, "manifest.json"), []byte(`{"version":2}`), 0o600))
-	tryFork(d, id).Refused(502, api.CodeBackend, id, "format 2")
-	contains(t, "the operator's list", listedSnapshots(d)[0].Problem, "format 2")
+	check(t, os.WriteFile(storedAt(d, id, "manifest.json"), []byte(`{"version":3}`), 0o600))
+	tryFork(d, id).Refused(502, api.CodeBackend, id, "format 3")
+	contains(t, "the operator's list", listedSnapshots(d)[0].Problem, "format 3")
 }
 
 func TestSnapshotsAreBoundedAndPrivate(t *testing.T) {

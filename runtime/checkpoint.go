@@ -85,7 +85,7 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 	}
 	// Only now has a sandbox that was just restored loaded all of its memory.
 	c.HeldMB = int(r.MemoryHeld(sb.ID, 0) / mb)
-	if err := errors.Join(copyLookups(r.dir(sb.ID), partial), c.seal(partial)); err != nil {
+	if err := errors.Join(copyLookups(r.dir(sb.ID), partial), c.seal(partial, sb.Owner)); err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(partial, r.checkpointDir(name)), syncPath(filepath.Dir(partial)))

@@ -16,9 +16,17 @@ import (
 )
 
 const (
-	// checkpointVersion is the format of a checkpoint. Later releases read every earlier one.
-	checkpointVersion = 1
-	manifestName      = "manifest.json"
+	// The formats of a checkpoint. Later releases read every earlier one.
+	sharedVersion = 1
+	// checkpointVersion is only for one that a key owns. A release that knows
+	// no keys refuses it, and so cannot hand it to the shared token.
+	checkpointVersion = 2
+
+	manifestName = "manifest.json"
+	// ownerPrefix and a key's id name an empty file, which tells the owner also when the manifest is damaged.
+	ownerPrefix = "owner-"
+	// unknownOwner is no key's id.
+	unknownOwner = "unknown"
 )
 
 // ErrDamaged marks a checkpoint that is not as it was written.
@@ -72,7 +80,17 @@ func syncPath(name string) error {
 }
 
 // seal adds the manifest to gVisor's files in dir, and puts all on the disk.
-func (c *Checkpoint) seal(dir string) (err error) {
+func (c *Checkpoint) seal(dir, owner string) (err error) {
+	version := sharedVersion
+	if owner != "" {
+		version = checkpointVersion
+		if err := checkName(owner); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, ownerPrefix+owner), nil, 0o600); err != nil {
+			return err
+		}
+	}
 	files, err := os.ReadDir(dir)
 	var syncs errgroup.Group
 	for _, file := range files {
@@ -88,7 +106,7 @@ func (c *Checkpoint) seal(dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	text, _ := json.Marshal(manifest{checkpointVersion, crc32.Checksum(body, castagnoli), body}) // body is valid.
+	text, _ := json.Marshal(manifest{version, crc32.Checksum(body, castagnoli), body}) // body is valid.
 	file := filepath.Join(dir, manifestName)
 	return errors.Join(os.WriteFile(file, text, 0o600), syncPath(file), syncPath(dir))
 }
@@ -131,6 +149,8 @@ type Stored struct {
 	Written time.Time
 	// Partial says that it is being written or removed, or that a crash stopped that.
 	Partial bool
+	// Owner is that of its Sandbox. If its folder cannot be read, it is not empty, and is no key's id.
+	Owner string
 }
 
 // Checkpoints lists all that is stored, but the templates.
@@ -147,7 +167,15 @@ func listStored(dir string, belongs func(name string) bool) ([]Stored, error) {
 		if checkName(s.Name) != nil || !belongs(s.Name) {
 			continue // Somebody else put it there.
 		}
-		files, _ := os.ReadDir(filepath.Join(dir, folder.Name())) // It may just have been removed.
+		files, err := os.ReadDir(filepath.Join(dir, folder.Name())) // It may just have been removed.
+		if err != nil {
+			s.Owner = unknownOwner
+		}
+		for _, file := range files {
+			if owner, ok := strings.CutPrefix(file.Name(), ownerPrefix); ok {
+				s.Owner = owner
+			}
+		}
 		for _, entry := range append(files, folder) {
 			if info, err := entry.Info(); err == nil {
 				s.Bytes += info.Size()

@@ -27,6 +27,8 @@ type Sandbox struct {
 	ID    string
 	Shape Shape
 	Image Image
+	// Owner is for Checkpoint: the id of the key that the checkpoint belongs to, if any.
+	Owner string
 }
 
 // releaseFor gives the release that a sandbox runs from: a checkpoint's own, or else the newest.

@@ -19,17 +19,19 @@ const callsWait = 5 * time.Second
 
 var errNotIdle = errors.New("the session is not idle")
 
-// Snapshot stores the session under a snapshot's id, and lets it go on.
-func (s *Session) Snapshot(ctx context.Context, id string) error {
+// Snapshot stores the session under a snapshot's id, to be kept for that long, and lets it go on.
+func (s *Session) Snapshot(ctx context.Context, id string, keepFor time.Duration) error {
 	s.update(func() { s.lastUse = time.Now() })
 	if err := s.change(ctx, s.wake); err != nil {
 		return err
 	}
-	return s.checkpoint(ctx, id, s.awaitCalls)
+	return s.checkpoint(ctx, id, keepFor, s.awaitCalls)
 }
 
 // Hibernate moves the session to disk. The next call wakes it.
-func (s *Session) Hibernate(ctx context.Context) error { return s.checkpoint(ctx, s.ID, s.awaitCalls) }
+func (s *Session) Hibernate(ctx context.Context) error {
+	return s.checkpoint(ctx, s.ID, 0, s.awaitCalls)
+}
 
 func (s *Session) awaitCalls(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, callsWait, api.Errorf(api.CodeSessionBusy,
@@ -39,15 +41,15 @@ func (s *Session) awaitCalls(ctx context.Context) error {
 }
 
 // checkpoint waits for room while the session goes on. Then it holds new calls
-// back, and stores the session if ready lets it.
-func (s *Session) checkpoint(ctx context.Context, name string, ready func(context.Context) error) error {
+// back, and stores the session if ready lets it. keepFor is for a snapshot.
+func (s *Session) checkpoint(ctx context.Context, name string, keepFor time.Duration, ready func(context.Context) error) error {
 	stored := func() bool { return name == s.ID && s.State() == Hibernated }
 	if stored() {
 		return nil
 	}
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
-	release, err := s.host.Snapshots.Claim(ctx, name, s.checkpointBytes())
+	release, err := s.host.Snapshots.ClaimFor(ctx, s.Lease().Owner, name, s.checkpointBytes())
 	if err != nil {
 		return err
 	}
@@ -68,7 +70,7 @@ func (s *Session) checkpoint(ctx context.Context, name string, ready func(contex
 		if err := ready(ctx); err != nil {
 			return errors.Join(err, s.moveTo(Running))
 		}
-		return s.store(ctx, name)
+		return s.store(ctx, name, keepFor)
 	})
 }
 
@@ -89,13 +91,16 @@ func (s *Session) diskHeld() int64 {
 
 // store writes a checkpoint. If that has the session's own id, the session is
 // then Hibernated, and otherwise Running.
-func (s *Session) store(ctx context.Context, name string) error {
+func (s *Session) store(ctx context.Context, name string, keepFor time.Duration) error {
 	l := s.Lease()
-	note := snapshot.Note{SessionID: s.ID, Image: l.Image, Env: l.Env, Shell: l.Shell, CreatedAt: time.Now().UTC(), HeldMB: int(s.host.Runtime.MemoryHeld(s.ID, 0) / mb)}
+	note := snapshot.Note{
+		SessionID: s.ID, Owner: l.Owner, Image: l.Image, Env: l.Env, Shell: l.Shell,
+		CreatedAt: time.Now().UTC(), HeldMB: int(s.host.Runtime.MemoryHeld(s.ID, 0) / mb),
+	}
 	if name == s.ID {
 		s.askDiskUsed(ctx) // A hibernated guest cannot be asked.
 	} else {
-		note.ExpiresAt = s.host.Snapshots.Expiry(note.CreatedAt)
+		note.ExpiresAt, note.Labels = note.CreatedAt.Add(keepFor), l.Labels
 	}
 	s.disconnect()
 	err := s.host.Snapshots.Enlarge(name, s.checkpointBytes()) // The code has run on since the claim.
@@ -209,7 +214,7 @@ func (s *Session) hibernateWhenIdle(idle time.Duration) {
 	}
 	for wait := idle; Sleep(s.life, wait); {
 		if wait = remaining(); wait <= 0 {
-			if err := s.checkpoint(s.life, s.ID, isIdle); !errors.Is(err, errNotIdle) {
+			if err := s.checkpoint(s.life, s.ID, 0, isIdle); !errors.Is(err, errNotIdle) {
 				s.warn("hibernate an idle session", err)
 			}
 			wait = idle

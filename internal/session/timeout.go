@@ -106,7 +106,7 @@ func (s *Session) hibernateInTurn(ctx context.Context) (time.Duration, error) {
 	}
 	defer s.host.timeouts.Release(1)
 	began := time.Now()
-	err := s.checkpoint(ctx, s.ID, s.cutCalls)
+	err := s.checkpoint(ctx, s.ID, 0, s.cutCalls)
 	return time.Since(began), err
 }
 
