@@ -1030,6 +1030,7 @@ components:
 
     SnapshotRef:
       type: string
+      pattern: "^[0-9a-f]{32,36}$|^[a-z0-9][a-z0-9_.-]{0,62}$"
       description: The id of a snapshot, or for a key also its name.
 
     ContextName:

@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // SetToken gives settings that have just been loaded a token.
@@ -36,14 +33,6 @@ func (s *Settings) ReadTokenFile() error {
 	s.SetToken(tokens[0])
 	if len(tokens) == 2 {
 		s.PreviousToken, s.values[previousTokenSetting] = tokens[1], tokens[1]
-	}
-	return nil
-}
-
-// ReadKeysFile fills in Keys. Like [Settings.ReadTokenFile], it takes root.
-func (s *Settings) ReadKeysFile() (err error) {
-	if s.Keys, err = tenant.Open(s.KeysFile, filepath.Join(s.StateDir, "keys-required")); err != nil {
-		return fmt.Errorf("read the keys (%s): %w", keysFileSetting, err)
 	}
 	return nil
 }

@@ -38,6 +38,7 @@ paths:
               type: object
               properties:
                 size: {type: integer, default: 5, minimum: 1, nullable: true}
+                name: {type: string, pattern: "^n$"}
                 tags: {type: array, maxItems: 8, items: {type: string, enum: [a, b]}}
       responses:
         "200":
@@ -49,6 +50,7 @@ paths:
                 required: [id]
                 properties:
                   id: {type: string}
+                  kind: {type: string, pattern: "^k$"}
                   detail: {oneOf: [{type: boolean}, {type: number}]}
 `
 
@@ -56,6 +58,7 @@ func TestHTTPAPIComparisonTellsBreaksFromAdditions(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
 		{"Made.", "Done.", ""},
 		{"maxItems: 8", "maxItems: 9", ""},
+		{"^n$", "^n$|^m$", ""},
 		{"[a, b]", "[a, b, c]", ""},
 		{"required: [id]", "required: [id, detail]", ""},
 		{"  size:", "  colour: {type: string}\n                size:", ""},
@@ -77,6 +80,8 @@ func TestHTTPAPIComparisonTellsBreaksFromAdditions(t *testing.T) {
 		{"minimum: 1", "minimum: 2", "size: minimum is stricter"},
 		{", nullable: true", "", "size: nullable changed"},
 		{"maxItems: 8", "maxItems: 7", "tags: maxItems is stricter"},
+		{"^n$", "^m$", "name: pattern changed"},
+		{"^k$", "^k$|^m$", "kind: pattern changed"},
 		{"[a, b]", "[a]", "tags []: value b removed"},
 		{`"200"`, `"201"`, "200: removed"},
 		{"X-Id", "X-Key", "200 X-Id: removed"},
@@ -217,8 +222,12 @@ func (b *breaks) schema(at string, dir direction, oldRef, nowRef *openapi3.Schem
 		return
 	}
 	old, now := oldRef.Value, nowRef.Value
+	pattern := now.Pattern
+	if dir == sent && old.Pattern != "" && strings.HasPrefix(pattern, old.Pattern+"|") {
+		pattern = old.Pattern // With one more alternative it takes all that it took.
+	}
 	for keyword, pair := range map[string][2]any{
-		"type": {old.Type, now.Type}, "format": {old.Format, now.Format}, "pattern": {old.Pattern, now.Pattern}, "default": {old.Default, now.Default},
+		"type": {old.Type, now.Type}, "format": {old.Format, now.Format}, "pattern": {old.Pattern, pattern}, "default": {old.Default, now.Default},
 	} {
 		if !reflect.DeepEqual(pair[0], pair[1]) {
 			b.add(at, "%s changed from %v to %v", keyword, pair[0], pair[1])

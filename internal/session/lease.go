@@ -150,11 +150,17 @@ func (l *Lease) AllowList(settings *config.Settings) netns.AllowList {
 	return ranges.StoredAllowList(l.AllowHosts)
 }
 
-// FollowKey has the session's network follow a change of the keys, in the background.
+// FollowKey has the session's network follow a change of the keys, in the background. It does
+// not leave that to repair, which the sandbox's code can put off by stalling the guest.
 func (s *Session) FollowKey() {
-	if s.Shape.Network && s.Lease().Owner != "" {
-		s.update(func() { s.stale = true })
+	if !s.Shape.Network || s.Lease().Owner == "" {
+		return
 	}
+	s.host.Go(func() {
+		s.warn("apply a key's right to the network", s.change(s.life, func(ctx context.Context) error {
+			return s.markStale(s.setAllowList(ctx, s.Lease()))
+		}))
+	})
 }
 
 // deadline counts the use that has not yet been saved. A call that runs is use

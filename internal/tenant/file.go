@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 )
 
@@ -63,10 +64,13 @@ func parse(data []byte) ([]Key, error) {
 	var file keysFile
 	err := json.Unmarshal(data, &file)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("line %d is not JSON: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+		return nil, fmt.Errorf("line %d is not JSON: %w", lineAt(data, syntax.Offset), err)
 	}
 	if err == nil && file.Version != fileVersion {
 		return nil, fmt.Errorf("it has version %d, and this release reads %d", file.Version, fileVersion)
+	}
+	if err := checkMembers(json.NewDecoder(bytes.NewReader(data)), data); err != nil {
+		return nil, err
 	}
 	strict := json.NewDecoder(bytes.NewReader(data))
 	strict.DisallowUnknownFields()
@@ -75,6 +79,36 @@ func parse(data []byte) ([]Key, error) {
 	}
 	return file.Keys, checkKeys(file.Keys)
 }
+
+// checkMembers reads one value of valid JSON, and refuses what encoding/json would take in silence:
+// a member that comes twice, and a null. Either could lift a quota.
+func checkMembers(in *json.Decoder, data []byte) error {
+	refuse := func(what string) error { return fmt.Errorf("line %d has %s", lineAt(data, in.InputOffset()), what) }
+	first, err := in.Token()
+	if first == nil && err == nil {
+		return refuse("a null: leave the member out, or give it a value")
+	}
+	if _, nested := first.(json.Delim); !nested {
+		return err
+	}
+	for seen := map[string]bool{}; in.More(); {
+		if first == json.Delim('{') {
+			token, _ := in.Token()                                      // The value's has the same error.
+			name := strings.ToUpper(strings.ToLower(fmt.Sprint(token))) // Names match in any case.
+			if seen[name] {
+				return refuse(fmt.Sprintf("%.40q a second time", token))
+			}
+			seen[name] = true
+		}
+		if err := checkMembers(in, data); err != nil {
+			return err
+		}
+	}
+	_, err = in.Token()
+	return err
+}
+
+func lineAt(data []byte, offset int64) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
 
 func checkKeys(keys []Key) error {
 	if len(keys) > MaxKeys {

@@ -83,6 +83,8 @@ func TestADamagedKeysFileIsRefused(t *testing.T) {
 		{`"max_sessions": 3`, `"max_sessions": -3`, "key 1: a quota"},
 		{`"max_sessions": 3`, `"max_sessions": "3"`, "max_sessions"},
 		{`"max_sessions": 3,`, `"max_sessions": 3`, "line 10"},
+		{`"max_sessions": 3`, `"max_sessions": 3, "Max_Sessions": 0`, `line 9 has "Max_Sessions" a second time`},
+		{`"max_sessions": 3`, `"max_sessions": null`, "line 9 has a null"},
 		{`"version": 1`, `"version": 2`, "version 2"},
 		{`"strict"`, `"Strict"`, "a profile"},
 		{`"public"`, `""`, "network"},
