@@ -70,6 +70,14 @@ func TestPythonClientCallsForModels(t *testing.T) {
 	noSessionsLeft(t, d)
 }
 
+func TestPythonClientWithAKey(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	team := d.Key("team", "--max-sessions", "2", "--profiles", "default,strict")
+	pythonTests(t, "test_keys.py", append(callerEnv(team), "SHARED_TOKEN="+d.Token)...)
+	noSessionsLeft(t, d)
+}
+
 func TestPythonClientWorksWithTheReleasedDaemon(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t)

@@ -57,7 +57,7 @@ func WithTLS(config *tls.Config) Option {
 }
 
 // New makes a client of the daemon at address, which is an http or https URL,
-// or unix:PATH. The token is empty for a daemon that has none.
+// or unix:PATH. The token is a key or the shared token, or empty for a daemon that has neither.
 func New(address, token string, opts ...Option) (*Client, error) {
 	c := newClient(token)
 	switch socket, unix := strings.CutPrefix(address, "unix:"); {

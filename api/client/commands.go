@@ -28,7 +28,7 @@ func (s *Session) Run(ctx context.Context, req api.RunRequest) (api.Result, erro
 func (c *Client) RunOnce(ctx context.Context, req api.OneShotRequest) (api.OneShotResult, error) {
 	req.User = cmp.Or(req.User, c.user)
 	target := "/run"
-	if req.Snapshot != "" {
+	if api.ValidSnapshotID(req.Snapshot) { // A name does not say which host has it.
 		target += "?near=" + url.QueryEscape(req.Snapshot) // A fleet's proxy does not look into the body.
 	}
 	return call[api.OneShotResult](ctx, c, http.MethodPost, target, req)

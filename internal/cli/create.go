@@ -60,7 +60,7 @@ func (p pairs) String() string {
 func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 	f := &sandboxFlags{set: pflag.NewFlagSet("sandbox", pflag.ContinueOnError)}
 	f.set.StringVar(&f.req.Image, "image", "", "the `image` to start from")
-	f.set.StringVar(&f.req.Snapshot, "snapshot", "", "start as a copy of the snapshot with this `id`")
+	f.set.StringVar(&f.req.Snapshot, "snapshot", "", "start as a copy of the snapshot with this `id` or name")
 	f.set.IntVar(&f.req.MemoryMB, "memory", 0, "memory in `MB`")
 	f.set.Float64Var(&f.req.CPUs, "cpus", 0, "`number` of CPUs")
 	f.set.IntVar(&f.req.DiskMB, "disk", 0, "writable disk in `MB`")

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,8 +22,17 @@ func snapshotCommand() *cobra.Command {
 
 func snapshotCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create SESSION", Short: "Store a session's files, processes and variables, and print the snapshot's id"}
+	var req api.SnapshotRequest
+	cmd.Flags().StringVar(&req.Name, "name", "", "a `name` that stands for the id, and moves here from any earlier snapshot; needs a key")
+	cmd.Flags().IntVar(&req.TimeoutSeconds, "timeout", 0, "`seconds` for which it is kept; needs a key")
 	return sessionCommand(cmd, func(session *client.Session, ctx context.Context) error {
-		snapshot, err := session.Snapshot(ctx)
+		if cmd.Flags().Changed("name") && !api.ValidSnapshotName(req.Name) {
+			return fmt.Errorf("--name %.70q: %s", req.Name, api.SnapshotNameRule)
+		}
+		if cmd.Flags().Changed("timeout") && req.TimeoutSeconds < 1 {
+			return errors.New("--timeout must be at least 1 second")
+		}
+		snapshot, err := session.SnapshotWith(ctx, req)
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), escape.Text(snapshot.SnapshotID))
 		}
@@ -30,21 +42,41 @@ func snapshotCreateCommand() *cobra.Command {
 
 func snapshotListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the snapshots on this host, through the admin socket"}
-	return reportCommand(cmd, (*client.Admin).Snapshots, func(out *table, list api.SnapshotList) {
-		out.row("SNAPSHOT", "SIZE", "AGE", "LEFT", "SESSION", "IMAGE")
-		for _, s := range list.Snapshots {
-			if s.Problem != "" {
-				out.row(s.SnapshotID, megabytes(s.SizeBytes), "-", "-", "-", "damaged: "+s.Problem)
-			} else {
-				out.row(s.SnapshotID, megabytes(s.SizeBytes), span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)), s.SessionID, s.Image)
-			}
+	return reportCommand(cmd, (*client.Admin).Snapshots, showSnapshots)
+}
+
+func showSnapshots(out *table, list api.SnapshotList) {
+	named := slices.ContainsFunc(list.Snapshots, func(s api.SnapshotDetail) bool { return s.Name != "" })
+	owned := slices.ContainsFunc(list.Snapshots, func(s api.SnapshotDetail) bool { return s.Key != "" })
+	row := func(id, name, key string, rest ...any) {
+		cells := []any{id}
+		if named {
+			cells = append(cells, cmp.Or(name, "-"))
 		}
-	})
+		if owned {
+			cells = append(cells, cmp.Or(key, "-"))
+		}
+		out.row(append(cells, rest...)...)
+	}
+	row("SNAPSHOT", "NAME", "KEY", "SIZE", "AGE", "LEFT", "SESSION", "IMAGE")
+	for _, s := range list.Snapshots {
+		if s.Problem != "" {
+			row(s.SnapshotID, s.Name, s.Key, megabytes(s.SizeBytes), "-", "-", "-", "damaged: "+s.Problem)
+		} else {
+			row(s.SnapshotID, s.Name, s.Key, megabytes(s.SizeBytes), span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)), s.SessionID, s.Image)
+		}
+	}
 }
 
 func snapshotRemoveCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rm SNAPSHOT...", Short: "Remove snapshots", Args: cobra.MatchAll(cobra.MinimumNArgs(1), snapshotIDs)}
-	asOperator := cmd.Flags().Bool("admin", false, "use the admin socket, which needs no token")
+	cmd := &cobra.Command{Use: "rm SNAPSHOT...", Short: "Remove snapshots by id, or with a key also by name"}
+	asOperator := cmd.Flags().Bool("admin", false, "use the admin socket, which needs no token and takes only ids")
+	cmd.Args = cobra.MatchAll(cobra.MinimumNArgs(1), func(cmd *cobra.Command, args []string) error {
+		if !*asOperator { // A name means something only to its key.
+			args = slices.DeleteFunc(slices.Clone(args), api.ValidSnapshotName)
+		}
+		return snapshotIDs(cmd, args)
+	})
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, ids []string) error {
 		remove := service.DeleteSnapshot
 		if *asOperator {

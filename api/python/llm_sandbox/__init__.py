@@ -5,12 +5,13 @@ with Sandbox() as s:
 """
 
 from ._client import Client
-from ._errors import APIError, CommandError, SandboxError, SandboxWarning, TransportError
+from ._errors import APIError, CommandError, NotAllowedError, QuotaError, SandboxError, SandboxWarning, TransportError
 from ._files import Files
+from ._lists import list_sessions, list_snapshots
 from ._preview import Preview
 from ._process import Process
 from ._replies import Context, Display, Entry, FileEvent, Info, Output, Response, Result, ScriptError, Usage
-from ._sandbox import Sandbox, Snapshot, run_once
+from ._sandbox import Sandbox, Snapshot, delete_snapshot, run_once
 from ._watch import Watch
 
 __all__ = [
@@ -23,9 +24,11 @@ __all__ = [
     "FileEvent",
     "Files",
     "Info",
+    "NotAllowedError",
     "Output",
     "Preview",
     "Process",
+    "QuotaError",
     "Response",
     "Result",
     "Sandbox",
@@ -36,5 +39,8 @@ __all__ = [
     "TransportError",
     "Usage",
     "Watch",
+    "delete_snapshot",
+    "list_sessions",
+    "list_snapshots",
     "run_once",
 ]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from ._errors import APIError, SandboxError, TransportError, warn
+from ._errors import QuotaError, SandboxError, TransportError, api_error, warn
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 CONNECT_SECONDS = 10
@@ -29,7 +29,8 @@ class Client:
     """Where a daemon is, and how to talk to it.
 
     `url` is http://HOST:PORT, https://HOST:PORT or unix:PATH. It and `token` default to LLM_SANDBOX_URL and
-    LLM_SANDBOX_TOKEN. `timeout` is how many seconds the daemon may stay silent, beyond a command's own time.
+    LLM_SANDBOX_TOKEN. `token` is a key or the shared token.
+    `timeout` is how many seconds the daemon may stay silent, beyond a command's own time.
     A call that is refused with Retry-After is tried again for up to `retry_for` seconds.
     """
 
@@ -66,6 +67,7 @@ class Client:
         *,
         headers: Mapping[str, str] | None = None,
         busy_for: float = 0,
+        wait_for_quota: bool = True,
     ) -> Reply:
         """Send a request, and give its reply unread or raise its refusal. `busy_for` adds to the timeout."""
         give_up = time.monotonic() + self.retry_for
@@ -76,9 +78,11 @@ class Client:
             if reply.status < 300 or reply.from_sandbox:
                 return reply
             with contextlib.closing(reply):
-                refusal = APIError(reply.status, reply.read(MAX_ERROR_BYTES))
+                refusal = api_error(reply.status, reply.read(MAX_ERROR_BYTES))
             after = reply.headers.get("Retry-After", "")
             if reply.status not in (429, 503) or not after.isdecimal() or (file is not None and start is None):
+                raise refusal
+            if isinstance(refusal, QuotaError) and not wait_for_quota:
                 raise refusal
             pause = max(float(after), 0.1)
             spare = give_up - time.monotonic() - pause
@@ -187,7 +191,7 @@ class Reply:
         """Give the events of a stream. Reading beyond the last one raises."""
         while "error" not in (event := parse(self._line(deadline))):
             yield event
-        raise APIError(self.status, json.dumps(event["error"]).encode())
+        raise api_error(self.status, json.dumps(event["error"]).encode())
 
     def _line(self, deadline: float | None) -> bytes:
         with transport("read the stream"):
@@ -243,5 +247,6 @@ def segment(name: str) -> str:
 
 
 def query(**values: object) -> str:
-    """Give the query of a URL, without what is None."""
-    return ("?" + urlencode({name: value for name, value in values.items() if value is not None})).removesuffix("?")
+    """Give the query of a URL, without what is None. A list repeats its name."""
+    given = {name: value for name, value in values.items() if value is not None}
+    return ("?" + urlencode(given, doseq=True)).removesuffix("?")

@@ -40,6 +40,22 @@ class APIError(SandboxError):
         return f"{self.code or f'HTTP {self.status}'}: {self.detail}"
 
 
+class QuotaError(APIError):
+    """The key has all the sessions, memory or snapshot disk that it may have."""
+
+
+class NotAllowedError(APIError):
+    """The key has no right to that image, profile or network."""
+
+
+def api_error(status: int, body: bytes) -> APIError:
+    """Give the exception that fits a refusal."""
+    error = APIError(status, body)
+    if error.code == "quota_exceeded":
+        return QuotaError(status, body)
+    return NotAllowedError(status, body) if error.code == "not_allowed" else error
+
+
 class CommandError(SandboxError):
     """Raised by `Result.check` for a command that did not succeed."""
 

@@ -174,6 +174,9 @@ class Info:
     allow_hosts: list[str] | None = None
     labels: dict[str, str] = field(default_factory=dict)
     on_timeout: str = "delete"
+    session_id: str = ""
+    # The name of the key that owns it, or None for the shared token.
+    key: str | None = None
 
 
 def info(reply: dict[str, Any]) -> Info:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import base64
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 from urllib.parse import quote
 
 from ._client import MAX_BYTES, Client, OnText, encode, parse, query, segment
@@ -19,6 +20,7 @@ from ._replies import Context, Info, Response, Result, build, info, moment, resu
 
 # The daemon's default. It is not sent, since a lower ceiling would draw a warning.
 CALL_SECONDS = 60
+SNAPSHOT_ID = re.compile(r"[0-9a-f]{32,36}")
 
 
 class Sandbox:
@@ -228,12 +230,24 @@ class Sandbox:
     def _preview(self, reply: dict[str, Any]) -> Preview:
         return build(Preview, reply, id=reply["preview_id"], _client=self.client, _session=self._route)
 
-    def snapshot(self) -> Snapshot:
-        """Store its files, processes and variables. The session goes on."""
-        reply = self.client.call("POST", f"{self._route}/snapshots")
-        return build(
-            Snapshot, reply, id=reply["snapshot_id"], expires_at=moment(reply["expires_at"]), client=self.client
-        )
+    def snapshot(self, *, name: str | None = None, timeout: int | None = None) -> Snapshot:
+        """Store its files, processes and variables. The session goes on.
+
+        With a key, `name` can stand for the snapshot's id, and it is kept for `timeout` seconds.
+        If the daemon ignores the name, the snapshot is deleted and this raises.
+        """
+        body = None if name is None and timeout is None else encode({"name": name, "timeout_seconds": timeout})
+        try:
+            # Snapshots are kept for long, so a short wait would not make room for one.
+            with self.client.open("POST", f"{self._route}/snapshots", body, wait_for_quota=False) as reply:
+                snapshot = stored(parse(reply.read_all()), self.client)
+                if snapshot.name != name:
+                    discard_unnamed(snapshot)
+        except SandboxWarning:  # A filter has made it an error, so the caller never gets the id.
+            if name is None:
+                snapshot.delete()
+            raise
+        return snapshot
 
     def fork(self, **options: Any) -> Sandbox:
         """Give an independent copy. It has a network only if the options, those of Sandbox, ask for one."""
@@ -253,6 +267,12 @@ class Snapshot:
     size_bytes: int
     expires_at: datetime
     client: Client = field(repr=False, compare=False)
+    # A later snapshot may take the name, so == leaves it out.
+    name: str | None = field(default=None, compare=False)
+    # Only list_snapshots gives these, which are those of its source.
+    session_id: str | None = field(default=None, compare=False)
+    image: str | None = field(default=None, compare=False)
+    labels: dict[str, str] = field(default_factory=dict, compare=False)
 
     def __enter__(self) -> Snapshot:
         return self
@@ -266,7 +286,27 @@ class Snapshot:
 
     def delete(self) -> None:
         """Remove it. The sessions made from it go on."""
-        self.client.call("DELETE", f"/snapshots/{segment(self.id)}")
+        delete_snapshot(self.id, client=self.client)
+
+
+def stored(reply: dict[str, Any], client: Client) -> Snapshot:
+    """Read the description of a snapshot."""
+    return build(Snapshot, reply, id=reply["snapshot_id"], expires_at=moment(reply["expires_at"]), client=client)
+
+
+def discard_unnamed(snapshot: Snapshot) -> NoReturn:
+    """Delete a snapshot that did not get its name, and raise."""
+    problem = "the daemon ignored the snapshot's name, which takes a key and a daemon that has keys"
+    try:
+        snapshot.delete()
+    except SandboxError as error:
+        raise SandboxError(f"{problem}; snapshot {snapshot.id} is left to expire: {error}") from error
+    raise SandboxError(problem)
+
+
+def delete_snapshot(snapshot: str, *, client: Client | None = None) -> None:
+    """Remove the snapshot with that id or name. It is no error if it has gone already."""
+    (client or Client()).call("DELETE", f"/snapshots/{segment(snapshot)}")
 
 
 def run_once(
@@ -287,7 +327,9 @@ def run_once(
     """
     uploads = [{"path": path, "content": in_base64(data), "encoding": "base64"} for path, data in (files or {}).items()]
     request = {"code": code, "files": uploads, "outputs": outputs, **setting(timeout, None, None, env, stdin), **fields}
-    target = "/run" + query(near=fields.get("snapshot"))  # A fleet's proxy does not look into the body.
+    # A fleet's proxy does not look into the body. Only an id says which host has a snapshot.
+    snapshot = str(fields.get("snapshot"))
+    target = "/run" + query(near=snapshot if SNAPSHOT_ID.fullmatch(snapshot) else None)
     reply = (client or Client()).call("POST", target, request, busy_for=busy_seconds(timeout))
     return result(reply, {file["path"]: content_of(file) for file in reply["files"]})
 

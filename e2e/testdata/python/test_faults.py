@@ -11,7 +11,7 @@ import unittest
 import warnings
 from pathlib import Path
 
-from llm_sandbox import APIError, Client, Sandbox, SandboxError, TransportError
+from llm_sandbox import APIError, Client, QuotaError, Sandbox, SandboxError, TransportError, list_snapshots, run_once
 
 BUSY = b'HTTP/1.1 503 Busy\r\nRetry-After: 0\r\n\r\n{"code": "overloaded", "detail": "wait"}'
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -26,10 +26,11 @@ def playing(*replies, **options):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.headers["Route"] = f"{self.command} {self.path}"
             seen.append(self.headers)
             self.wfile.write(replies[min(len(seen), len(replies)) - 1])
 
-        do_POST = do_GET
+        do_POST = do_DELETE = do_GET
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -82,6 +83,35 @@ class Faults(unittest.TestCase):
         with playing(BUSY, retry_for=0.3) as (s, seen):
             self.assertRaisesRegex(APIError, "overloaded", s.info)
         self.assertLessEqual(len(seen), 4)
+
+    def test_a_quota_is_waited_for_but_not_for_a_snapshot(self):
+        full = BUSY.replace(b"503", b"429").replace(b"overloaded", b"quota_exceeded")
+        with playing(full, OK + b'{"session_id": "abc"}') as (s, _):
+            self.assertEqual(Sandbox(client=s.client).id, "abc")
+        with playing(BUSY, full) as (s, seen):
+            self.assertRaises(QuotaError, s.snapshot)
+        self.assertEqual(len(seen), 2)
+
+    def test_a_list_ends_if_its_cursor_comes_again(self):
+        for cursors in (b"aa", b"aba"):
+            pages = [OK + b'{"snapshots": [], "next": "%c"}' % cursor for cursor in cursors]
+            with self.subTest(cursors), playing(*pages) as (s, seen):
+                self.assertRaisesRegex(TransportError, "cursor twice", list, list_snapshots(client=s.client))
+                self.assertEqual(len(seen), len(cursors))
+
+    def test_a_snapshot_that_lacks_its_name_is_deleted(self):
+        unnamed = OK + b'{"snapshot_id": "abc", "size_bytes": 1, "expires_at": "2030-01-01T00:00:00Z"}'
+        with playing(unnamed, OK + b"{}") as (s, seen):
+            self.assertRaisesRegex(SandboxError, "takes a key", s.snapshot, name="base")
+        self.assertEqual(seen[1]["Route"], "DELETE /snapshots/abc")
+        with playing(unnamed, b"") as (s, _):
+            self.assertRaisesRegex(SandboxError, "takes a key.*abc is left", s.snapshot, name="base")
+
+    def test_only_an_id_routes_a_run(self):
+        with playing(BUSY, retry_for=0) as (s, seen):
+            for snapshot in ("1st", "1" * 33, None):
+                self.assertRaises(APIError, run_once, "", snapshot=snapshot, client=s.client)
+        self.assertEqual([each["Route"] for each in seen], ["POST /run", "POST /run?near=" + "1" * 33, "POST /run"])
 
     def test_a_wait_rejoins_only_within_bounds(self):
         gone = b'HTTP/1.1 404 Gone\r\n\r\n{"code": "session_ended", "detail": "over"}'
