@@ -73,4 +73,10 @@ func TestPrivateRangesTakeAKeysRight(t *testing.T) {
 		d.Restart()
 		fates(t, "kept kept kept cut")
 	})
+	w.Step("the key loses the right while the session is hibernated", func(t *testing.T) {
+		s.Do("POST /hibernate", "").OK()
+		d.EditKey("update", "team", "--network", "public")
+		expect(t, s, refused, tcp(harness.Private, 443))
+		expect(t, s, answered, tcp("public.example", 443))
+	})
 }
