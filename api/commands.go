@@ -143,7 +143,9 @@ type OneShotRequest struct {
 	AllowHosts []string          `json:"allow_hosts,omitzero"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	// Snapshot names the one that the sandbox begins as a copy of. Profile then defaults to the snapshot's.
-	Snapshot string `json:"snapshot,omitempty"`
+	Snapshot string    `json:"snapshot,omitempty"`
+	Datasets []string  `json:"datasets,omitempty"`
+	Services []Service `json:"services,omitempty"`
 
 	// Files are written before the script runs.
 	Files []WriteFileRequest `json:"files,omitempty"`

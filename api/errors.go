@@ -54,6 +54,9 @@ const (
 	CodePathExists          Code = "path_exists"
 	CodeQuotaExceeded       Code = "quota_exceeded"
 	CodeNotAllowed          Code = "not_allowed"
+	CodeDatasetNotFound     Code = "dataset_not_found"
+	CodeServiceNotFound     Code = "service_not_found"
+	CodePeerUnavailable     Code = "peer_unavailable"
 )
 
 // Reason says why a session ended without its caller's DELETE.

@@ -21,6 +21,8 @@ type SessionPage struct {
 	Sessions []Session `json:"sessions"`
 	// Next is empty on the last page.
 	Next string `json:"next,omitempty"`
+	// Unreachable has the node ids of the peers that did not answer, whose part of the page is missing.
+	Unreachable []string `json:"unreachable,omitempty"`
 }
 
 // SnapshotPage is some of a key's snapshots, oldest first.
@@ -28,6 +30,8 @@ type SnapshotPage struct {
 	Snapshots []ListedSnapshot `json:"snapshots"`
 	// Next is empty on the last page.
 	Next string `json:"next,omitempty"`
+	// Unreachable has the node ids of the peers that did not answer, whose part of the page is missing.
+	Unreachable []string `json:"unreachable,omitempty"`
 }
 
 // ListedSnapshot is a snapshot, with what it has from its source.

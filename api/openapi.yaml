@@ -936,7 +936,7 @@ components:
       description: |
         `permission_denied`: the sandbox does not allow that on the path. `browser_refused`: the daemon has no
         token, and the request came from a browser or named a host other than `localhost` or an IP address.
-        `not_allowed`: the key has no right to that image, profile or network.
+        `not_allowed`: the key has no right to that image, profile, network, data set or service.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -945,7 +945,7 @@ components:
         `session_not_found`: no session has the id. `session_ended`: it ended within the last hour, and `reason`
         says why. `path_not_found`: the sandbox has no such path. `route_not_found`: the route is not served.
         `process_not_found`: the session has no such process. `snapshot_not_found`: it was deleted, or has expired.
-        `context_not_found`: the session has no such context.
+        `context_not_found`: the session has no such context. `dataset_not_found`, `service_not_found`: the host has none of that name.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -1000,6 +1000,7 @@ components:
       description: |
         `not_ready`: `detail` says what is missing. `draining`: the daemon takes no new work. `overloaded`: the daemon
         has no room for the request now, or the call has waited 60 seconds for a slot; try again after `Retry-After` seconds.
+        `peer_unavailable`: the host of the fleet that must answer cannot be reached, and has not been sent the request.
       headers:
         Retry-After:
           schema: {type: integer, minimum: 1}
@@ -1077,6 +1078,39 @@ components:
         An empty list allows nothing, and `null` is the same as leaving the field out. A key with the right
         `private` may also name what `SANDBOX_ALLOW_CIDRS` opens, by address or by a name that is no wildcard.
 
+    Name:
+      type: string
+      pattern: "^[a-z0-9][a-z0-9_.-]{0,62}$"
+      description: The name that the operator has given a data set or a service.
+
+    Datasets:
+      type: array
+      nullable: true
+      maxItems: 16
+      items: {$ref: "#/components/schemas/Name"}
+      description: Data sets of the operator's, each read-only at `/data/NAME`. A copy of a snapshot has the snapshot's.
+
+    Services:
+      type: array
+      nullable: true
+      maxItems: 8
+      items:
+        oneOf:
+          - $ref: "#/components/schemas/Name"
+          - type: object
+            required: [name]
+            properties:
+              name: {$ref: "#/components/schemas/Name"}
+              headers:
+                type: object
+                nullable: true
+                maxProperties: 16
+                additionalProperties: {type: string}
+                description: Added to each request, where the sandbox does not see them.
+      description: |
+        HTTP services of the operator's that code may call, also without `network`. Each has a loopback URL in the
+        variable that it names. A copy of a snapshot has none unless it asks.
+
     CreateRequest:
       type: object
       properties:
@@ -1095,6 +1129,8 @@ components:
           default: false
           description: Whether the session may reach the public internet. It never reaches the host or a private address.
         allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
+        datasets: {$ref: "#/components/schemas/Datasets"}
+        services: {$ref: "#/components/schemas/Services"}
         memory_mb:
           type: integer
           default: 512
@@ -1189,6 +1225,8 @@ components:
           description: Its timeout. For a session that is hibernated after its timeout, when it ends.
         usage: {$ref: "#/components/schemas/Usage"}
         key: {type: string, description: The name of the key that owns it. Absent for the shared token.}
+        datasets: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        services: {type: array, items: {$ref: "#/components/schemas/Name"}}
         denied:
           type: array
           maxItems: 16
@@ -1218,6 +1256,10 @@ components:
       properties:
         sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
         next: &next {type: string, description: The `cursor` of the next page. Absent on the last.}
+        unreachable: &unreachable
+          type: array
+          items: {type: string}
+          description: The node ids of the fleet's hosts that did not answer, whose part of the page is missing. Absent if all did.
 
     Usage:
       type: object
@@ -1469,6 +1511,7 @@ components:
       properties:
         snapshots: {type: array, items: {$ref: "#/components/schemas/ListedSnapshot"}}
         next: *next
+        unreachable: *unreachable
 
     OneShotRequest:
       type: object
@@ -1493,6 +1536,8 @@ components:
           default: false
           description: Whether the sandbox may reach the public internet. It never reaches the host or a private address.
         allow_hosts: {$ref: "#/components/schemas/AllowHosts"}
+        datasets: {$ref: "#/components/schemas/Datasets"}
+        services: {$ref: "#/components/schemas/Services"}
         memory_mb:
           type: integer
           default: 512
@@ -1794,6 +1839,9 @@ components:
             - path_exists
             - quota_exceeded
             - not_allowed
+            - dataset_not_found
+            - service_not_found
+            - peer_unavailable
         reason:
           type: string
           enum: [expired, out_of_memory, crashed, removed, hibernation_failed]

@@ -27,6 +27,10 @@ type CreateRequest struct {
 	// Snapshot is the id or the name of the one that the session begins as a copy of.
 	// It gives the defaults for all but the network and the timeout.
 	Snapshot string `json:"snapshot,omitempty"`
+	// Datasets names the operator's data sets that it is to have, read-only under /data.
+	Datasets []string `json:"datasets,omitempty"`
+	// Services are those that its code may call. A snapshot gives none.
+	Services []Service `json:"services,omitempty"`
 	// IdempotencyKey travels as a header. While the session lives, the same
 	// request with the same key gets it again.
 	IdempotencyKey string `json:"-"`
@@ -90,6 +94,9 @@ type Session struct {
 	Key string `json:"key,omitempty"`
 	// Denied has the last few names and addresses that the network has refused it, each once, newest last.
 	Denied []Denied `json:"denied,omitempty"`
+	// Datasets and Services are the names of those that it has.
+	Datasets []string `json:"datasets,omitempty"`
+	Services []string `json:"services,omitempty"`
 }
 
 // Usage is what a session has taken.

@@ -89,6 +89,9 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err := d.checkRights(o.owner, image, session.Profile(shape), shape.Network); err != nil {
 		return nil, err
 	}
+	if err := d.checkServices(o.owner, o.Services); err != nil {
+		return nil, err
+	}
 	o.charge = d.quotas.NewCharge(o.owner)
 	if err := o.charge.Hold(shape.MemoryMB); err != nil {
 		return nil, err
@@ -183,7 +186,7 @@ func (o order) lease(settings *Settings) *session.Lease {
 	l := &session.Lease{
 		Owner: o.owner, Charge: o.charge,
 		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
-		Shell: o.Shell, Idempotency: o.idempotency, OneShot: o.oneShot,
+		Shell: o.Shell, Services: o.Services, Idempotency: o.idempotency, OneShot: o.oneShot,
 	}
 	if o.RenewOnUse {
 		l.RenewFor = o.lifetime

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -70,6 +71,30 @@ func (d *Daemon) checkRights(owner, image string, profile api.Profile, network b
 		return refuse(key, "the "+string(profile)+" profile", "--profiles")
 	case network && key.Network == tenant.NetworkNone:
 		return refuse(key, "the network", "--network")
+	}
+	return nil
+}
+
+// checkDatasetRight refuses a data set that its owner may not use, whether or not it exists.
+func (d *Daemon) checkDatasetRight(owner, name string) error {
+	return d.checkGrant(owner, "the data set", name, "datasets", d.Settings().TokenDatasets, func(key *tenant.Key) tenant.Grant { return key.Datasets })
+}
+
+// checkServiceRight is checkDatasetRight for a service.
+func (d *Daemon) checkServiceRight(owner, name string) error {
+	return d.checkGrant(owner, "the service", name, "services", d.Settings().TokenServices, func(key *tenant.Key) tenant.Grant { return key.Services })
+}
+
+func (d *Daemon) checkGrant(owner, what, name, right string, ofToken tenant.Grant, ofKey func(*tenant.Key) tenant.Grant) error {
+	switch key, _ := d.Settings().Keys.Find(owner); {
+	case owner == "" && !ofToken.Allows(name):
+		return api.Errorf(api.CodeNotAllowed, "the shared token may not use %s %s: add it to SANDBOX_TOKEN_%s", what, name, strings.ToUpper(right))
+	case owner == "":
+		return nil
+	case key == nil:
+		return tenant.ErrRevoked
+	case !ofKey(key).Allows(name):
+		return api.Errorf(api.CodeNotAllowed, "key %s may not use %s %s: ask the operator to change its --%s", key.Name, what, name, right)
 	}
 	return nil
 }

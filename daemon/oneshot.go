@@ -28,6 +28,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	create := api.CreateRequest{
 		Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
 		DiskMB: req.DiskMB, Labels: req.Labels, Profile: req.Profile, Snapshot: req.Snapshot,
+		Datasets: req.Datasets, Services: req.Services,
 	}
 	if create.Snapshot == "" {
 		create.Profile = cmp.Or(req.Profile, api.ProfileStrict)

@@ -32,6 +32,8 @@ type Shape struct {
 	Network bool `json:"network,omitempty"`
 	// Preload names the packages of the warm Python, with spaces between.
 	Preload string `json:"preload,omitempty"`
+	// Datasets names the data sets that are mounted, sorted and with spaces between.
+	Datasets string `json:"datasets,omitempty"`
 }
 
 const (

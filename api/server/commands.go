@@ -24,6 +24,7 @@ func runOnce(c *call) action {
 		RunRequest: body.script(),
 		Image:      box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, DiskMB: box.DiskMB,
 		Profile: box.Profile, AllowHosts: box.AllowHosts, Labels: box.Labels, Snapshot: box.Snapshot,
+		Datasets: box.Datasets, Services: box.Services,
 	}
 	var uploads []daemon.Upload
 	for _, item := range body.nullable("files").list(api.MaxOneShotFiles) {

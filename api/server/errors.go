@@ -55,6 +55,9 @@ var statuses = map[api.Code]int{
 	api.CodePathExists:          http.StatusConflict,
 	api.CodeQuotaExceeded:       http.StatusTooManyRequests,
 	api.CodeNotAllowed:          http.StatusForbidden,
+	api.CodeDatasetNotFound:     http.StatusNotFound,
+	api.CodeServiceNotFound:     http.StatusNotFound,
+	api.CodePeerUnavailable:     http.StatusServiceUnavailable,
 }
 
 // refuse answers with err if it is meant for the caller, and else with a bare 500.
@@ -77,7 +80,7 @@ func (c *call) refuse(err error) {
 	switch refusal.Code {
 	case api.CodeUnauthorized:
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
-	case api.CodeTooManySessions, api.CodeQuotaExceeded, api.CodeOverloaded:
+	case api.CodeTooManySessions, api.CodeQuotaExceeded, api.CodeOverloaded, api.CodePeerUnavailable:
 		c.w.Header().Set("Retry-After", "5")
 	}
 	_ = c.sendJSON(status, refusal) // Nobody is left to tell if this fails.

@@ -89,7 +89,16 @@ func (o object) sandbox() api.CreateRequest {
 		Labels:     o.nullable("labels").labels(),
 		AllowHosts: o.allowHosts(),
 		Snapshot:   o.nullable("snapshot").snapshotID(),
+		Datasets:   o.nullable("datasets").datasets(),
+		Services:   o.nullable("services").services(),
 	}
+}
+
+func (f field) datasets() (names []string) {
+	for _, item := range f.list(api.MaxDatasets) {
+		names = append(names, item.matching(api.ValidName, api.NameRule))
+	}
+	return names
 }
 
 func (o object) lifetime() int {

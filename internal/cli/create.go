@@ -30,6 +30,8 @@ const (
 type sandboxFlags struct {
 	set *pflag.FlagSet
 	req api.CreateRequest
+	// services are names alone, since a header on a command line would show in ps.
+	services []string
 }
 
 // pairs is a map as a repeated flag NAME=VALUE. Unlike pflag's own, it leaves commas and quotes in a value alone.
@@ -66,6 +68,8 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 	f.set.IntVar(&f.req.DiskMB, "disk", 0, "writable disk in `MB`")
 	f.set.BoolVar(&f.req.Network, "network", false, "allow the public internet")
 	f.set.StringSliceVar(&f.req.AllowHosts, "allow-hosts", nil, "allow only these `hosts`, separated by commas")
+	f.set.StringSliceVar(&f.req.Datasets, "datasets", nil, "the `names` of data sets to have under /data, separated by commas")
+	f.set.StringSliceVar(&f.services, "services", nil, "the `names` of services that code may call, separated by commas")
 	f.set.StringVar((*string)(&f.req.Profile), "profile", "", "the `profile`: default, strict or full")
 	f.set.StringVar(&f.req.Shell, "shell", "", "the `program` that runs the session's commands")
 	f.set.Var(pairs{&f.req.Env}, "env", "set a variable for every call; may be repeated")
@@ -77,6 +81,9 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 func (f *sandboxFlags) request() api.CreateRequest {
 	req := f.req
 	req.Network = req.Network || req.AllowHosts != nil
+	for _, name := range f.services {
+		req.Services = append(req.Services, api.Service{Name: name})
+	}
 	return req
 }
 

@@ -33,6 +33,8 @@ func keyLimitFlags(cmd *cobra.Command) *keyLimits {
 	flags.StringVar((*string)(&l.given.Network), "network", "", "the `network` that its sessions may ask for: none, public (as for a new key), or private, which adds SANDBOX_ALLOW_CIDRS")
 	flags.Func("images", "the `names` of the host's images that it may use, with commas, or all", listInto(&l.given.Images))
 	flags.Func("profiles", "the `names` of the host's profiles that it may use, with commas, or all", listInto(&l.given.Profiles))
+	flags.Func("datasets", "the `names` of the data sets that it may use, with commas, or all, or none (as for a new key)", grantInto(&l.given.Datasets))
+	flags.Func("services", "the `names` of the services that it may use, likewise", grantInto(&l.given.Services))
 	for flag, words := range map[string][]string{
 		"network":  {string(tenant.NetworkNone), string(tenant.NetworkPublic), string(tenant.NetworkPrivate)},
 		"profiles": {string(api.ProfileDefault), string(api.ProfileStrict), string(api.ProfileFull), "all"},
@@ -51,6 +53,8 @@ func (l *keyLimits) apply(key *tenant.Key) error {
 		"network":           func() { key.Network = l.given.Network },
 		"images":            func() { key.Images = l.given.Images },
 		"profiles":          func() { key.Profiles = l.given.Profiles },
+		"datasets":          func() { key.Datasets = l.given.Datasets },
+		"services":          func() { key.Services = l.given.Services },
 	} {
 		if l.cmd.Flags().Changed(flag) {
 			set()
@@ -90,5 +94,15 @@ func listInto[Name ~string](list *[]Name) func(string) error {
 			*list = names
 		}
 		return nil
+	}
+}
+
+// grantInto adds up a flag that is repeated.
+func grantInto(grant *tenant.Grant) func(string) error {
+	var given []string
+	return func(text string) (err error) {
+		given = append(given, text)
+		*grant, err = tenant.ParseGrant(strings.Join(given, ","))
+		return err
 	}
 }

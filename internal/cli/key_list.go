@@ -24,6 +24,8 @@ type listedKey struct {
 	Network        tenant.Network `json:"network"`
 	Images         []string       `json:"images"`
 	Profiles       []api.Profile  `json:"profiles"`
+	Datasets       tenant.Grant   `json:"datasets"`
+	Services       tenant.Grant   `json:"services"`
 	OldSecretUntil time.Time      `json:"old_secret_until,omitzero"`
 }
 
@@ -36,14 +38,18 @@ func keyListCommand() *cobra.Command {
 		}
 		slices.SortFunc(keys, func(a, b tenant.Key) int { return strings.Compare(a.Name, b.Name) })
 		listed := []listedKey{}
-		out.row("NAME", "ID", "SESSIONS", "MEMORY", "SNAPSHOT DISK", "NETWORK", "IMAGES", "PROFILES", "OLD SECRET")
+		out.row("NAME", "ID", "SESSIONS", "MEMORY", "SNAPSHOT DISK", "NETWORK", "IMAGES", "PROFILES", "DATA SETS", "SERVICES", "OLD SECRET")
 		for _, k := range keys {
-			item, old := listedKey{k.Name, k.ID, k.CreatedAt, k.MaxSessions, k.MaxMemoryMB, k.MaxSnapshotMB, k.Network, k.Images, k.Profiles, time.Time{}}, "-"
+			item, old := listedKey{
+				k.Name, k.ID, k.CreatedAt, k.MaxSessions, k.MaxMemoryMB, k.MaxSnapshotMB, k.Network, k.Images, k.Profiles,
+				append(tenant.Grant{}, k.Datasets...), append(tenant.Grant{}, k.Services...), time.Time{},
+			}, "-"
 			if k.Previous != nil && time.Now().Before(k.Previous.Until) {
 				item.OldSecretUntil, old = k.Previous.Until, span(time.Until(k.Previous.Until))+" left"
 			}
 			listed = append(listed, item)
-			out.row(k.Name, k.ID, quota(k.MaxSessions, ""), quota(k.MaxMemoryMB, " MB"), quota(k.MaxSnapshotMB, " MB"), k.Network, allowed(k.Images), allowed(k.Profiles), old)
+			out.row(k.Name, k.ID, quota(k.MaxSessions, ""), quota(k.MaxMemoryMB, " MB"), quota(k.MaxSnapshotMB, " MB"),
+				k.Network, allowed(k.Images), allowed(k.Profiles), k.Datasets, k.Services, old)
 		}
 		return map[string]any{"keys": listed}, nil
 	})

@@ -100,6 +100,12 @@ func showSession(out *table, s api.SessionDetail) {
 	out.row("Processes:", fmt.Sprintf("at most %d", s.MaxPids))
 	out.row("Cgroup:", s.Cgroup)
 	out.row("Host limits:", fmt.Sprintf("%s, %g CPU, %d threads", megabytes(s.HostLimits.MemoryBytes), s.HostLimits.CPUs, s.HostLimits.Threads))
+	if len(s.Datasets) > 0 {
+		out.row("Data sets:", strings.Join(s.Datasets, ", "))
+	}
+	if len(s.Services) > 0 {
+		out.row("Services:", strings.Join(s.Services, ", "))
+	}
 	out.row("Network:", reach(s.Session))
 	if len(s.AllowHosts) > 0 {
 		out.row("Allowed:", strings.Join(s.AllowHosts, ", "))

@@ -47,6 +47,12 @@ type Settings struct {
 	Listen          []string // "host:port" or "unix:PATH"
 	ExposeDocs      bool
 	PreviewDomain   PreviewDomain
+	Peers           []Peer
+	PeersCAFile     string
+
+	// TokenDatasets and TokenServices are the rights of the shared token.
+	TokenDatasets, TokenServices tenant.Grant
+	ServicesFile                 string
 
 	Image            string
 	AllowedImages    []string
@@ -136,6 +142,12 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: into(&s.Listen, listeners)},
 		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: into(&s.ExposeDocs, boolean), reloads: true},
 		{name: previewDomainSetting, help: "domain under which previews are served", parse: into(&s.PreviewDomain, previewDomain)},
+		{name: peersSetting, help: "node id and URL of each host of the fleet", parse: into(&s.Peers, listOf(peer)), reloads: true},
+		{name: "SANDBOX_PEERS_CA_FILE", help: "certificates that sign the peers' own", parse: into(&s.PeersCAFile, filepath.Abs)},
+
+		{name: "SANDBOX_TOKEN_DATASETS", fallback: "all", help: "data sets that the shared token may use", parse: into(&s.TokenDatasets, tenant.ParseGrant), reloads: true},
+		{name: "SANDBOX_TOKEN_SERVICES", fallback: "all", help: "services that the shared token may use", parse: into(&s.TokenServices, tenant.ParseGrant), reloads: true},
+		{name: "SANDBOX_SERVICES_FILE", help: "file that names the services, with their credentials", parse: into(&s.ServicesFile, filepath.Abs), reloads: true},
 
 		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: into(&s.Image, text), reloads: true},
 		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: into(&s.AllowedImages, listOf(text)), reloads: true},
@@ -240,7 +252,7 @@ func parseSettings(values map[string]string) (*Settings, error) {
 		errs = append(errs, row.load(s.values[row.name]))
 	}
 	if errors.Join(errs...) == nil {
-		errs = append(errs, s.checkProfiles())
+		errs = append(errs, s.checkProfiles(), s.checkPeers())
 	}
 	return s, errors.Join(append(errs, s.derive())...)
 }

@@ -12,12 +12,15 @@ import (
 // mayImport gives, for each package, the packages below it, from the top of the project down. One that
 // is not listed imports none of ours.
 var mayImport = map[string]string{
-	"cmd/llm-sandbox":        "internal/cli api/server daemon internal/config runtime netns internal/escape api",
-	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/tenant internal/config runtime netns internal/escape api",
-	"cmd/llm-sandbox/checks": "api/client internal/config runtime netns api",
-	"api/server":             "internal/ingress daemon internal/tenant api",
+	"cmd/llm-sandbox":        "internal/cli api/server daemon internal/services internal/config runtime netns internal/escape api",
+	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/dataset internal/tenant internal/config runtime netns internal/escape api",
+	"cmd/llm-sandbox/checks": "api/client internal/dataset internal/config runtime netns api",
+	"api/server":             "internal/fleet internal/ingress daemon internal/tenant api",
+	"internal/fleet":         "internal/ingress internal/config api",
 	"internal/ingress":       "internal/tenant internal/config api",
-	"daemon":                 "internal/pool internal/session internal/snapshot internal/tenant internal/config runtime netns guest/link api",
+	"daemon":                 "internal/pool internal/session internal/snapshot internal/dataset internal/services internal/tenant internal/config runtime netns guest/link api",
+	"internal/dataset":       "api",
+	"internal/services":      "internal/config api",
 	"internal/pool":          "internal/session internal/snapshot runtime",
 	"internal/session":       "internal/snapshot internal/tenant internal/config runtime netns guest/link api",
 	"internal/snapshot":      "internal/tenant internal/config runtime api",

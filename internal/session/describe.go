@@ -40,6 +40,10 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 	if stored {
 		described.State = api.StateHibernated
 	}
+	described.Datasets = shape.DatasetNames()
+	for _, service := range l.Services {
+		described.Services = append(described.Services, service.Name)
+	}
 	if l.hibernates() {
 		described.OnTimeout = api.OnTimeoutHibernate
 	}

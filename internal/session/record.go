@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
@@ -12,8 +13,8 @@ import (
 // The formats of a record. Later releases read every earlier one.
 const (
 	sharedVersion = 1
-	// recordVersion is only for a session that a key owns. A release that knows
-	// no keys refuses it, and so cannot hand it to the shared token.
+	// recordVersion is only for a session that a key owns, or that has data sets or services. A release
+	// that knows none of these refuses it, and so cannot hand it to the shared token or skip a check of a right.
 	recordVersion = 2
 )
 
@@ -47,6 +48,8 @@ type Lease struct {
 	RenewFor    time.Duration `json:"renew_for,omitempty"`
 	Idempotency Idempotency   `json:"mark,omitzero"`
 	Previews    []Preview     `json:"previews,omitempty"`
+	// Services may hold a caller's credentials, so no checkpoint has them.
+	Services []api.Service `json:"services,omitempty"`
 
 	// MemoryMB and CPUs are what the session has grown to, or 0.
 	MemoryMB int     `json:"memory_mb,omitempty"`
@@ -71,7 +74,7 @@ type Idempotency struct {
 func (s *Session) record(l *Lease) []byte {
 	r := Record{Version: sharedVersion, Shape: s.Shape, Image: s.Image}
 	if l != nil && !l.OneShot {
-		if r.Lease = l; l.Owner != "" {
+		if r.Lease = l; l.Owner != "" || s.Shape.Datasets != "" || len(l.Services) > 0 {
 			r.Version = recordVersion
 		}
 	}

@@ -36,6 +36,8 @@ type Key struct {
 	// Images and Profiles narrow what the host allows. Nil leaves that as it is, and an empty list allows nothing.
 	Images   []string      `json:"images,omitzero"`
 	Profiles []api.Profile `json:"profiles,omitzero"`
+	Datasets Grant         `json:"datasets,omitempty"`
+	Services Grant         `json:"services,omitempty"`
 }
 
 // Previous is the secret that a rotation has replaced, which works for a while longer.
@@ -113,6 +115,12 @@ func (k *Key) Check() error {
 		if profile != api.ProfileDefault && profile != api.ProfileStrict && profile != api.ProfileFull {
 			return fmt.Errorf("a profile should be default, strict or full, not %.40q", profile)
 		}
+	}
+	if err := k.Datasets.check(); err != nil {
+		return fmt.Errorf("datasets: %w", err)
+	}
+	if err := k.Services.check(); err != nil {
+		return fmt.Errorf("services: %w", err)
 	}
 	return nil
 }

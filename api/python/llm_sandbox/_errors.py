@@ -45,7 +45,7 @@ class QuotaError(APIError):
 
 
 class NotAllowedError(APIError):
-    """The key has no right to that image, profile or network."""
+    """The key has no right to that image, profile, network, data set or service."""
 
 
 def api_error(status: int, body: bytes) -> APIError:

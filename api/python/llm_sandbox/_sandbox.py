@@ -27,7 +27,8 @@ class Sandbox:
     """A session. It ends with its `with` block, at `close`, or after `timeout` seconds.
 
     What is left as None takes the daemon's default. `allow_hosts` narrows `network=True`. With
-    `on_timeout="hibernate"` it goes to disk at its timeout, and the next call wakes it.
+    `on_timeout="hibernate"` it goes to disk at its timeout, and the next call wakes it. Each of `services`
+    is a name, or a dict with a `name` and the `headers` to add to its requests.
     """
 
     def __init__(
@@ -47,6 +48,8 @@ class Sandbox:
         env: dict[str, str] | None = None,
         labels: dict[str, str] | None = None,
         snapshot: str | None = None,
+        datasets: list[str] | None = None,
+        services: Sequence[str | Mapping[str, Any]] | None = None,
         client: Client | None = None,
     ) -> None:
         request = {
@@ -64,6 +67,8 @@ class Sandbox:
             "env": env,
             "labels": labels,
             "snapshot": snapshot,
+            "datasets": datasets,
+            "services": services,
         }
         client = client or Client()
         # With the key, no repeat of this request makes a second session, whether ours or a proxy's.

@@ -1,0 +1,4 @@
+package api
+
+// MaxDatasets is the most data sets that one session may have.
+const MaxDatasets = 16
