@@ -151,6 +151,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	}
 	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
 	d.setUpAhead()
+	d.setUpServices()
 	life := d.shared.Open(ctx)
 	if err := d.recover(ctx, life); err != nil {
 		d.Close()

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -91,6 +92,8 @@ type Host struct {
 	OnMemoryKill func()
 	// OnPython hears that a session has run a script, or has used its warm Python.
 	OnPython func()
+	// ServeService answers a connection that code has made to one of its session's services, until ctx ends.
+	ServeService func(ctx context.Context, s *Session, name string, conn net.Conn)
 
 	// Work counts the calls, transfers, checkpoints and wakes that are running.
 	Work Gauge
