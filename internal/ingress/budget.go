@@ -14,6 +14,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 const (
@@ -46,7 +47,7 @@ type Budget struct {
 
 // queue is the requests of one kind, or of one session.
 type queue struct {
-	requests int
+	requests tenant.Places
 	// bodies is half of the Budget's, so that one queue cannot starve the others.
 	bodies *semaphore.Weighted
 	// visits holds those of its requests that are being served, if they are visits.
@@ -71,6 +72,8 @@ func NewBudget(s *config.Settings) *Budget {
 // Exchange is one request and its reply, with what they have taken of a Budget.
 type Exchange struct {
 	Reply *Reply
+	// Owner is whose request it is. It must be set before the request is admitted.
+	Owner string
 
 	r      *http.Request
 	budget *Budget
@@ -137,17 +140,19 @@ func (x *Exchange) enter(name string, sessions int) bool {
 	q := b.queues[name]
 	if q == nil {
 		q = &queue{bodies: semaphore.NewWeighted(b.bodyBudget / 2), visits: semaphore.NewWeighted(MaxVisits)}
+		q.requests.Limit = sessions * b.perSession
 		b.queues[name] = q
 	}
-	if q.requests >= sessions*b.perSession {
+	owner := x.Owner
+	if q.requests.Free() <= 0 && !q.requests.Assured(owner) {
 		return false
 	}
-	q.requests++
+	q.requests.Take(owner)
 	x.queue = cmp.Or(x.queue, q)
 	x.hold(func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if q.requests--; q.requests == 0 {
+		if q.requests.Return(owner); q.requests.Free() == q.requests.Limit {
 			delete(b.queues, name)
 		}
 	})

@@ -2,44 +2,46 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
 	"sync"
 )
 
-// Queue hands out slots fairly. A free slot goes to the key that holds the
-// fewest, and among equals to whoever has waited longest.
+// Queue hands out slots fairly, first between owners and then between users, such as sessions.
+// A free slot goes to the owner that holds the fewest, there to the user that holds the fewest, and
+// among equals to whoever has waited longest.
 type Queue struct {
-	// share is the most slots that one key may hold, and the last reserve of
-	// them go only to keys that hold none.
-	slots, share, reserve int
+	// share is the most slots that one user may hold, and the last reserve of
+	// them go only to users that hold none.
+	share, reserve int
 
 	mu      sync.Mutex
-	used    int
-	held    map[string]int
-	waiting []*waiter // oldest first
+	slots   Places
+	held    map[string]int // by user
+	waiting []*waiter      // oldest first
 }
 
 type waiter struct {
-	key     string
-	granted chan struct{}
+	owner, user string
+	granted     chan struct{}
 }
 
-// NewQueue gives a queue in which a key gets at most half of the slots, and an
-// eighth of them are kept for keys that hold none.
+// NewQueue gives a queue in which a user gets at most half of the slots, and an
+// eighth of them are kept for users that hold none.
 func NewQueue(slots int) *Queue {
-	return &Queue{slots: slots, share: max(1, slots/2), reserve: slots / 8, held: map[string]int{}}
+	return &Queue{slots: Places{Limit: slots}, share: max(1, slots/2), reserve: slots / 8, held: map[string]int{}}
 }
 
-// NewSerialQueue gives a queue in which those who share a key go one at a time.
+// NewSerialQueue gives a queue in which a user has one slot at a time.
 func NewSerialQueue() *Queue {
-	return &Queue{slots: math.MaxInt, share: 1, held: map[string]int{}}
+	return &Queue{slots: Places{Limit: math.MaxInt}, share: 1, held: map[string]int{}}
 }
 
-// Acquire waits for a slot, or gives the cause of ctx's end.
-func (q *Queue) Acquire(ctx context.Context, key string) (release func(), err error) {
-	w := &waiter{key, make(chan struct{})}
+// Acquire waits for a slot for one of the caller's users, or gives the cause of ctx's end.
+func (q *Queue) Acquire(ctx context.Context, user string) (release func(), err error) {
+	w := &waiter{OwnerOf(ctx), user, make(chan struct{})}
 	q.mu.Lock()
 	q.waiting = append(q.waiting, w)
 	q.grant()
@@ -61,23 +63,37 @@ func (q *Queue) leave(w *waiter) {
 		q.waiting = slices.Delete(q.waiting, i, i+1)
 		return
 	}
-	q.used--
-	if q.held[w.key]--; q.held[w.key] == 0 {
-		delete(q.held, w.key)
+	q.slots.Return(w.owner)
+	if q.held[w.user]--; q.held[w.user] == 0 {
+		delete(q.held, w.user)
 	}
 	q.grant()
 }
 
 func (q *Queue) grant() {
-	for len(q.waiting) > 0 {
-		next := slices.MinFunc(q.waiting, func(a, b *waiter) int { return q.held[a.key] - q.held[b.key] })
-		held, free := q.held[next.key], q.slots-q.used
-		if free == 0 || held >= q.share || (held > 0 && free <= q.reserve) {
-			return
-		}
+	for next := q.next(); next != nil; next = q.next() {
 		q.waiting = slices.DeleteFunc(q.waiting, func(w *waiter) bool { return w == next })
-		q.used++
-		q.held[next.key]++
+		q.slots.Take(next.owner)
+		q.held[next.user]++
 		close(next.granted)
 	}
+}
+
+// next gives the first in turn of those that may have a slot now, or nil.
+func (q *Queue) next() (first *waiter) {
+	for _, w := range q.waiting {
+		if q.mayHave(w) && (first == nil || q.compare(w, first) < 0) {
+			first = w
+		}
+	}
+	return first
+}
+
+func (q *Queue) mayHave(w *waiter) bool {
+	held, free := q.held[w.user], q.slots.Free()
+	return held < q.share && (free > q.reserve || (free > 0 && held == 0) || q.slots.Assured(w.owner))
+}
+
+func (q *Queue) compare(a, b *waiter) int {
+	return cmp.Or(q.slots.Held(a.owner)-q.slots.Held(b.owner), q.held[a.user]-q.held[b.user])
 }

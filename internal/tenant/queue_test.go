@@ -3,16 +3,18 @@ package tenant
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
-// line has keys ask a queue for slots, and notes who holds one.
+// line has users ask a queue for slots, and notes who holds one. A user "owner/name" has that owner.
 type line struct {
 	t     *testing.T
 	queue *Queue
@@ -21,22 +23,26 @@ type line struct {
 	releases map[string][]func()
 }
 
-func (l *line) ask(key string, times int) {
+func (l *line) ask(user string, times int) {
+	ctx := l.t.Context()
+	if owner, _, owned := strings.Cut(user, "/"); owned {
+		ctx = WithKey(ctx, &Key{ID: owner})
+	}
 	for range times {
 		go func() {
-			if release, err := l.queue.Acquire(l.t.Context(), key); err == nil {
+			if release, err := l.queue.Acquire(ctx, user); err == nil {
 				l.mu.Lock()
 				defer l.mu.Unlock()
-				l.releases[key] = append(l.releases[key], release)
+				l.releases[user] = append(l.releases[user], release)
 			}
 		}()
 		synctest.Wait()
 	}
 }
 
-func (l *line) release(key string) {
-	release := l.releases[key][0]
-	l.releases[key] = l.releases[key][1:]
+func (l *line) release(user string) {
+	release := l.releases[user][0]
+	l.releases[user] = l.releases[user][1:]
 	release()
 	synctest.Wait()
 }
@@ -44,9 +50,9 @@ func (l *line) release(key string) {
 func (l *line) expect(want map[string]int) {
 	l.t.Helper()
 	got := map[string]int{}
-	for key, releases := range l.releases {
+	for user, releases := range l.releases {
 		if len(releases) > 0 {
-			got[key] = len(releases)
+			got[user] = len(releases)
 		}
 	}
 	if !maps.Equal(got, want) {
@@ -54,7 +60,7 @@ func (l *line) expect(want map[string]int) {
 	}
 }
 
-func TestTwoKeysCannotTakeEverySlot(t *testing.T) {
+func TestTwoUsersCannotTakeEverySlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &line{t: t, queue: NewQueue(32), releases: map[string][]func(){}}
 		l.ask("a", 20)
@@ -65,7 +71,7 @@ func TestTwoKeysCannotTakeEverySlot(t *testing.T) {
 	})
 }
 
-func TestAFreeSlotGoesToTheKeyThatHoldsFewest(t *testing.T) {
+func TestAFreeSlotGoesToTheUserThatHoldsFewest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &line{t: t, queue: NewQueue(4), releases: map[string][]func(){}}
 		l.ask("a", 5)
@@ -76,6 +82,42 @@ func TestAFreeSlotGoesToTheKeyThatHoldsFewest(t *testing.T) {
 		l.expect(map[string]int{"a": 1, "b": 2, "c": 1})
 		l.release("b")
 		l.expect(map[string]int{"a": 1, "b": 1, "c": 1, "d": 1})
+	})
+}
+
+func TestAKeyThatHoldsEverySlotKeepsNoOtherWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &line{t: t, queue: NewQueue(16), releases: map[string][]func(){}}
+		l.ask("busy/a", 20)
+		l.ask("busy/b", 20)
+		l.ask("busy/c", 20)
+		l.ask("busy/d", 20)
+		l.ask("busy/e", 20)
+		l.ask("quiet/a", 4)
+		l.expect(map[string]int{"busy/a": 8, "busy/b": 6, "busy/c": 1, "busy/d": 1, "quiet/a": 2})
+		// What the busy key gives back first brings the count down to the limit, and then goes to the other.
+		for range 3 {
+			l.release("busy/a")
+		}
+		l.expect(map[string]int{"busy/a": 5, "busy/b": 6, "busy/c": 1, "busy/d": 1, "busy/e": 1, "quiet/a": 2})
+		for range 3 {
+			l.release("busy/a")
+		}
+		l.expect(map[string]int{"busy/a": 2, "busy/b": 6, "busy/c": 1, "busy/d": 1, "busy/e": 1, "quiet/a": 3})
+	})
+}
+
+func TestManyKeysHoldAtMostTwiceTheSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &line{t: t, queue: NewQueue(4), releases: map[string][]func(){}}
+		want := map[string]int{}
+		for i := range 20 {
+			user := fmt.Sprint(i, "/a")
+			if l.ask(user, 1); i < 8 {
+				want[user] = 1
+			}
+		}
+		l.expect(want)
 	})
 }
 
@@ -106,11 +148,11 @@ func TestThoseWhoGiveUpLeaveNothingBehind(t *testing.T) {
 		errGaveUp := errors.New("gave up")
 		var all sync.WaitGroup
 		for range 500 {
-			key, patience := string(rune('a'+random.IntN(5))), time.Duration(random.IntN(20))*time.Second
+			user, patience := string(rune('a'+random.IntN(5))), time.Duration(random.IntN(20))*time.Second
 			all.Go(func() {
 				ctx, cancel := context.WithTimeoutCause(t.Context(), patience, errGaveUp)
 				defer cancel()
-				if release, err := q.Acquire(ctx, key); err == nil {
+				if release, err := q.Acquire(WithKey(ctx, &Key{ID: user}), user); err == nil {
 					time.Sleep(time.Second)
 					release()
 				} else if !errors.Is(err, errGaveUp) {
@@ -119,8 +161,8 @@ func TestThoseWhoGiveUpLeaveNothingBehind(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if q.used != 0 || len(q.held) != 0 || len(q.waiting) != 0 {
-			t.Errorf("%d slots are in use, by %v, and %d wait", q.used, q.held, len(q.waiting))
+		if q.slots.used != 0 || len(q.slots.held) != 0 || len(q.held) != 0 || len(q.waiting) != 0 {
+			t.Errorf("%d slots are in use, by %v, and %d wait", q.slots.used, q.held, len(q.waiting))
 		}
 	})
 }
