@@ -22,14 +22,14 @@ func TestKeyCommandsNeedNoDaemon(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t, "LLM_SANDBOX_TOKEN")
 	equal(t, "no keys", invoke(t, d, 0, "key ls --json").Stdout, "{\n  \"keys\": []\n}\n")
-	made := invoke(t, d, 0, "key create team --max-sessions 2 --max-memory 2gb --max-snapshot-disk 300 --network none --images a,b --profiles strict")
+	made := invoke(t, d, 0, "key create team --max-sessions 2 --max-memory 2gb --max-snapshot-disk 300 --network none --images a,b --profiles strict --datasets c,d --datasets e")
 	equal(t, "stdout is the secret", regexp.MustCompile(`^llmsbx_[0-9a-f]{64}\n$`).MatchString(made.Stdout), true)
 	contains(t, "the first key", made.Stderr, "without credentials are now refused")
-	equal(t, "as made", keyRow(t, d), "2 2048 MB 300 MB none a,b strict -")
-	invoke(t, d, 0, "key update team --max-memory 0 --images all")
-	equal(t, "as updated", keyRow(t, d), "2 - 300 MB none all strict -")
+	equal(t, "as made", keyRow(t, d), "2 2048 MB 300 MB none a,b strict c,d,e none -")
+	invoke(t, d, 0, "key update team --max-memory 0 --images all --datasets none --services all")
+	equal(t, "as updated", keyRow(t, d), "2 - 300 MB none all strict none all -")
 	secret := strings.TrimSpace(invoke(t, d, 0, "key rotate team --grace 48h").Stdout)
-	contains(t, "as rotated", keyRow(t, d), "strict 1d23h left")
+	contains(t, "as rotated", keyRow(t, d), "none all 1d23h left")
 	listed := invoke(t, d, 0, "key ls --json").Stdout
 	contains(t, "JSON", listed, `"max_snapshot_mb": 300`, `"images": null`, "old_secret_until")
 	equal(t, "a hash is listed", regexp.MustCompile(`[0-9a-f]{64}`).MatchString(listed), false)
@@ -47,6 +47,9 @@ func TestKeyCommandsNeedNoDaemon(t *testing.T) {
 		"update team --images=":                   "names with commas",
 		"update team --images all --images a":     "names with commas",
 		"update team --profiles strict,sloppiest": "a profile should",
+		"update team --datasets all,a":            "all, none, or names",
+		"update team --services=":                 "all, none, or names",
+		"update team --services none,a":           "all, none, or names",
 		"update team":                             "name what to change",
 		"rotate team --grace -1h":                 "--grace should",
 		"rotate other":                            `no key named "other"`,

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -212,12 +213,30 @@ func TestKeysAcrossAnUpgradeAndARollback(t *testing.T) {
 	d.Do("DELETE /snapshots/"+snapshot.SnapshotID, "").OK()
 
 	owned := team.Session()
-	d.Stop()
-	d.Program = released
-	d.Set("SANDBOX_LIB_DIR=" + filepath.Join(d.Dir, "released"))
+	owned.Do("POST /snapshots", "").OK(&snapshot)
+	rollBack := func() {
+		d.Stop()
+		d.Program = released
+		d.Set("SANDBOX_LIB_DIR=" + filepath.Join(d.Dir, "released"))
+	}
+	rollBack()
 	_ = d.TryStart() // It may listen before it has read the records.
 	eventually(t, "the release to refuse an owned session", func() bool { return !d.Running() })
 	contains(t, "the log", d.Log(), "read the record of session "+owned.ID)
 	d.Upgrade()
 	owned.Exec("true").OK()
+
+	owned.Delete()
+	old.Delete()
+	eventually(t, "the sessions' records to be removed", func() bool {
+		traces := given(d.Traces())(t)
+		return !slices.ContainsFunc(traces, func(trace string) bool { return strings.HasPrefix(trace, "container") })
+	})
+	rollBack()
+	d.Start()
+	_, err := d.Client().Create(t.Context(), api.CreateRequest{Snapshot: snapshot.SnapshotID})
+	contains(t, "a fork of a key's snapshot with the shared token", fmt.Sprint(err), "format 2")
+	d.Upgrade()
+	team.Create(api.CreateRequest{Snapshot: snapshot.SnapshotID}).Delete()
+	team.Do("DELETE /snapshots/"+snapshot.SnapshotID, "").OK()
 }

@@ -33,7 +33,7 @@ func TestASessionShowsWhatItWasDenied(t *testing.T) {
 	equal(t, "denied in inspect", len(detail.Denied), 4)
 
 	var many []string
-	for port := range 2 * api.MaxDenied {
+	for port := range 150 { // more than the fence can note
 		many = append(many, tcp(harness.Other, 1000+port))
 	}
 	expect(t, s, refused, many...)

@@ -28,6 +28,15 @@ func TestPrivateRangesTakeAKeysRight(t *testing.T) {
 		// The host would drop this in silence, so the refusal is the fence's.
 		expect(t, s, refused, tcp(neighbour.Address().String(), 7))
 	})
+	w.Step("what the host translates stays closed", func(t *testing.T) {
+		const rule = "ip daddr " + harness.Private + " tcp dport 8080 dnat to " + beside + ":7"
+		w.Host.Sh(`nft 'table ip published {
+			chain arriving { type nat hook prerouting priority -100; ` + rule + `; }
+			chain own { type nat hook output priority -100; ` + rule + `; }
+		}'`)
+		reachable(t, w.Host, tcp(harness.Private, 8080))
+		expect(t, s, refused, tcp(harness.Private, 8080))
+	})
 	w.Step("others get nothing private", func(t *testing.T) {
 		expect(t, neighbour, unresolved, tcp("private.example", 80))
 		fenced(t, w, neighbour, harness.Private)

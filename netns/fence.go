@@ -38,7 +38,7 @@ func (c Config) rulesOf(s *session, in subnet) sessionRules {
 	return sessionRules{
 		ID: s.id, Link: s.link, Address: s.address, Gateway: in.gateway(), MaxFlows: c.MaxFlows,
 		Listed: !list.open, Ranges: list.ranges, Resolved: s.resolved,
-		Private: len(list.private) > 0 && len(c.opened(in.Prefix)) > 0,
+		Private: len(list.private) > 0 && len(list.ranges)+len(list.names) > 0 && len(c.opened(in.Prefix)) > 0,
 	}
 }
 

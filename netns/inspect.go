@@ -176,12 +176,15 @@ func CheckSubnet(config Config) (string, error) {
 var ErrNoWayOut = errors.New("the host has no route to any public address, so sessions reach none")
 
 // CheckForwarding expects that the host forwards, or that the daemon can make it.
-func CheckForwarding() (string, error) {
+func CheckForwarding() (string, error) { return Config{}.CheckForwarding() }
+
+// CheckForwarding also counts the links that lead to the opened ranges.
+func (c Config) CheckForwarding() (string, error) {
 	routes, err := hostRoutes()
 	if err != nil {
 		return "", err
 	}
-	links := outwardLinks(routes, nil)
+	links := outwardLinks(routes, c.opened())
 	if len(links) == 0 {
 		return "", ErrNoWayOut
 	}

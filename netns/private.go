@@ -15,8 +15,12 @@ var privateRanges = []netip.Prefix{
 	netip.MustParsePrefix("198.18.0.0/15"),
 }
 
-// privateMetadata has the metadata services within privateRanges. Those of other clouds lie outside them.
-var privateMetadata = []netip.Prefix{netip.MustParsePrefix("100.100.100.200/32")} // Alibaba
+// privateMetadata has the known addresses within privateRanges that tell a host its own identity.
+var privateMetadata = []netip.Prefix{
+	netip.MustParsePrefix("100.96.0.96/32"),     // Volcengine and BytePlus
+	netip.MustParsePrefix("100.100.100.100/32"), // Tailscale
+	netip.MustParsePrefix("100.100.100.200/32"), // Alibaba
+}
 
 // CheckPrivate says why a range cannot be in [Config.Allow].
 func CheckPrivate(p netip.Prefix) error {

@@ -40,7 +40,7 @@ func TestWhatIsNeverOpened(t *testing.T) {
 	for address, want := range map[string]bool{
 		"10.9.9.9": true, "100.100.100.199": true, "100.100.100.201": true, "192.168.1.1": true,
 		"100.100.100.200": false, "168.63.129.16": false, "192.0.0.192": false, "169.254.169.254": false, "127.0.0.1": false,
-		"10.66.0.1": false, "10.213.0.4": false, "192.168.2.1": false,
+		"100.96.0.96": false, "100.100.100.100": false, "10.66.0.1": false, "10.213.0.4": false, "192.168.2.1": false,
 	} {
 		if got := contains(config.opened(testSubnet.Prefix), netip.MustParseAddr(address)); got != want {
 			t.Errorf("%s is opened: %t, want %t", address, got, want)
@@ -135,5 +135,17 @@ func TestPickedSubnetAvoidsOpenedRanges(t *testing.T) {
 	}
 	if got, err := chooseSubnet(netip.Prefix{}, nil, privateRanges...); err != nil || got.String() != "10.213.0.0/20" {
 		t.Errorf("with all opened: got %s, %v", got, err)
+	}
+}
+
+// verify compares the rules of a session whose list is empty with those of no rights.
+func TestAnEmptyListHasTheSameRulesWithOrWithoutTheRight(t *testing.T) {
+	private := func(list AllowList) bool {
+		var s session
+		s.list.Store(&list)
+		return opening.rulesOf(&s, testSubnet).Private
+	}
+	if private(opening.StoredAllowList([]string{})) || !private(opening.StoredAllowList([]string{"10.9.9.9"})) {
+		t.Error("the opened ranges should be in the rules of a list with an entry alone")
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
@@ -123,6 +124,7 @@ func printSecret(cmd *cobra.Command, name, secret string) error {
 	if _, err := fmt.Fprintln(cmd.OutOrStdout(), secret); err != nil {
 		return fmt.Errorf("key %s is stored, but its secret could not be printed (%w): `llm-sandbox key rotate %[1]s` gives it another", name, err)
 	}
+	cmd.PrintErrf("Key %s is in %s. Its secret cannot be shown again.\n", name, keysPath())
 	return nil
 }
 
@@ -130,7 +132,7 @@ func keyRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm NAME",
 		Short: "Remove a key",
-		Long:  "Remove a key. Its secret stops working at once. Its sessions stay until their timeout, and a new key of the same name does not get them.",
+		Long:  "Remove a key. Its secret stops working at once. Its sessions and snapshots stay until their timeout, and a new key of the same name does not get them.",
 	}
 	return namedKeyCommand(cmd, func(ctx context.Context, name string) error {
 		var id string
@@ -143,7 +145,9 @@ func keyRemoveCommand() *cobra.Command {
 			return slices.Delete(keys, i, i+1), nil
 		})
 		if err == nil {
-			cmd.PrintErrf("Removed key %s. Its sessions stay until their timeout. To end them now:\n  llm-sandbox ps -q --key %s | xargs -r llm-sandbox rm\n", name, id)
+			cmd.PrintErrf("Removed key %s from %s. Its sessions and snapshots stay until their timeout. To end them now:\n"+
+				"  llm-sandbox ps -q --key %s | xargs -r llm-sandbox rm\n"+
+				"  llm-sandbox snapshot rm --admin ID   # for each that `llm-sandbox snapshot ls` shows under %[3]s\n", name, keysPath(), id)
 		}
 		return err
 	})
@@ -195,6 +199,12 @@ func withKeysFile(use func(path string) error) error {
 		return fmt.Errorf("%w: the keys take root, so run this with sudo", err)
 	}
 	return err
+}
+
+// keysPath is for messages. It lets an operator see that this is not the file that the daemon follows.
+func keysPath() (path string) {
+	_ = withKeysFile(func(found string) error { path = found; return nil }) // It has just been edited.
+	return escape.Text(path)
 }
 
 func completeKeys(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {

@@ -29,7 +29,7 @@ func keyLimitFlags(cmd *cobra.Command) *keyLimits {
 		return nil
 	})
 	flags.Func("max-memory", "the `size` of all its sessions' memory on each host, as 512 (MB) or 8G; 0 is no quota", sizeInto(&l.given.MaxMemoryMB))
-	flags.Func("max-snapshot-disk", "the `size` of all its snapshots on each host; 0 is no quota", sizeInto(&l.given.MaxSnapshotMB))
+	flags.Func("max-snapshot-disk", "the `size` of all its snapshots and hibernated sessions on each host; 0 is no quota", sizeInto(&l.given.MaxSnapshotMB))
 	flags.StringVar((*string)(&l.given.Network), "network", "", "the `network` that its sessions may ask for: none, public (as for a new key), or private, which adds SANDBOX_ALLOW_CIDRS")
 	flags.Func("images", "the `names` of the host's images that it may use, with commas, or all", listInto(&l.given.Images))
 	flags.Func("profiles", "the `names` of the host's profiles that it may use, with commas, or all", listInto(&l.given.Profiles))

@@ -30,7 +30,7 @@ func TestSettingsOfTheNetworkRefuseBadValues(t *testing.T) {
 		"SANDBOX_DENY_CIDRS":     {"example.com", "192.0.2.0/24,192.0.2.0/33"},
 		"SANDBOX_ALLOW_CIDRS": {
 			"example.com", "0.0.0.0/0", "10.0.0.0/7", "10.0.0.0/8,203.0.113.0/24", "127.0.0.1", "169.254.0.0/16", "224.0.0.0/4",
-			"100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00::/8",
+			"100.100.100.200", "100.96.0.96", "168.63.129.16", "192.0.0.192", "fd00::/8",
 		},
 		"SANDBOX_DNS_SERVERS":       {"dns.example", "192.0.2.53:0", ","},
 		"SANDBOX_NETWORK_MAX_FLOWS": {"0"},
