@@ -14,11 +14,13 @@ import (
 func (d *Daemon) setUpAhead() {
 	keeper, _ := d.host.Runtime.(pool.TemplateRuntime) // With a backend of another's, sandboxes boot plainly.
 	d.templates = pool.NewTemplates(pool.TemplateSource{
-		Runtime: keeper, Verify: d.snapshots.Verify, Boot: d.boot, Log: d.log,
+		Runtime: keeper, Verify: d.snapshots.Verify, Boot: d.boot, Outdated: d.hasOutdatedData, Log: d.log,
 		On:    func() bool { return d.Settings().Templates && !d.draining.Load() },
 		Kinds: func() []pool.Kind { return d.pool.Kinds() },
 	})
-	d.pool = pool.New(pool.Source{Want: d.wantInPool, Image: d.host.Runtime.Image, Boot: d.templates.Boot, Busy: d.busy, Go: d.shared.Go, Log: d.log})
+	d.pool = pool.New(pool.Source{
+		Want: d.wantInPool, Image: d.host.Runtime.Image, Boot: d.templates.Boot, Outdated: d.hasOutdatedData, Busy: d.busy, Go: d.shared.Go, Log: d.log,
+	})
 	d.shared.OnPython = d.pool.NotePython
 	d.stopTemplates, d.closeAhead = func() {}, func() {}
 }

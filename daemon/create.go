@@ -92,6 +92,11 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err := d.checkServices(o.owner, o.Services); err != nil {
 		return nil, err
 	}
+	release, err := d.holdDatasets(o, from, &shape)
+	if err != nil {
+		return nil, session.BackendError(ctx, err)
+	}
+	defer release()
 	o.charge = d.quotas.NewCharge(o.owner)
 	if err := o.charge.Hold(shape.MemoryMB); err != nil {
 		return nil, err
@@ -105,7 +110,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err != nil {
 		o.charge.Release()
 		d.freeSlot()
-		return nil, session.BackendError(ctx, err)
+		return nil, session.BackendError(ctx, cmp.Or(d.checkDataExists(shape), err)) // A set may have been removed meanwhile.
 	}
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/dataset"
 	"github.com/llm-sandbox/llm-sandbox/internal/pool"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
@@ -104,6 +105,7 @@ type Daemon struct {
 	shared    *session.Host
 	sessions  registry
 	snapshots *snapshot.Store
+	datasets  *dataset.Store
 	pool      *pool.Pool
 	templates *pool.Templates
 	// stopTemplates leaves them as they are. closeAhead also ends the pool's sandboxes, and waits.
@@ -142,7 +144,8 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		d.draining.Store(true)
 	}
 	d.metrics = d.newMetrics()
-	d.snapshots = &snapshot.Store{Runtime: host.Runtime, Verify: verify, Settings: d.Settings, Log: d.log}
+	d.datasets = &dataset.Store{Dir: runtime.DatasetsDir(settings.StateDir)}
+	d.snapshots = &snapshot.Store{Runtime: host.Runtime, Verify: verify, Settings: d.Settings, Log: d.log, CheckShape: d.checkDataExists}
 	d.shared = &session.Host{
 		Runtime: host.Runtime, Network: host.Network, Listen: listen, Snapshots: d.snapshots, Settings: d.Settings, Log: d.log,
 		Tombstones: session.Tombstones(filepath.Join(settings.RunDir, "ended")),

@@ -101,7 +101,13 @@ func (d *Daemon) checkGrant(owner, what, name, right string, ofToken tenant.Gran
 
 // checkWake leaves out the network: a session whose key has lost that right wakes, and reaches nothing.
 func (d *Daemon) checkWake(l *session.Lease, shape runtime.Shape) error {
-	return d.checkRights(l.Owner, l.Image, session.Profile(shape), false)
+	if err := d.checkRights(l.Owner, l.Image, session.Profile(shape), false); err != nil {
+		return err
+	}
+	if err := d.checkDatasetRights(l.Owner, shape.DatasetNames()); err != nil {
+		return err
+	}
+	return d.checkDataExists(shape)
 }
 
 // asOwner has a call that bears no key act as the owner of s, until that key is removed.

@@ -87,7 +87,7 @@ func (d *Daemon) sweep(ctx context.Context) ([]*session.Session, error) {
 			seen = append(seen, s)
 		}
 	}
-	return append(seen, d.sessions.all()...), errors.Join(d.snapshots.Sweep(ctx), d.host.Runtime.PruneReleases(ctx))
+	return append(seen, d.sessions.all()...), errors.Join(d.snapshots.Sweep(ctx), d.host.Runtime.PruneReleases(ctx), d.datasets.Sweep(ctx, d.dataInUse))
 }
 
 // Clean removes what belongs to no session, and waits until all that has ended is gone.
@@ -112,6 +112,9 @@ func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
 		case <-ctx.Done():
 			return api.Cleaned{}, api.Errorf(api.CodeBackend, "sandbox %s is not yet removed: the log says why", s.ID)
 		}
+	}
+	if err := d.datasets.Sweep(ctx, d.dataInUse); err != nil { // Those that are gone may have been the last to need a version.
+		return api.Cleaned{}, session.BackendError(ctx, err)
 	}
 	slices.Sort(removed)
 	return api.Cleaned{Removed: slices.Compact(removed)}, nil

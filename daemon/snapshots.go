@@ -116,6 +116,7 @@ func (d *Daemon) inherit(ctx context.Context, req *api.CreateRequest) (snapshot.
 	fixed("image", req.Image == "" || runtime.SameImage(req.Image, from.Note.Image))
 	fixed("profile", req.Profile == "" || req.Profile == session.Profile(from.Shape))
 	fixed("disk_mb", req.DiskMB == 0 || req.DiskMB == from.Shape.DiskMB)
+	fixed("datasets", len(req.Datasets) == 0 || slices.Equal(distinct(req.Datasets), from.Shape.DatasetNames()))
 	if faults != nil {
 		return from, api.Invalid(faults...)
 	}

@@ -187,6 +187,9 @@ func (c *Checkpoint) restoreSpec(fresh *specs.Spec) (*specs.Spec, error) {
 	for i, m := range spec.Mounts {
 		if at := slices.IndexFunc(fresh.Mounts, func(f specs.Mount) bool { return f.Destination == m.Destination }); at >= 0 {
 			spec.Mounts[i].Source = fresh.Mounts[at].Source
+		} else if strings.HasPrefix(m.Destination, dataDir) {
+			// Its old path would get round the checks of the shape's data sets.
+			return nil, fmt.Errorf("%w: it mounts %s, which its shape lacks", ErrDamaged, m.Destination)
 		}
 	}
 	return &spec, nil

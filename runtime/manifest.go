@@ -18,8 +18,8 @@ import (
 const (
 	// The formats of a checkpoint. Later releases read every earlier one.
 	sharedVersion = 1
-	// checkpointVersion is only for one that a key owns. A release that knows
-	// no keys refuses it, and so cannot hand it to the shared token.
+	// checkpointVersion is only for one that a key owns, or that has data sets. A release that knows
+	// neither refuses it, and so cannot hand it to the shared token or mount a set by its old path.
 	checkpointVersion = 2
 
 	manifestName = "manifest.json"
@@ -82,8 +82,10 @@ func syncPath(name string) error {
 // seal adds the manifest to gVisor's files in dir, and puts all on the disk.
 func (c *Checkpoint) seal(dir, owner string) (err error) {
 	version := sharedVersion
-	if owner != "" {
+	if owner != "" || c.Shape.Datasets != "" {
 		version = checkpointVersion
+	}
+	if owner != "" {
 		if err := checkName(owner); err != nil {
 			return err
 		}

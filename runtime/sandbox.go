@@ -47,7 +47,7 @@ func (r *Runtime) Create(ctx context.Context, sb Sandbox, from *Checkpoint, reco
 	}
 	at := places{
 		dir: r.dir(sb.ID), linkDir: r.LinkDir(sb.ID), disk: filepath.Join(r.disksDir(), sb.ID),
-		release: filepath.Join(r.releasesDir(), r.releaseFor(from)), cgroup: r.cgroups.specPath(sb.ID),
+		release: filepath.Join(r.releasesDir(), r.releaseFor(from)), datasets: DatasetsDir(r.config.StateDir), cgroup: r.cgroups.specPath(sb.ID),
 	}
 	oci := ociSpec(sb.Shape, sb.Image, at)
 	if from != nil {

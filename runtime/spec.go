@@ -32,7 +32,7 @@ type Shape struct {
 	Network bool `json:"network,omitempty"`
 	// Preload names the packages of the warm Python, with spaces between.
 	Preload string `json:"preload,omitempty"`
-	// Datasets names the data sets that are mounted, sorted and with spaces between.
+	// Datasets has the data sets that are mounted, each as NAME/VERSION, sorted by name and with spaces between.
 	Datasets string `json:"datasets,omitempty"`
 }
 
@@ -47,7 +47,7 @@ const (
 
 // places are the host's paths that a spec refers to.
 type places struct {
-	dir, linkDir, disk, release, cgroup string
+	dir, linkDir, disk, release, datasets, cgroup string
 }
 
 // ociSpec is all that a sandbox is given.
@@ -141,6 +141,9 @@ func mounts(shape Shape, at places) []specs.Mount {
 		readOnly("/etc/hosts", filepath.Join(at.dir, "hosts")),
 		readOnly("/etc/resolv.conf", filepath.Join(at.dir, "resolv.conf")),
 	}
+	for _, ref := range shape.DatasetRefs() {
+		all = append(all, readOnly(dataDir+datasetName(ref), filepath.Join(at.datasets, ref)))
+	}
 	if !shape.Strict {
 		return append(all,
 			kernel("/dev/shm", "tmpfs", "nodev", "mode=1777", size(shape.MemoryMB/4)), // It counts as memory.
@@ -227,7 +230,7 @@ func runscFlags(shape Shape, disk string, systemd bool) map[string]string {
 		"oci-seccomp":        "true",
 		"gvisor-marker-file": "true",
 		"systemd-cgroup":     strconv.FormatBool(systemd),
-		// The link's socket is the only one in a sandbox's mounts.
+		// The link's socket is the only one in a sandbox's mounts. A data set cannot hold one.
 		"host-uds":          "open",
 		"in-sandbox-cgroup": "v2",
 		// Otherwise `kill -9 1` ends the sandbox.

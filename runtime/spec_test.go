@@ -15,12 +15,13 @@ import (
 var update = flag.Bool("update", false, "rewrite the golden files")
 
 var (
-	testPlaces = places{dir: "/run/x/ID", linkDir: "/run/x/ID/link", disk: "/var/x/ID", release: "/var/x/RELEASE", cgroup: "/llm-sandbox/ID"}
+	testPlaces = places{dir: "/run/x/ID", linkDir: "/run/x/ID/link", disk: "/var/x/ID", release: "/var/x/RELEASE", datasets: "/var/x/datasets", cgroup: "/llm-sandbox/ID"}
 	testImage  = Image{Env: []string{"PATH=/opt/bin:/usr/bin", "MPLBACKEND=Agg"}, User: "app"}
 	testShapes = map[string]Shape{
-		"default": {MemoryMB: 512, CPUs: 1.5, DiskMB: 256, Pids: 256},
-		"strict":  {MemoryMB: 64, CPUs: 0.1, DiskMB: 32, Pids: 16, Strict: true, Network: true},
-		"full":    {MemoryMB: 2048, CPUs: 1, DiskMB: 4096, Pids: 256, Full: true},
+		"default":  {MemoryMB: 512, CPUs: 1.5, DiskMB: 256, Pids: 256},
+		"strict":   {MemoryMB: 64, CPUs: 0.1, DiskMB: 32, Pids: 16, Strict: true, Network: true},
+		"full":     {MemoryMB: 2048, CPUs: 1, DiskMB: 4096, Pids: 256, Full: true},
+		"datasets": {MemoryMB: 512, CPUs: 1, DiskMB: 256, Pids: 256, Datasets: "maps/V1 sales/V2"},
 	}
 )
 

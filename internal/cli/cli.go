@@ -79,7 +79,7 @@ func rootCommand(host Host) *cobra.Command {
 	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), contextCommand(), previewCommand(),
 		growCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
 	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(),
-		keyCommand(), cleanCommand(host))
+		datasetCommand(), keyCommand(), cleanCommand(host))
 	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
 	group("Run the service", serveCommand(host), containerdCommand(), networkCommand(), expireCommand())
 	root.AddCommand(versionCommand(), manCommand())

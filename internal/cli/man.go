@@ -52,7 +52,7 @@ The hashes, quotas and rights of the teams' keys, which the key commands edit.
 The admin API, open to root and the group llm\-sandbox.
 .TP
 .I /var/lib/llm\-sandbox
-Images and the sessions' disks.
+Images, data sets and the sessions' disks.
 .SH EXIT STATUS
 0 on success, and 1 on any error or failed check. run, exec and shell exit with the code of what they ran.
 .SH SEE ALSO

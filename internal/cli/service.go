@@ -92,7 +92,7 @@ func cleanCommand(host Host) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "clean",
 		Short: "Remove what a crash left behind",
-		Long:  "Remove what a crash left behind. Live sessions stay. It needs containerd, but works while the daemon is down.",
+		Long:  "Remove what a crash left behind. Live sessions and data sets stay. It needs containerd, but works while the daemon is down.",
 	}
 	all, asJSON := cmd.Flags().Bool("all", false, "also end every session and remove the network; the daemon must be stopped"), jsonFlag(cmd)
 	return hostCommand(cmd, func(ctx context.Context, settings *config.Settings) error {

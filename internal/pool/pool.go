@@ -5,6 +5,7 @@ package pool
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -46,6 +47,8 @@ type Source struct {
 	Want  func() Want
 	Image func(ctx context.Context, name string) (runtime.Image, error)
 	Boot  func(context.Context, runtime.Shape, runtime.Image) (*session.Session, error)
+	// Outdated reports whether a shape has a data set that has been replaced or removed.
+	Outdated func(runtime.Shape) bool
 	// Busy reports whether a caller is being served, or was within that time.
 	Busy func(within time.Duration) bool
 	Go   func(func())
@@ -116,7 +119,15 @@ func (p *Pool) Counts() (ready, warm int) {
 func (p *Pool) Kinds() []Kind {
 	standard := p.source.Want().Standard
 	p.mu.Lock()
+	asked := slices.Collect(maps.Keys(p.demands))
+	p.mu.Unlock()
+	outdated := slices.DeleteFunc(asked, func(kind Kind) bool { return !p.source.Outdated(kind.Shape) })
+
+	p.mu.Lock()
 	defer p.mu.Unlock()
+	for _, kind := range outdated {
+		delete(p.demands, kind)
+	}
 	return p.demands.kinds(standard)
 }
 

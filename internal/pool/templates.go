@@ -39,6 +39,8 @@ type TemplateSource struct {
 	On func() bool
 	// Kinds gives the kinds that are in demand, the default first.
 	Kinds func() []Kind
+	// Outdated is as in [Source].
+	Outdated func(runtime.Shape) bool
 	// Boot starts a sandbox: as a copy, or plainly if it is given the zero value.
 	Boot func(context.Context, runtime.Shape, runtime.Image, snapshot.Checkpoint) (*session.Session, error)
 	Log  *slog.Logger

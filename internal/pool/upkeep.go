@@ -80,6 +80,7 @@ func (t *Templates) Keep(ctx context.Context) {
 		t.mu.Lock()
 		t.interrupt = cancel
 		t.mu.Unlock()
+		t.dropOutdated()
 		next := t.plan(t.wishes(round))
 		if err := t.Sweep(ctx); err != nil && err.Error() != lastFault && ctx.Err() == nil {
 			lastFault = err.Error()
@@ -91,6 +92,20 @@ func (t *Templates) Keep(ctx context.Context) {
 			t.changed.await(ctx)
 		}
 		cancel()
+	}
+}
+
+// dropOutdated frees the slots of the kinds that no create can ask for again.
+func (t *Templates) dropOutdated() {
+	t.mu.Lock()
+	slots := maps.Clone(t.slots)
+	t.mu.Unlock()
+	for key, s := range slots {
+		if t.source.Outdated(s.kind.Shape) { // A slot's kind never changes.
+			t.mu.Lock()
+			delete(t.slots, key)
+			t.mu.Unlock()
+		}
 	}
 }
 

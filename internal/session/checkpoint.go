@@ -47,6 +47,9 @@ func (s *Session) checkpoint(ctx context.Context, name string, keepFor time.Dura
 	if stored() {
 		return nil
 	}
+	if err := s.host.Snapshots.CheckShape(s.Shape); err != nil {
+		return err
+	}
 	ctx, cancel := s.bind(ctx)
 	defer cancel(nil)
 	release, err := s.host.Snapshots.ClaimFor(ctx, s.Lease().Owner, name, s.checkpointBytes())

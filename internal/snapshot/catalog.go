@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"math"
 	"slices"
 	"time"
@@ -110,6 +112,22 @@ func (s *Store) describe(stored runtime.Stored, name string) (e Entry) {
 	e.SessionID, e.Image, e.Key = note.SessionID, note.Image, s.Settings().Keys.Name(note.Owner)
 	e.Owner, e.Labels = note.Owner, note.Labels
 	return e
+}
+
+// Shapes gives those of the snapshots that can be forked. It fails if it cannot tell one.
+func (s *Store) Shapes() (shapes []runtime.Shape, err error) {
+	all, err := s.Runtime.Checkpoints()
+	for _, stored := range all {
+		if stored.Partial || !api.ValidSnapshotID(stored.Name) {
+			continue
+		}
+		if c, err := s.Runtime.ReadCheckpoint(stored.Name); err == nil {
+			shapes = append(shapes, c.Shape)
+		} else if !errors.Is(err, runtime.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("read snapshot %s: %w", stored.Name, err)
+		}
+	}
+	return shapes, err
 }
 
 // Lifetime gives how long a snapshot is kept whose owner asks for that many seconds. Only a key can ask, and 0 is the default.

@@ -35,6 +35,8 @@ type Store struct {
 	Verify   func(*runtime.Checkpoint) error
 	Settings func() *config.Settings
 	Log      *slog.Logger
+	// CheckShape refuses a sandbox that could be stored, but never restored.
+	CheckShape func(runtime.Shape) error
 
 	// mu is never held over a call to containerd.
 	mu sync.Mutex

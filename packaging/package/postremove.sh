@@ -1,5 +1,5 @@
 #!/bin/sh
-# A removal keeps the token, the keys and the stored images. dpkg's "purge" takes them too.
+# A removal keeps the token, the keys, the stored images and the data sets. dpkg's "purge" takes them too.
 set -e
 
 case $1 in
