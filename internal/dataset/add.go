@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -35,7 +36,7 @@ func (s *Store) Add(ctx context.Context, name string, from Source) (api.Dataset,
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return api.Dataset{}, err
 	}
-	source, err := openTree(from.Path, append([]Private{{"the folder of the data sets", s.Dir}}, from.Private...))
+	source, err := openTree(from.Path, append(slices.Clip(from.Private), Private{"the folder of the data sets", s.Dir}))
 	if err != nil {
 		return api.Dataset{}, err
 	}
