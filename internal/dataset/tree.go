@@ -53,7 +53,9 @@ func openTree(path string, private []Private) (_ *tree, err error) {
 	}
 	t := &tree{private: map[inode]Private{}}
 	dir, err := resolve(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no such file or folder: %s", path)
+	} else if err != nil {
 		return nil, err
 	}
 	if t.path, err = filepath.Abs(path); err != nil {
