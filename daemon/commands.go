@@ -47,7 +47,7 @@ func (d *Daemon) prepare(ctx context.Context, id string, cmd *link.Command, opti
 	if cmd.SessionShell {
 		cmd.Shell, cmd.PreferBash = cmp.Or(lease.Shell, d.Settings().Shell), lease.Shell == ""
 	}
-	cmd.User, cmd.Env, cmd.CallEnv = options.User, pairs(lease.Env), pairs(options.Env)
+	cmd.User, cmd.ServiceEnv, cmd.Env, cmd.CallEnv = options.User, pairs(lease.ServiceEnv), pairs(lease.CallerEnv()), pairs(options.Env)
 	if cmd.Stdin, err = options.StdinEncoding.Decode(options.Stdin); err != nil {
 		return nil, invalid("base64_decode", "Input should be valid base64, with its padding", "stdin")
 	}
@@ -89,7 +89,7 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 		}
 		if !s.Shape.Network {
 			failed := exit.Code != 0 || (exit.Cell != nil && exit.Cell.ExitCode != 0)
-			stderr.addLine(offlineNotice(stdout.text.String(), stderr.text.String(), failed))
+			stderr.addLine(offlineNotice(stdout.text.String(), stderr.text.String(), failed, s.Lease().Services))
 		}
 		stderr.addLine(limitNotice(exit.Status, cmd.Timeout, s.LiveShape().MemoryMB))
 		result.Stdout, result.Stderr, result.ExitCode, result.Status = stdout.text.String(), stderr.text.String(), exit.Code, exit.Status

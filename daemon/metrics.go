@@ -17,7 +17,7 @@ type metrics struct {
 
 	requests, refusals, ended, commands, denied, obtained *prometheus.CounterVec
 	created, memoryKills                                  prometheus.Counter
-	keyRequests                                           *prometheus.CounterVec
+	keyRequests, serviceRequests                          *prometheus.CounterVec
 	requestTime, commandTime                              *prometheus.HistogramVec
 }
 
@@ -58,6 +58,7 @@ func (d *Daemon) newMetrics() *metrics {
 		denied:      counter("network_denied_total", "Connections and lookups that the fence refused.", "kind"),
 	}
 	m.keyRequests = counter("key_requests_total", "Requests answered, by the name of their key.", "key", "status")
+	m.serviceRequests = counter("service_requests_total", "Requests of sandboxes to services, by the class of their status.", "service", "status")
 	registry.MustRegister(prometheus.CollectorFunc(d.collectKeys))
 	// A rate cannot see the first spike of a series that begins with it.
 	for _, kind := range []string{"exec", "run"} {
@@ -88,6 +89,10 @@ func (d *Daemon) ObserveRequest(method, route string, status int, code api.Code,
 // ObserveKey counts a request that bore the key of that name.
 func (d *Daemon) ObserveKey(name string, status int) {
 	d.metrics.keyRequests.WithLabelValues(name, strconv.Itoa(status)).Inc()
+}
+
+func (d *Daemon) observeService(name string, status int) {
+	d.metrics.serviceRequests.WithLabelValues(name, strconv.Itoa(status/100)+"xx").Inc()
 }
 
 var (

@@ -30,13 +30,16 @@ var (
 )
 
 // offlineNotice is for a session with no network. It says so, if the end of a command's output shows that it needed one.
-func offlineNotice(stdout, stderr string, failed bool) string {
+func offlineNotice(stdout, stderr string, failed bool, services []api.Service) string {
 	const searched = 8 << 10
 	printed := func(words string) bool {
 		return strings.Contains(stdout[max(0, len(stdout)-searched):], words) || strings.Contains(stderr[max(0, len(stderr)-searched):], words)
 	}
-	if slices.ContainsFunc(installFailures, printed) || (failed && slices.ContainsFunc(networkFailures, printed)) {
-		return "llm-sandbox: this session has no network, so nothing can be downloaded (network)\n"
+	switch {
+	case !slices.ContainsFunc(installFailures, printed) && (!failed || !slices.ContainsFunc(networkFailures, printed)):
+		return ""
+	case len(services) > 0:
+		return "llm-sandbox: this session has no network, and reaches only its services (network, services)\n"
 	}
-	return ""
+	return "llm-sandbox: this session has no network, so nothing can be downloaded (network)\n"
 }

@@ -2,22 +2,119 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
+	"strconv"
+	"sync"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/services"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
-func (d *Daemon) setUpServices() {
-	d.shared.ServeService = func(_ context.Context, _ *session.Session, _ string, conn net.Conn) { _ = conn.Close() }
-}
-
-// checkServices refuses services that an owner may not have.
-func (d *Daemon) checkServices(owner string, services []api.Service) error {
-	for _, service := range services {
-		if err := d.checkServiceRight(owner, service.Name); err != nil {
+// checkServices refuses services that an owner may not have, or that cannot be had together.
+func (d *Daemon) checkServices(owner string, wanted []api.Service) error {
+	type setBy struct{ service, value string }
+	variables := map[string]setBy{}
+	for i, want := range wanted {
+		at := strconv.Itoa(i)
+		if slices.ContainsFunc(wanted[:i], func(earlier api.Service) bool { return earlier.Name == want.Name }) {
+			return invalid("value_error", "List should name each service once", "services", at)
+		}
+		if err := services.CheckHeaders(want.Headers); err != nil {
+			return invalid("value_error", err.Error(), "services", at, "headers")
+		}
+		service, err := d.findService(owner, want.Name)
+		if err != nil {
 			return err
+		}
+		for name, value := range service.Env(want.Name) {
+			if other, taken := variables[name]; taken && other.value != value {
+				return invalid("value_error", fmt.Sprintf("The services %s and %s both set %s: ask for one of them", other.service, want.Name, name), "services", at)
+			}
+			variables[name] = setBy{want.Name, value}
 		}
 	}
 	return nil
+}
+
+// findService checks the right first, so that an owner without it does not learn what exists.
+func (d *Daemon) findService(owner, name string) (*config.Service, error) {
+	if err := d.checkServiceRight(owner, name); err != nil {
+		return nil, err
+	}
+	if service := d.Settings().Services[name]; service != nil {
+		return service, nil
+	}
+	return nil, session.ServiceNotFound(name)
+}
+
+// admitRequest gives a service as it is now, and a context that ends when the owner's key is removed.
+func (d *Daemon) admitRequest(owner, name string) (*config.Service, context.Context, error) {
+	life := context.Background()
+	if owner != "" {
+		if _, life = d.Settings().Keys.Find(owner); life == nil {
+			return nil, nil, tenant.ErrRevoked
+		}
+	}
+	service, err := d.findService(owner, name)
+	return service, life, err
+}
+
+// setUpServices has the sessions' connections to their services go to one proxy.
+func (d *Daemon) setUpServices() {
+	proxy := &services.Proxy{Observe: d.observeService}
+	conns := &serviceConns{bySession: map[string]int{}}
+	d.shared.ServeService = func(ctx context.Context, s *session.Session, name string, conn net.Conn) {
+		l := s.Lease()
+		route := services.Route{
+			Name: name, Origin: l.ServiceOrigin(name), Log: s.Log(),
+			Headers: l.Services[slices.IndexFunc(l.Services, func(service api.Service) bool { return service.Name == name })].Headers,
+			Admit:   func() (*config.Service, context.Context, error) { return d.admitRequest(l.Owner, name) },
+		}
+		if d.host.Load == nil || !conns.take(s.ID) {
+			link.TurnAway(conn, name, "the host has no room for another connection to a service: try again")
+			return
+		}
+		defer conns.release(s.ID)
+		proxy.Serve(ctx, conn, route)
+	}
+}
+
+const (
+	// maxHostServiceConns bounds the connections of all sessions to their services.
+	maxHostServiceConns = 2048
+	// Each session may have assuredServiceConns beyond that, so that no others can shut it out.
+	assuredServiceConns = 4
+)
+
+// serviceConns counts the connections to services.
+type serviceConns struct {
+	mu        sync.Mutex
+	total     int
+	bySession map[string]int
+}
+
+func (c *serviceConns) take(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.total >= maxHostServiceConns && c.bySession[id] >= assuredServiceConns {
+		return false
+	}
+	c.total++
+	c.bySession[id]++
+	return true
+}
+
+func (c *serviceConns) release(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.total--
+	if c.bySession[id]--; c.bySession[id] == 0 {
+		delete(c.bySession, id)
+	}
 }

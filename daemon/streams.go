@@ -37,6 +37,9 @@ func (d *Daemon) Dial(ctx context.Context, id string, port uint16, use func(net.
 	if err != nil {
 		return err
 	}
+	if err := s.Lease().CheckPort(port); err != nil {
+		return err
+	}
 	return s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) error {
 		return guest.Dial(ctx, port, func(conn net.Conn) error {
 			begun()

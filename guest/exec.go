@@ -35,7 +35,7 @@ func (g *guest) prepare(cmd link.Command) (*command, error) {
 		return nil, err
 	}
 	c := &command{Command: cmd}
-	c.spec = process.Spec{Argv: cmd.Argv, Env: g.python.Environ(slices.Concat(user.Environ(), cmd.Env, cmd.CallEnv))}
+	c.spec = process.Spec{Argv: cmd.Argv, Env: g.python.Environ(slices.Concat(user.Environ(), cmd.ServiceEnv, cmd.Env, cmd.CallEnv))}
 	c.spec.Dir = resolve(expandHome(link.Path(cmd.Workdir), process.Getenv(c.spec.Env, "HOME")))
 	if g.boot.Full {
 		c.preferBash()
@@ -72,7 +72,7 @@ func (g *guest) start(cmd link.Command, source io.Reader, input process.Input) (
 
 // open takes in a command's source, and launches it unless a context is to run it. After an error c is closed.
 func (g *guest) open(c *command, source io.Reader, input process.Input) (err error) {
-	g.python.SetSessionEnv(c.Env)
+	g.python.SetSessionEnv(slices.Concat(c.ServiceEnv, c.Env))
 	if c.script, err = receive(c.process.ID, c.Command, source); err == nil {
 		if c.Context != "" && !c.IsPython() {
 			c.stdio, err = process.OpenNamed(path.Dir(c.script.file), input)

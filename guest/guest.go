@@ -27,6 +27,7 @@ type guest struct {
 	python   *python.Runner
 	contexts *contexts.Contexts
 	jobs     jobs
+	services *services
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
 }
@@ -48,7 +49,7 @@ func Run(boot link.Boot) error {
 		_ = setUpAccounts(table) // Root needs none of it, and a call as a missing user says so.
 	}
 	runner := python.NewRunner(table, boot)
-	g := &guest{boot: boot, table: table, python: runner, contexts: contexts.New(table, runner)}
+	g := &guest{boot: boot, table: table, python: runner, contexts: contexts.New(table, runner), services: newServices()}
 	for {
 		conn, err := g.dial()
 		if err != nil {
@@ -89,6 +90,7 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		g.table.MakeRoom()
 	case link.OpForked:
 		g.contexts.Reseed()
+		g.services.close()
 	case link.OpDeleteContext:
 		g.contexts.Delete(req.Command.Context)
 	case link.OpPart:
@@ -128,6 +130,14 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		return g.terminal(req, s)
 	case link.OpDial:
 		return relay(req.Port, s)
+	case link.OpServices:
+		ports, err := g.services.listen(req.Services)
+		if err != nil {
+			return err
+		}
+		return s.Send(ports)
+	case link.OpAccept:
+		return g.services.relay(s)
 	default:
 		if call := fileCalls[req.Op]; call != nil {
 			return g.fileCall(call, req.File, s)

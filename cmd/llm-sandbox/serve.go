@@ -105,7 +105,7 @@ func (s *service) load() (*config.Settings, error) {
 		err = settings.ReadTokenFile()
 	}
 	if err == nil && os.Geteuid() == 0 { // Anyone else is told below to use sudo.
-		err = settings.ReadKeysFile()
+		err = errors.Join(settings.ReadKeysFile(), settings.ReadServicesFile())
 	}
 	if err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func (w *World) serveMock(ns *Namespace, address string) {
 		defer w.mu.Unlock()
 		w.contacts[address]++
 	}
-	web := &http.Server{Handler: site(), ReadHeaderTimeout: Patience, ConnState: func(_ net.Conn, state http.ConnState) {
+	web := &http.Server{Handler: Site(), ReadHeaderTimeout: Patience, ConnState: func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
 			count()
 		}
@@ -98,8 +98,8 @@ func Digest(r io.Reader) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-// site also is a pip index at /simple, with the one package "greeting".
-func site() http.Handler {
+// Site is what a mock serves. It also is a pip index at /simple, with the one package "greeting".
+func Site() http.Handler {
 	const wheel = "/greeting-1.0-py3-none-any.whl"
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /peer", func(w http.ResponseWriter, r *http.Request) {

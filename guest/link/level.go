@@ -4,7 +4,7 @@ import "github.com/llm-sandbox/llm-sandbox/api"
 
 // Level counts the additions to the protocol. A guest says its own in Hello, and
 // one that says none has level 0. It would ignore a field that it does not know.
-const Level = 1
+const Level = 2
 
 // needs gives the level of the guests that understand a request, and what callers call the feature.
 // Users need no entry, since every guest of the full profile has them.
@@ -16,6 +16,8 @@ func (r Request) needs() (level int, feature string) {
 		return 1, "a list of contexts"
 	case r.Op == OpExec && r.Command.Context != "" && !r.Command.IsPython():
 		return 1, "a context for exec"
+	case r.Op == OpServices, r.Op == OpAccept:
+		return 2, "the field services"
 	}
 	return 0, ""
 }

@@ -110,6 +110,10 @@ const (
 	OpTerminal Op = "terminal"
 	// OpDial is answered with an empty message, after which the stream is raw.
 	OpDial Op = "dial"
+	// OpServices has the guest listen for services, and is answered with ServicePorts.
+	OpServices Op = "services"
+	// OpAccept is answered with a service's name when code connects to one, after which the stream is raw.
+	OpAccept Op = "accept"
 	// OpRemove is answered with an empty message.
 	OpRemove Op = "remove"
 	// OpUnpack takes an archive as data, and is answered with an empty message.
@@ -139,6 +143,8 @@ type Request struct {
 	Job     Job              `json:"job,omitzero"`
 	Size    api.TerminalSize `json:"size,omitzero"`
 	Port    uint16           `json:"port,omitempty"`
+	// Services holds their names, and none of their credentials.
+	Services []string `json:"services,omitempty"`
 	// Progress says that the daemon takes frames of progress.
 	Progress bool `json:"progress,omitempty"`
 }
@@ -165,6 +171,8 @@ type Command struct {
 	// Env is the session's and CallEnv the call's own, as NAME=value.
 	Env     []string `json:"env,omitempty"`
 	CallEnv []string `json:"call_env,omitempty"`
+	// ServiceEnv is that of the session's services. The other two win over it.
+	ServiceEnv []string `json:"service_env,omitempty"`
 	// Stdin travels as data, if HasStdin.
 	Stdin    []byte `json:"-"`
 	HasStdin bool   `json:"has_stdin,omitempty"`

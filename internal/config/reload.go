@@ -3,6 +3,8 @@ package config
 import (
 	"errors"
 	"maps"
+	"reflect"
+	"slices"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -27,8 +29,11 @@ func Reload(s, fresh *Settings) (*Settings, api.Reloaded, error) {
 			changes.NeedRestart = append(changes.NeedRestart, row.name)
 		}
 	}
+	if !slices.Contains(changes.Applied, servicesFileSetting) && !reflect.DeepEqual(s.Services, fresh.Services) {
+		changes.Applied = append(changes.Applied, servicesFileSetting)
+	}
 	next, err := parseSettings(values)
-	next.Keys = s.Keys
+	next.Keys, next.Services = s.Keys, fresh.Services
 	return next, changes, err
 }
 

@@ -53,6 +53,8 @@ type Settings struct {
 	// TokenDatasets and TokenServices are the rights of the shared token.
 	TokenDatasets, TokenServices tenant.Grant
 	ServicesFile                 string
+	// Services is nil until [Settings.ReadServicesFile].
+	Services map[string]*Service
 
 	Image            string
 	AllowedImages    []string
@@ -147,7 +149,7 @@ func (s *Settings) table() []setting {
 
 		{name: "SANDBOX_TOKEN_DATASETS", fallback: "all", help: "data sets that the shared token may use", parse: into(&s.TokenDatasets, tenant.ParseGrant), reloads: true},
 		{name: "SANDBOX_TOKEN_SERVICES", fallback: "all", help: "services that the shared token may use", parse: into(&s.TokenServices, tenant.ParseGrant), reloads: true},
-		{name: "SANDBOX_SERVICES_FILE", help: "file that names the services, with their credentials", parse: into(&s.ServicesFile, filepath.Abs), reloads: true},
+		{name: servicesFileSetting, help: "file that names the services, with their credentials", parse: into(&s.ServicesFile, filepath.Abs), reloads: true},
 
 		{name: "SANDBOX_IMAGE", fallback: "llm-sandbox-runtime:latest", help: "default image", parse: into(&s.Image, text), reloads: true},
 		{name: "SANDBOX_ALLOWED_IMAGES", help: "other images that callers may ask for", parse: into(&s.AllowedImages, listOf(text)), reloads: true},
@@ -285,6 +287,10 @@ func (s *Settings) derive() error {
 	if s.KeysFile == "" && s.StateDir == defaultStateDir {
 		s.KeysFile = defaultKeysFile
 	}
+	if s.ServicesFile == "" && s.StateDir == defaultStateDir {
+		s.ServicesFile = defaultServicesFile
+	}
+	s.ServicesFile = cmp.Or(s.ServicesFile, filepath.Join(s.StateDir, "services.yaml"))
 	s.KeysFile = cmp.Or(s.KeysFile, filepath.Join(s.StateDir, "keys.json"))
 	s.RunDir = cmp.Or(s.RunDir, filepath.Join(s.StateDir, "run"))
 	s.ContainerdAddress = cmp.Or(s.ContainerdAddress, runtime.PrivateAddress(s.RunDir))

@@ -14,6 +14,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 func envFileOf(t *testing.T, content string) string {
@@ -67,6 +68,9 @@ func TestSettingsDefaults(t *testing.T) {
 		Network: true, NetworkMaxFlows: 1024,
 		StateDir: "/var/lib/llm-sandbox", RunDir: "/run/llm-sandbox", LibDir: filepath.Dir(self),
 		KeysFile:          "/etc/llm-sandbox/keys.json",
+		ServicesFile:      "/etc/llm-sandbox/services.yaml",
+		TokenDatasets:     tenant.Grant{"all"},
+		TokenServices:     tenant.Grant{"all"},
 		AdminSocket:       "/run/llm-sandbox/admin.sock",
 		ContainerdAddress: "/run/llm-sandbox/containerd.sock",
 		LogLevel:          slog.LevelInfo, LogFormat: "auto", LogPayloads: true,

@@ -20,7 +20,7 @@ var mayImport = map[string]string{
 	"internal/ingress":       "internal/tenant internal/config api",
 	"daemon":                 "internal/pool internal/session internal/snapshot internal/dataset internal/services internal/tenant internal/config runtime netns guest/link api",
 	"internal/dataset":       "api",
-	"internal/services":      "internal/config api",
+	"internal/services":      "internal/config guest/link",
 	"internal/pool":          "internal/session internal/snapshot runtime",
 	"internal/session":       "internal/snapshot internal/tenant internal/config runtime netns guest/link api",
 	"internal/snapshot":      "internal/tenant internal/config runtime api",

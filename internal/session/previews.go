@@ -35,6 +35,9 @@ var (
 func (s *Session) AddPreview(ctx context.Context, p Preview) error {
 	return s.change(ctx, func(ctx context.Context) error {
 		next := *s.Lease()
+		if err := next.CheckPort(p.Port); err != nil {
+			return err
+		}
 		if len(next.Previews) >= api.MaxPreviews {
 			return api.Errorf(api.CodeLimitReached, "a session has at most %d previews: delete one", api.MaxPreviews)
 		}

@@ -50,6 +50,10 @@ type Lease struct {
 	Previews    []Preview     `json:"previews,omitempty"`
 	// Services may hold a caller's credentials, so no checkpoint has them.
 	Services []api.Service `json:"services,omitempty"`
+	// ServicePorts is where the guest listens for each. ServiceEnv holds their variables, which stay when
+	// the operator removes a service: its clients then get a refusal, and do not turn to a public default.
+	ServicePorts map[string]uint16 `json:"service_ports,omitempty"`
+	ServiceEnv   map[string]string `json:"service_env,omitempty"`
 
 	// MemoryMB and CPUs are what the session has grown to, or 0.
 	MemoryMB int     `json:"memory_mb,omitempty"`

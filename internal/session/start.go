@@ -114,11 +114,14 @@ func (s *Session) Grant(ctx context.Context, l *Lease) error {
 		if err := s.setDeadline(answer, l); err != nil {
 			return err
 		}
+		if err := s.openServices(answer, l); err != nil {
+			return err
+		}
 		if err := s.setAllowList(ctx, l); err != nil {
 			return err
 		}
 		// A caller that has hung up would never learn the id.
-		if err := errors.Join(s.saveRecord(context.WithoutCancel(ctx), l), ctx.Err()); err != nil {
+		if err := errors.Join(s.saveRecord(context.WithoutCancel(ctx), s.Lease()), ctx.Err()); err != nil {
 			return err
 		}
 		return s.moveTo(Running)
@@ -141,6 +144,9 @@ func (s *Session) watch() {
 	s.host.Go(s.watchMemory)
 	if s.Lease().RenewFor > 0 {
 		s.host.Go(s.saveRenewals)
+	}
+	if len(s.Lease().Services) > 0 {
+		s.host.Go(s.serveServices)
 	}
 	if s.Lease().hibernates() {
 		s.host.Go(s.watchTimeout)

@@ -41,6 +41,7 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	report(to, "huge pages", func() Finding { return hugePages("/sys/kernel/mm/transparent_hugepage") })
 	report(to, "token", d.token)
 	report(to, "keys", d.keys)
+	report(to, "services", d.services)
 	reportWithin(ctx, answerTimeout, to, "daemon", d.daemon)
 	reportWithin(ctx, answerTimeout, to, "containerd", d.containerd)
 	reportWithin(ctx, answerTimeout, to, "image", d.image)

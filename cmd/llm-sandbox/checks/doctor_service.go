@@ -80,6 +80,20 @@ func (d *doctor) keys() Finding {
 	return passed("%d in %s", count, d.KeysFile)
 }
 
+func (d *doctor) services() Finding {
+	switch err := d.ReadServicesFile(); {
+	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
+		return skipped("only root can read them")
+	case err != nil:
+		return failed("%v", err).fix("mend it; until then a running daemon keeps the services that it has, and a stopped one does not start")
+	case len(d.Services) == 0:
+		return passed("there are none")
+	case d.ServicesExposed():
+		return failed("%s is open to every user", d.ServicesFile).fix("run `chmod 600 %s`, and change its credentials", d.ServicesFile)
+	}
+	return passed("%d in %s", len(d.Services), d.ServicesFile)
+}
+
 // stopped asks the daemon's lock. A call to a socket that systemd holds would start it.
 func (d *doctor) stopped() bool {
 	lock, err := os.Open(filepath.Join(d.StateDir, "daemon.lock"))

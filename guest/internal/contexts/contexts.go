@@ -46,6 +46,8 @@ type entry struct {
 	interpreter interpreter
 	// shell is the program of a shell context.
 	shell string
+	// serviceEnv is the services' part of the interpreter's variables.
+	serviceEnv []string
 	// lost is an interpreter whose state has gone, of which no caller has been told.
 	lost *process.Process
 }

@@ -23,7 +23,7 @@ func startPython(runner *python.Runner, p *process.Process, spec process.Spec) (
 	return notebook{p, conn}, err
 }
 
-func (n notebook) begin(cell Step, reseed bool) (progress, error) {
+func (n notebook) begin(cell Step, changes changes) (progress, error) {
 	// It loads some of its own modules late, and a command may have removed them.
 	if err := python.Install(); err != nil {
 		return progress{}, err
@@ -33,7 +33,10 @@ func (n notebook) begin(cell Step, reseed bool) (progress, error) {
 		return progress{}, err
 	}
 	size, _ := code.Seek(0, io.SeekEnd)
-	order := map[string]any{"size": size, "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes), "reseed": reseed}
+	order := map[string]any{
+		"size": size, "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes),
+		"reseed": changes.reseed, "lasting_env": changes.env,
+	}
 	if cell.Workdir != "" {
 		order["workdir"] = cell.Dir
 	}

@@ -94,11 +94,18 @@ func (s *shell) listen() {
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-func (s *shell) begin(command Step, reseed bool) (progress, error) {
+func (s *shell) begin(command Step, changes changes) (progress, error) {
 	step := &shellStep{number: rand.Uint32(), earlier: s.process.Members(), progress: newProgress()} //nolint:gosec // It only tells steps apart.
 	dir := path.Dir(command.File)
 	var script strings.Builder
-	if reseed {
+	for _, change := range changes.env {
+		if strings.Contains(change, "=") {
+			fmt.Fprintf(&script, "\\command export %s\n", quote(change))
+		} else {
+			fmt.Fprintf(&script, "\\command unset %s\n", quote(change))
+		}
+	}
+	if changes.reseed {
 		fmt.Fprintf(&script, "case ${RANDOM+set} in set) RANDOM=%d ;; esac\n", step.number)
 	}
 	fmt.Fprintf(&script, "\\command echo step %d begun\n", step.number)

@@ -3,6 +3,7 @@ package contexts
 import (
 	"context"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -14,9 +15,16 @@ import (
 // interpreter is the guest's end of a context's Python or shell.
 type interpreter interface {
 	// begin hands it a step. One that has gone is seen by its exit.
-	begin(step Step, reseed bool) (progress, error)
+	begin(step Step, changes changes) (progress, error)
 	interrupt()
 	close()
+}
+
+// changes is what an interpreter must catch up on in a copy of its session.
+type changes struct {
+	reseed bool
+	// env holds NAME=value to set a variable for good, and NAME to remove it.
+	env []string
 }
 
 // progress is what an interpreter says of a step. Each channel has room for its one value.
@@ -44,15 +52,35 @@ func (cs *Contexts) begin(e *entry, step Step) (progress, error) {
 		}
 	}
 	e.process.Attach()
-	begun, err := e.interpreter.begin(step, e.forked.Swap(false))
+	begun, err := e.interpreter.begin(step, changes{e.forked.Swap(false), cs.followServices(e, step)})
 	if err != nil {
 		e.process.Detach()
 	}
 	return begun, err
 }
 
+func (cs *Contexts) environ(step Step) []string {
+	return cs.python.Environ(slices.Concat(step.User.Environ(), step.ServiceEnv, step.Env))
+}
+
+// followServices gives the changes to an interpreter's variables, if its session has other services than at its last step.
+func (cs *Contexts) followServices(e *entry, step Step) (env []string) {
+	for _, pair := range slices.Concat(e.serviceEnv, step.ServiceEnv) {
+		if slices.Contains(e.serviceEnv, pair) && slices.Contains(step.ServiceEnv, pair) {
+			continue
+		}
+		name, _, _ := strings.Cut(pair, "=")
+		if value := process.Getenv(cs.environ(step), name); value != "" {
+			name += "=" + value
+		}
+		env = append(env, name)
+	}
+	e.serviceEnv = step.ServiceEnv
+	return env
+}
+
 func (cs *Contexts) start(e *entry, step Step) error {
-	spec := process.Spec{Env: cs.python.Environ(slices.Concat(step.User.Environ(), step.Env)), Dir: api.Workspace}
+	spec := process.Spec{Env: cs.environ(step), Dir: api.Workspace}
 	if err := cs.table.CheckDir(step.User, spec.Dir); err != nil {
 		return err
 	}
@@ -70,7 +98,7 @@ func (cs *Contexts) start(e *entry, step Step) error {
 		started, err = startShell(p, spec, step.Shell)
 	}
 	if err == nil {
-		e.process, e.interpreter, e.shell = p, started, step.Shell
+		e.process, e.interpreter, e.shell, e.serviceEnv = p, started, step.Shell, step.ServiceEnv
 	}
 	return err
 }

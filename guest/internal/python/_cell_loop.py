@@ -67,6 +67,15 @@ def environment(pairs: list[str]) -> Iterator[None]:
         time.tzset()
 
 
+def change_environment(changes: list[str]) -> None:
+    """Set each NAME=value for good, and remove each NAME."""
+    for name, assigned, value in (change.partition("=") for change in changes):
+        if assigned:
+            os.environ[name] = value
+        else:
+            os.environ.pop(name, None)
+
+
 def run(guest: socket.socket, order: dict[str, Any], number: int, variables: dict[str, Any]) -> None:
     """Run a cell, and display its value."""
     guest.sendall(b"\n")
@@ -192,6 +201,7 @@ def serve() -> None:
         open_streams()
         if order["reseed"]:
             reseed()
+        change_environment(order["lasting_env"] or [])
         with environment(order["env"] or []):
             attempt(run, guest, order, number, vars(main))
             attempt(finish)
