@@ -144,7 +144,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: into(&s.Listen, listeners)},
 		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: into(&s.ExposeDocs, boolean), reloads: true},
 		{name: previewDomainSetting, help: "domain under which previews are served", parse: into(&s.PreviewDomain, previewDomain)},
-		{name: peersSetting, help: "node id and URL of each host of the fleet", parse: into(&s.Peers, listOf(peer)), reloads: true},
+		{name: peersSetting, help: "node id and URL of each host of the fleet", parse: into(&s.Peers, peers), reloads: true},
 		{name: "SANDBOX_PEERS_CA_FILE", help: "certificates that sign the peers' own", parse: into(&s.PeersCAFile, filepath.Abs)},
 
 		{name: "SANDBOX_TOKEN_DATASETS", fallback: "all", help: "data sets that the shared token may use", parse: into(&s.TokenDatasets, tenant.ParseGrant), reloads: true},
@@ -239,7 +239,7 @@ func LoadPlaces(environ []string, envFiles ...string) (*Settings, error) {
 		return nil, err
 	}
 	for _, row := range new(Settings).table() {
-		if !isPlace(row.name) && (row.load(strings.TrimSpace(env.values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_") || row.name == "SANDBOX_ALLOWED_PROFILES") {
+		if !isPlace(row.name) && (row.load(strings.TrimSpace(env.values[row.name])) != nil || strings.HasPrefix(row.name, "SANDBOX_TLS_") || strings.HasPrefix(row.name, peersSetting) || row.name == "SANDBOX_ALLOWED_PROFILES") {
 			delete(env.values, row.name)
 		}
 	}
@@ -272,7 +272,7 @@ func (row setting) load(value string) error {
 	switch {
 	case err == nil:
 		return nil
-	case row.secret:
+	case row.secret, row.name == peersSetting: // A URL that is refused may hold a password.
 		return fmt.Errorf("%s (%s): %w", row.name, row.help, err)
 	default:
 		return fmt.Errorf("%s=%.80q (%s): %w", row.name, value, row.help, err)
