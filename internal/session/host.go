@@ -140,6 +140,9 @@ func (h *Host) Go(f func()) {
 // EndStreams ends the streams that would never end by themselves, and refuses more.
 func (h *Host) EndStreams() { h.stopServing(errStopping) }
 
+// Serving ends at EndStreams.
+func (h *Host) Serving() context.Context { return h.serving }
+
 // Close stops the background work, and waits for it. Sandboxes run on.
 func (h *Host) Close() {
 	h.mu.Lock()
