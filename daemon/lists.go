@@ -29,8 +29,12 @@ type listed struct {
 	labels    map[string]string
 }
 
-// cursor is the item's place in a list, which stays when others come and go.
-func (l listed) cursor() string { return fmt.Sprintf("%016x%s", l.created.UnixNano(), l.id) }
+func (l listed) cursor() string { return Cursor(l.created, l.id) }
+
+// Cursor is an item's place in a list, which stays when others come and go, and is the same on every host.
+func Cursor(created time.Time, id string) string {
+	return fmt.Sprintf("%016x%s", created.UnixNano(), id)
+}
 
 var cursorForm = regexp.MustCompile(`^([0-9a-f]{32,64})?$`)
 

@@ -15,6 +15,7 @@ type access int
 const (
 	private       access = iota // needs the token or a key
 	lasting                     // likewise, and may stay open for long
+	question                    // like private, and is asked by a peer
 	probe                       // needs no token
 	documentation               // open to all if the operator exposes it
 	operator                    // needs root or the group, on the admin socket
@@ -83,7 +84,7 @@ func (c *call) admit() error {
 		return nil
 	case c.route.access == lasting:
 		return c.exchange.AdmitStream(id)
-	case c.route.pattern == "/sessions", c.route.pattern == "/sessions/{id}":
+	case c.route.access == question, c.route.pattern == "/sessions", c.route.pattern == "/sessions/{id}":
 		return c.exchange.AdmitApart(owner + c.r.Method + " " + c.route.pattern)
 	default:
 		return c.exchange.AdmitCall(id)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
@@ -38,11 +39,20 @@ type call struct {
 	keyLife context.Context // ends when the secret that was sent stops working
 	user    string          // the account that a file call or a terminal acts as
 
+	member      *member     // nil on the admin socket
+	peers       fleet.Peers // the other hosts, if there are any
+	hopped      bool        // a peer has sent it, so it goes no further
+	misdirected error       // that peer has taken this host for another
+	read        []byte      // the body, kept in case the request is passed on
+
 	brokeOff bool // the reply has begun, and cannot be finished
 
-	// For the log.
-	session string
-	status  int // 0 until the reply has begun
+	// For the log and the metrics.
+	session          string
+	status           int    // 0 until the reply has begun
+	peer             string // the node id of the host that it was passed to
+	relayed          bool   // the reply is that host's
+	countedElsewhere bool   // another host counts its refusal
 }
 
 func (c *call) ctx() context.Context {
@@ -91,6 +101,12 @@ func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	if c.key != nil {
 		attrs = append(attrs, slog.String("key", c.key.Name))
 	}
+	if c.peer != "" {
+		attrs = append(attrs, slog.String("peer", c.peer))
+	}
+	if c.hopped {
+		attrs = append(attrs, slog.Bool("from_peer", true))
+	}
 	if code != "" {
 		attrs = append(attrs, slog.String("code", string(code)))
 	}
@@ -110,6 +126,12 @@ func (c *call) authenticate() (err error) {
 func (c *call) handle() (err error) {
 	defer catch(&err)
 	defer c.exchange.Release()
+	if c.misdirected != nil && (c.route.access == visitor || !c.route.access.public()) {
+		return c.misdirected
+	}
+	if owner, id := c.owner(); owner != nil {
+		return c.passToOwner(owner, id)
+	}
 	if err := c.admit(); err != nil {
 		return err
 	}
@@ -142,7 +164,7 @@ func (c *call) logLevel(err error) slog.Level {
 		return slog.LevelDebug // Visitors must not crowd the owners' records out of the log.
 	case c.status == http.StatusInternalServerError:
 		return slog.LevelError
-	case c.route.access == probe, c.route.access == operator && c.r.Method == http.MethodGet && c.status == http.StatusOK:
+	case c.route.access == probe, c.route.access == question && err == nil, c.route.access == operator && c.r.Method == http.MethodGet && c.status == http.StatusOK:
 		return slog.LevelDebug
 	case c.status > http.StatusInternalServerError:
 		return slog.LevelWarn

@@ -35,7 +35,9 @@ func runOnce(c *call) action {
 	for _, item := range body.nullable("outputs").list(api.MaxOneShotOutputs) {
 		req.Outputs = append(req.Outputs, item.path())
 	}
-	return func() error { return c.reply(c.service.RunOnce(c.ctx(), req, uploads)) }
+	return func() error {
+		return c.place(req.Snapshot, "", func() error { return c.reply(c.service.RunOnce(c.ctx(), req, uploads)) })
+	}
 }
 
 // The kernel takes 128 KiB in one argument, and 2 MiB in all with the environment.

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
@@ -23,7 +24,7 @@ type blocklist []string
 // farReaching headers would let a sandbox's server act on other origins, or on a proxy or a cache in front.
 var farReaching = blocklist{
 	"Alt-Svc", "Clear-Site-Data", "Strict-Transport-Security", "Nel", "Report-To", "Reporting-Endpoints",
-	"Set-Login", "Sec-Session-", "Secure-Session-",
+	fleet.NodeHeader, "Set-Login", "Sec-Session-", "Secure-Session-",
 	"X-Accel-", "X-Sendfile", "X-Lighttpd-", "X-Reproxy-", "Surrogate-", "Cdn-Cache-Control", "Cloudflare-Cdn-Cache-Control",
 	"Set-Cookie", "Location", "Cache-Control", // A safe form of these may be put back.
 }

@@ -113,6 +113,9 @@ func (c *call) takeBody() []byte {
 	if c.rejected = cmp.Or(c.rejected, err); err != nil {
 		return nil
 	}
+	if len(c.forwardTo()) > 0 && c.session == "" { // A session's call has found its host.
+		c.read = data
+	}
 	return data
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
@@ -145,31 +147,52 @@ var routes = []route{
 
 // New gives the handler of the public API, and of previews.
 func New(service Service, log *slog.Logger) http.Handler {
-	budget := ingress.NewBudget(service.Settings())
+	budget, self := ingress.NewBudget(service.Settings()), newMember(service, log)
 	serve := func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r)}
-			code, took := c.serve(log)
-			if rt.access == visitor {
-				code = "" // Alerts count refusals, and a visitor must not set them off.
+			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r), member: self}
+			if c.hopped, c.misdirected = fleet.Arrive(w, r, c.settings.NodeID); self != nil {
+				c.peers = self.Peers()
 			}
-			service.ObserveRequest(c.method(), rt.pattern, c.status, code, took)
-			if observer, ok := service.(keyObserver); ok && c.key != nil {
-				observer.ObserveKey(c.key.Name, c.status)
-			}
+			c.observe(c.serve(log))
 			if c.brokeOff {
 				panic(http.ErrAbortHandler) // A reply that ended properly would pass for whole.
 			}
 		}
 	}
 	router, visits := newRouter(routes, serve), serve(visitRoute)
+	afterHop := router
+	if self != nil {
+		afterHop = newRouter(slices.Concat(routes, questionRoutes), serve)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if isVisit(r, service.Settings().PreviewDomain.Name) {
+		switch {
+		case isVisit(r, service.Settings().PreviewDomain.Name):
 			visits(w, r)
-		} else {
+		case r.Header[fleet.HopHeader] != nil:
+			afterHop.ServeHTTP(w, r)
+		default:
 			router.ServeHTTP(w, r)
 		}
 	})
+}
+
+// observe counts a request. What a peer has answered, the peer has counted.
+func (c *call) observe(code api.Code, took time.Duration) {
+	if c.peer != "" {
+		c.member.observeForward(c.peer, c.status)
+	}
+	if c.relayed {
+		return
+	}
+	// Alerts count refusals, and a visitor must not set them off.
+	if c.route.access == visitor || c.countedElsewhere {
+		code = ""
+	}
+	c.service.ObserveRequest(c.method(), c.route.pattern, c.status, code, took)
+	if observer, ok := c.service.(keyObserver); ok && c.key != nil && c.route.access != question {
+		observer.ObserveKey(c.key.Name, c.status)
+	}
 }
 
 func newRouter(routes []route, serve func(route) http.HandlerFunc) http.Handler {

@@ -22,13 +22,15 @@ func createSession(c *call) action {
 	req.TimeoutSeconds, req.Shell = body.lifetime(), body.shell()
 	req.OnTimeout = oneOf(body.nullable("on_timeout"), api.OnTimeoutDelete, api.OnTimeoutHibernate)
 	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
-	if req.IdempotencyKey = c.r.Header.Get("Idempotency-Key"); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
+	if req.IdempotencyKey = c.r.Header.Get(idempotencyHeader); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {
 		c.fault("string_too_short", "Key should have at least 32 characters, since it gives access to the session", "header", "Idempotency-Key")
 	}
 	return func() error {
-		created, err := c.service.Create(c.ctx(), req)
-		c.session = created.SessionID
-		return c.reply(created, err)
+		return c.place(req.Snapshot, req.IdempotencyKey, func() error {
+			created, err := c.service.Create(c.ctx(), req)
+			c.session = created.SessionID
+			return c.reply(created, err)
+		})
 	}
 }
 

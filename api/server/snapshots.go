@@ -21,11 +21,20 @@ func makeSnapshot(c *call) action {
 		Name:           body.nullable("name").matching(api.ValidSnapshotName, api.SnapshotNameRule),
 		TimeoutSeconds: capped(body.nullable("timeout_seconds"), longest, "SANDBOX_MAX_SNAPSHOT_SECONDS").positive(),
 	}
-	return func() error { return c.reply(service.SnapshotWith(c.ctx(), id, req)) }
+	return func() error {
+		made, err := service.SnapshotWith(c.ctx(), id, req)
+		c.takeName(made.Name)
+		return c.reply(made, err)
+	}
 }
 
 func deleteSnapshot(c *call) action {
-	return c.remove(c.param("snapshot_id").snapshotID(), c.service.DeleteSnapshot)
+	ref := c.param("snapshot_id").snapshotID()
+	here := c.remove(ref, c.service.DeleteSnapshot)
+	if len(c.forwardTo()) == 0 || api.ValidSnapshotID(ref) {
+		return here
+	}
+	return func() error { return c.deleteByName(ref, here) }
 }
 
 // snapshotID takes from a key also a name, which stands for an id.

@@ -1,0 +1,195 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
+)
+
+// fleetService is what a host with peers needs beyond Service.
+type fleetService interface {
+	HoldsIdempotencyKey(ctx context.Context, key string) bool
+	NamedSnapshot(ctx context.Context, name string) (api.Snapshot, error)
+	UnnameSnapshot(ctx context.Context, name, id string) error
+	Serving() context.Context
+	ForwardObserver() func(peer string, status int)
+}
+
+// member is this host as one of a fleet.
+type member struct {
+	fleetService
+	*fleet.Fleet
+	observeForward func(peer string, status int)
+}
+
+// newMember gives nil for a service that cannot be one.
+func newMember(service Service, log *slog.Logger) *member {
+	more, ok := service.(fleetService)
+	if !ok {
+		return nil
+	}
+	return &member{more, fleet.New(service.Settings, log), more.ForwardObserver()}
+}
+
+// questionRoutes are what hosts ask each other on a caller's behalf. They exist only for a request that has made
+// its hop. A caller can pretend to that, and then learns and changes only what is its own.
+var questionRoutes = []route{
+	{http.MethodGet, claimsPath, question, reportClaim},
+	{http.MethodGet, namesPath + "{name}", question, reportName},
+	{http.MethodDelete, namesPath + "{name}", question, dropName},
+}
+
+// question words a request to a peer, with the caller's credentials.
+func (c *call) question(method, target string) fleet.Question {
+	return fleet.Question{Method: method, Target: target, Header: http.Header{"Authorization": c.r.Header["Authorization"]}}
+}
+
+// warnOfMissing tells the caller which peers did not answer, and what follows from that.
+func (c *call) warnOfMissing(nodes []string, consequence string) {
+	if len(nodes) > 0 {
+		c.warn("host %s of the fleet did not answer: %s", strings.Join(nodes, " and "), consequence)
+	}
+}
+
+// forwardTo gives the peers that may be sent the request itself.
+func (c *call) forwardTo() fleet.Peers {
+	if c.hopped {
+		return nil
+	}
+	return c.peers
+}
+
+// owner gives the peer that has what the request's path or host names, or nil if this host answers.
+// It goes by the names of the path's parameters, so a new route cannot forget it.
+func (c *call) owner() (_ *fleet.Peer, id string) {
+	peers := c.forwardTo()
+	if len(peers) == 0 {
+		return nil, ""
+	}
+	if id = c.param("id").text; api.ValidSessionID(id) {
+		c.session = id
+		return peers.Owner(id), id
+	}
+	if id = c.param("snapshot_id").text; c.route.access == visitor {
+		id, _ = previewName(c.r.Host, c.settings.PreviewDomain.Name)
+	}
+	return c.ownerOfLongID(id), id
+}
+
+// ownerOfLongID is for a snapshot's id and a preview's name, which have one form.
+func (c *call) ownerOfLongID(id string) *fleet.Peer {
+	if !api.ValidSnapshotID(id) || len(id) != len(c.settings.NodeID)+api.SnapshotRandomDigits {
+		return nil
+	}
+	return c.peers.Owner(id)
+}
+
+// passToOwner has a peer answer a request of which nothing has been read.
+func (c *call) passToOwner(owner *fleet.Peer, id string) (err error) {
+	c.peer = owner.Node
+	leave, err := c.admitFor(owner, id)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	var how fleet.Forwarding
+	switch size := c.r.ContentLength; {
+	case size == 0:
+	case size > 0 && size <= ingress.SmallBody && c.route.access == private:
+		if how.Body, err = c.exchange.ReadBody(c.settings.MaxRequestBytes); err != nil {
+			return err
+		}
+	default: // The owner bounds its size and its pace.
+		c.r.Body = c.streamBody()
+	}
+	if c.route.endless() {
+		defer context.AfterFunc(c.member.Serving(), c.exchange.Abort)()
+	}
+	if c.route.access == visitor {
+		how.Header = http.Header{visitorHeader: {"1"}} // An owner with another domain would serve its API.
+	}
+	err = c.pass(owner, how)
+	switch {
+	case err == nil:
+	case c.route.access == visitor && api.CodeOf(err) == api.CodeBackend: // Its text may quote the visitor.
+		return api.Errorf(api.CodeBackend, "host %s of the fleet gave no reply", owner.Node)
+	case c.route.access != visitor && c.stream != nil && c.r.Header.Get("Expect") == "":
+		c.stream.Discard()
+		return cmp.Or(c.stream.Failure(), err)
+	}
+	return err
+}
+
+// endless reports whether a stop cuts a request to the route, since that may never end by itself.
+func (rt route) endless() bool {
+	transfer := strings.HasSuffix(rt.pattern, "/files/raw") || strings.HasSuffix(rt.pattern, "/archive")
+	return rt.access == visitor || (rt.access == lasting && !transfer)
+}
+
+// admitFor counts a request for a peer, apart from those that this host answers. id is what it is about.
+func (c *call) admitFor(peer *fleet.Peer, id string) (leave func(), err error) {
+	lane, kind, caller := fleet.Calls, "calls", tenant.OwnerOf(c.ctx())
+	if c.route.access == lasting {
+		lane, kind = fleet.Streams, "streams"
+	} else if c.route.access == visitor {
+		lane, kind, caller = fleet.Visits, "visits", id
+	}
+	if err := c.exchange.AdmitApart(caller + " " + kind + " for host " + peer.Node + " " + id); err != nil {
+		return nil, err
+	}
+	return peer.Admit(lane, caller)
+}
+
+// pass sends the request to a peer, and its reply to the caller unless how.Accept refuses that.
+func (c *call) pass(peer *fleet.Peer, how fleet.Forwarding) error {
+	accept := how.Accept
+	how.Accept = func(reply *http.Response) error {
+		if accept != nil {
+			if err := accept(reply); err != nil {
+				return err
+			}
+		}
+		if own := c.w.Header().Values(api.WarningHeader); own != nil { // Both hosts have read the request.
+			reply.Header[api.WarningHeader] = slices.DeleteFunc(reply.Header[api.WarningHeader], func(w string) bool { return slices.Contains(own, w) })
+		}
+		c.status, c.relayed = reply.StatusCode, true
+		return nil
+	}
+	r := c.r
+	if _, overUnix := c.ctx().Value(http.LocalAddrContextKey).(*net.UnixAddr); overUnix && c.route.access != visitor {
+		r = r.WithContext(r.Context())
+		r.Host = "" // It is made up, and the owner would take a preview's port from it.
+	}
+	c.peer = peer.Node
+	err := peer.Forward(c.exchange.Reply, r, how)
+	if err != nil {
+		c.status, c.relayed = 0, false
+	}
+	return err
+}
+
+// passRead is pass for a request that this host has admitted and read.
+func (c *call) passRead(peer *fleet.Peer, accept func(*http.Response) error) error {
+	if len(c.read) <= ingress.SmallBody { // A large one keeps its share of the budget for as long as it is in memory.
+		c.exchange.Release()
+	}
+	c.peer = peer.Node
+	leave, err := c.admitFor(peer, "")
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if c.read == nil {
+		c.read = []byte{}
+	}
+	return c.pass(peer, fleet.Forwarding{Body: c.read, Accept: accept})
+}
