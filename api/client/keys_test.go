@@ -53,6 +53,7 @@ func TestAListEndsWithItsError(t *testing.T) {
 		{pages: []string{sessionPage("1", "a"), sessionPage("2", "b"), sessionPage("1", "a")}, ids: "12", text: "cursor twice"},
 		{req: api.ListRequest{Cursor: "a"}, pages: []string{sessionPage("1", "a")}, text: "cursor twice"},
 		{pages: []string{sessionPage("1", "a")}, ids: "1", text: "HTTP 500"},
+		{pages: []string{`{"sessions":[{"session_id":"1"}],"next":"a","unreachable":["3"]}`, sessionPage("2", "")}, ids: "12", text: `not whole, since host "3"`},
 		{req: api.ListRequest{Labels: map[string]string{"a=b": "c"}}, text: "cannot hold '='"},
 	} {
 		c, _ := playing(t, tt.pages...)
