@@ -27,7 +27,9 @@ paths:
       parameters:
         - name: Idempotency-Key
           in: header
-          description: While the session lives, the same request with the same key gets it again. Keep the key secret.
+          description: |
+            While the session lives, the same request with the same key gets it again. Keep the key secret.
+            Among peers this holds at any host, and a repeat is a 503 `peer_unavailable` if a host that may have the session is down.
           schema: {type: string, minLength: 32}
       requestBody:
         required: false
@@ -787,7 +789,7 @@ paths:
         - name: snapshot_id
           in: path
           required: true
-          description: The id that came from making it, or its name.
+          description: The id that came from making it, or its name. Among peers, a name needs every host to answer.
           schema: {$ref: "#/components/schemas/SnapshotRef"}
       responses:
         "200":

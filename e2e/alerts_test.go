@@ -37,7 +37,7 @@ func TestAlertsNameServedSeries(t *testing.T) {
 		})
 	}
 	// A refusal's series begins with the first one, and only a broken host gives these.
-	faults := []api.Code{api.CodeOverloaded, api.CodeNotReady, api.CodeBackend, api.CodeInternal}
+	faults := []api.Code{api.CodeOverloaded, api.CodeNotReady, api.CodeBackend, api.CodeInternal, api.CodePeerUnavailable}
 
 	for alert, expr := range alertRules(t) {
 		selectors := alertSelector.FindAllStringSubmatch(expr, -1)

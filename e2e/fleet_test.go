@@ -65,6 +65,10 @@ func startNginx(t *testing.T, ip string, nodes [3]string) (front, log string) {
 	return front, logFile.Name()
 }
 
+func addressesOf(nodes []*harness.Daemon) [3]string {
+	return [3]string{nodes[0].Address, nodes[1].Address, nodes[2].Address}
+}
+
 // fleet is three daemons, with the node ids 1 to 3, and a client that calls them through nginx.
 type fleet struct {
 	*client.Client
@@ -77,12 +81,10 @@ type fleet struct {
 func startFleet(t *testing.T, ip string, settings ...string) *fleet {
 	t.Helper()
 	f := &fleet{t: t}
-	var addresses [3]string
 	for i := range f.nodes {
 		f.nodes[i] = start(t, append(settings, "LLM_SANDBOX_TOKEN=fleet-token", fmt.Sprint("SANDBOX_NODE_ID=", i+1))...)
-		addresses[i] = f.nodes[i].Address
 	}
-	front, log := startNginx(t, ip, addresses)
+	front, log := startNginx(t, ip, addressesOf(f.nodes[:]))
 	// Node 1 lends its token and its check of replies. Deleting an id that it lacks is harmless.
 	f.Client, f.log = f.nodes[0].ClientAt("http://"+front), log
 	return f

@@ -60,6 +60,14 @@ groups:
           summary: "{{ $labels.instance }} refuses calls with {{ $labels.code }}"
           description: Run `llm-sandbox status` and `llm-sandbox doctor` on it.
 
+      - alert: SandboxPeerUnreachable
+        expr: rate(llm_sandbox_refusals_total{code="peer_unavailable"}[5m]) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses calls for a host of the fleet that it cannot reach"
+          description: Its log names that host and the cause, in the record "peer is unreachable".
+
       - alert: SandboxLeftDraining
         expr: llm_sandbox_draining == 1
         for: 2h

@@ -126,6 +126,7 @@ func (c *call) authenticate() (err error) {
 func (c *call) handle() (err error) {
 	defer catch(&err)
 	defer c.exchange.Release()
+	c.exchange.Owner = tenant.OwnerOf(c.ctx())
 	if c.misdirected != nil && (c.route.access == visitor || !c.route.access.public()) {
 		return c.misdirected
 	}
