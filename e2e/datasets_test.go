@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -76,6 +77,9 @@ print(mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ).find(b"x"), sum(map(len, ite
 	var ran api.OneShotResult
 	d.Do("POST /run", `{"code":"print(open('/data/sales/latest').read())","datasets":["sales"],"memory_mb":128}`).OK(&ran)
 	equal(t, "a one-shot run", ran.Stdout, "rows\n\n")
+	script := strings.NewReader(`import os; print(os.listdir("/data/sales/2024"))`)
+	listed := d.Invoke(harness.Invocation{Args: []string{"run", "--memory", "128", "--datasets", "sales", "-"}, Env: callerEnv(d), Stdin: script})
+	equal(t, "a run from the command line", listed, harness.Outcome{Stdout: "['rows.csv']\n"})
 
 	check(t, os.Symlink(d.StateDir, d.Dir+"/link"))
 	token := filepath.Join(salesFolder(t, "a-token"), "2024/rows.csv")
@@ -114,6 +118,11 @@ func TestADataSetOutlastsCheckpointsUntilItIsRemoved(t *testing.T) {
 	notebook{t, source, "main"}.gives("import mmap, os; os.chdir('/data/sales/2024'); f = open('rows.csv'); m = mmap.mmap(f.fileno(), 0, prot=1); len(m)", "5")
 	snapshot := snapshotOf(t, team, source)
 	source.Do("POST /hibernate", "").OK()
+
+	d.EditKey("update", "team", "--datasets", "none")
+	source.Do("POST /exec", `{"command":"true"}`).Refused(403, api.CodeNotAllowed, "sales")
+	tryFork(team, snapshot).Refused(403, api.CodeNotAllowed, "sales")
+	d.EditKey("update", "team", "--datasets", "sales")
 
 	contains(t, "the reply", datasetCLI(t, d, "add", "sales", salesFolder(t, "second")).Stdout, "Replaced sales")
 	d.Restart()
