@@ -138,10 +138,12 @@ func (rt route) endless() bool {
 // admitFor counts a request for a peer, apart from those that this host answers. id is what it is about.
 func (c *call) admitFor(peer *fleet.Peer, id string) (leave func(), err error) {
 	lane, kind, caller := fleet.Calls, "calls", tenant.OwnerOf(c.ctx())
-	if c.route.access == lasting {
+	switch c.route.access {
+	case lasting:
 		lane, kind = fleet.Streams, "streams"
-	} else if c.route.access == visitor {
+	case visitor:
 		lane, kind, caller = fleet.Visits, "visits", id
+	default:
 	}
 	if err := c.exchange.AdmitApart(caller + " " + kind + " for host " + peer.Node + " " + id); err != nil {
 		return nil, err
