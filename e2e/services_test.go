@@ -294,3 +294,15 @@ func TestAServiceLeadsToAPrivateUpstreamThatTheNetworkRefuses(t *testing.T) {
 	s.Run(serviceClient + `print(get(os.environ["INNER"] + "/peer"))`).Prints(harness.HostAddress + "\n")
 	s.Run(serviceClient + `get("http://` + harness.Private + `/peer")`).Complains("URLError")
 }
+
+func TestADamagedServicesFileStopsTheStart(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t)
+	writeServices(t, d, "openai:\n  headers: Bearer "+operatorSecret)
+	for _, command := range []string{"serve", "doctor"} {
+		got := d.Invoke(harness.Invocation{Args: []string{command}})
+		equal(t, "the exit code of "+command, got.Code, 1)
+		contains(t, command, got.Stdout+got.Stderr, "services.yaml: line 2")
+		holdsNoSecret(t, command, got.Stdout+got.Stderr)
+	}
+}

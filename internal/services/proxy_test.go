@@ -262,7 +262,7 @@ func TestASilentConnectionIsClosed(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			near, far := net.Pipe()
 			defer near.Close()
-			go fmt.Fprint(near, sent) //nolint:errcheck // It fails if the proxy has closed.
+			go fmt.Fprint(near, sent)
 			began, proxy := time.Now(), Proxy{Observe: func(string, int) {}}
 			proxy.Serve(t.Context(), far, Route{Admit: func() (*config.Service, context.Context, error) { return nil, nil, io.EOF }})
 			if took := time.Since(began); took != limit {
