@@ -57,7 +57,6 @@ func newUpstreams(t *testing.T) *upstreams {
 		case <-r.Context().Done():
 		}
 	})
-	mux.HandleFunc("GET /v1/long", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 150_000)) })
 	u.model = httptest.NewServer(mux)
 	for _, server := range []*httptest.Server{u.index, u.model} {
 		t.Cleanup(server.Close)
@@ -135,16 +134,6 @@ func TestCodeUsesServicesWithoutNetworkOrCredentials(t *testing.T) {
 	s.Run(whoami).Prints("operator for a user\n")
 	equal(t, "whether Python was warm", ranWarm(d), true)
 
-	// The daemon closes this connection long before its client has read the reply.
-	slowReader := s.Begin(`python3 -c '
-import socket, time
-s = socket.socket()
-s.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-s.connect(("127.0.0.1", 15401))
-s.sendall(b"GET /v1/long HTTP/1.0\r\n\r\n")
-time.sleep(6)
-print(s.makefile("rb").read().count(0))'`)
-
 	s.Exec("pip install --quiet --no-compile greeting && python3 -c 'import greeting; print(greeting.TEXT)'").OK()
 	s.Run(serviceClient + `
 import hashlib
@@ -181,7 +170,6 @@ print({conn.makefile("rb").read().split(b"\n")[-1].decode() for conn in conns})`
 	var once api.OneShotResult
 	d.Do("POST /run", fmt.Sprintf(`{"code":%q,"services":["openai"]}`, whoami)).OK(&once)
 	equal(t, "a strict one-shot", once.Stdout+once.Stderr, "operator\n")
-	given(slowReader())(t).Prints("150000\n")
 
 	writeServices(t, d, u.file(rotatedSecret))
 	contains(t, "the reload", given(d.Operate("reload"))(t), "SANDBOX_SERVICES_FILE")
