@@ -28,9 +28,7 @@ func TestASessionShowsWhatItWasDenied(t *testing.T) {
 	expect(t, s, unresolved, tcp("secret.example", 80), tcp("private.example", 80), tcp("secret.example", 80))
 	expect(t, s, refused, tcp("public.example", 7), udp(harness.Private, 7), tcp("public.example", 7))
 	equal(t, "denied", fmt.Sprint(slices.Sorted(slices.Values(shown()))), "[10.9.9.9:7 203.0.113.10:7 private.example:0 secret.example:0]")
-	detail, err := d.Admin().Inspect(t.Context(), s.ID)
-	check(t, err)
-	equal(t, "denied in inspect", len(detail.Denied), 4)
+	contains(t, "inspect", invoke(t, d, 0, "inspect "+s.ID).Stdout, " 10.9.9.9:7\n", " secret.example\n")
 
 	var many []string
 	for port := range 150 { // more than the fence can note

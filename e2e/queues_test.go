@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -26,6 +28,30 @@ func TestBusySessionsKeepNoOtherWaiting(t *testing.T) {
 	}
 	eventually(t, "the commands to run", func() bool { return d.Status().CallsInFlight >= 28 })
 	first.Write("beside its own commands", "")
+	quiet.Exec("echo served").Prints("served\n")
+}
+
+func TestABusyKeyKeepsNoOtherWaiting(t *testing.T) {
+	t.Parallel()
+	const slots, requests = 4, 256 // of one session, running or waiting
+	d := start(t, fmt.Sprint("SANDBOX_MAX_CONCURRENCY=", slots))
+	busy, quiet := d.Key("busy"), d.Key("quiet").Create(lean)
+	ctx, hangUp := context.WithCancel(t.Context())
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer hangUp()
+	var refused atomic.Int64
+	for _, s := range []*harness.Session{busy.Create(lean), busy.Create(lean)} {
+		for range requests + 1 {
+			calls.Go(func() {
+				if _, err := s.API.Exec(ctx, api.ExecRequest{Command: "sleep 600", TimeoutSeconds: 600}); api.CodeOf(err) == api.CodeOverloaded {
+					refused.Add(1)
+				}
+			})
+		}
+	}
+	eventually(t, "the slots and the queue to be full", func() bool { return refused.Load() == 2 && d.Status().CallsInFlight == slots })
+	busy.Create(lean).Do("POST /exec", `{"command":"true"}`).Refused(503, api.CodeOverloaded)
 	quiet.Exec("echo served").Prints("served\n")
 }
 

@@ -114,6 +114,9 @@ func showSession(out *table, s api.SessionDetail) {
 		out.row("Address:", s.Address)
 		out.row("Denied:", fmt.Sprintf("%d connections, %d lookups", s.DeniedConnections, s.DeniedLookups))
 	}
+	for _, denied := range s.Denied {
+		out.row("", strings.TrimSuffix(fmt.Sprintf("%s:%d", denied.Host, denied.Port), ":0"))
+	}
 }
 
 func rmCommand() *cobra.Command {

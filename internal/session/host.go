@@ -98,8 +98,8 @@ type Host struct {
 	// Work counts the calls, transfers, checkpoints and wakes that are running.
 	Work Gauge
 
-	commands, shortCalls *tenant.Queue
-	boots, memorySteps   *semaphore.Weighted
+	commands, shortCalls, boots *tenant.Queue
+	memorySteps                 *semaphore.Weighted
 	// timeouts is the queue of the sessions that hibernate at their timeout.
 	timeouts *semaphore.Weighted
 
@@ -121,7 +121,7 @@ var errStopping = api.Errorf(api.CodeDraining, "the daemon is restarting: try ag
 func (h *Host) Open(ctx context.Context) context.Context {
 	slots := h.Settings().MaxConcurrency
 	h.commands, h.shortCalls = tenant.NewQueue(slots), tenant.NewQueue(slots)
-	h.boots, h.memorySteps = semaphore.NewWeighted(maxBoots), semaphore.NewWeighted(maxHostSteps)
+	h.boots, h.memorySteps = tenant.NewQueue(maxBoots), semaphore.NewWeighted(maxHostSteps)
 	h.timeouts = semaphore.NewWeighted(maxTimeoutCheckpoints)
 	h.life, h.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	h.serving, h.stopServing = context.WithCancelCause(h.life)

@@ -44,10 +44,11 @@ func (s *Session) Boot(ctx context.Context, from snapshot.Checkpoint) error {
 // start boots or restores the sandbox. ctx ends only the wait for a turn:
 // containerd does not always clean up after a call that is cancelled.
 func (s *Session) start(ctx context.Context, from snapshot.Checkpoint) error {
-	if s.host.boots.Acquire(ctx, 1) != nil {
-		return context.Cause(ctx)
+	release, err := s.host.boots.Acquire(ctx, s.ID)
+	if err != nil {
+		return err
 	}
-	defer s.host.boots.Release(1)
+	defer release()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bootTimeout)
 	defer cancel()
 	sb := s.liveSandbox()
