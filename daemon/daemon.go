@@ -162,6 +162,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	}
 	if host.Load != nil {
 		d.shared.Go(func() { d.keepSwept(life) })
+		d.shared.Go(func() { d.keepDataSwept(life) })
 		d.shared.Go(func() { d.retryBoots(life) })
 		d.startAhead(life)
 	}

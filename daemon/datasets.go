@@ -1,8 +1,10 @@
 package daemon
 
 import (
+	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/internal/dataset"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
@@ -47,6 +49,23 @@ func (d *Daemon) checkDataExists(shape runtime.Shape) error {
 
 func (d *Daemon) hasOutdatedData(shape runtime.Shape) bool {
 	return !d.datasets.AreCurrent(shape.DatasetRefs())
+}
+
+// keepDataSwept is a loop of its own, because a large set takes minutes to delete.
+func (d *Daemon) keepDataSwept(ctx context.Context) {
+	for {
+		d.sweepData(ctx)
+		if !session.Sleep(ctx, time.Duration(d.Settings().ReconcileSeconds)*time.Second) {
+			return
+		}
+	}
+}
+
+// sweepData only logs a fault, so that a damaged set stops no other clean-up.
+func (d *Daemon) sweepData(ctx context.Context) {
+	if err := d.datasets.Sweep(ctx, d.dataInUse); err != nil && ctx.Err() == nil {
+		d.log.Warn("delete old versions of data sets", "error", err)
+	}
 }
 
 // dataInUse leaves out the templates, which serve only while their versions are current.

@@ -169,3 +169,24 @@ func TestADataSetThatIsReplacedDuringACreateStays(t *testing.T) {
 		r.expectVersions(2)
 	})
 }
+
+func TestADamagedDataSetStopsNoCleanUp(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.publish("maps")
+		r.check(os.WriteFile(filepath.Join(r.datasets.Dir, "maps", "current.json"), nil, 0o600))
+		r.publish("sales")
+		r.publish("sales")
+		_, err := r.Clean(r.t.Context())
+		r.check(err)
+		r.expectVersions(2)
+	})
+}
+
+func TestAFailedBootWithADataSetLeavesTheHostReady(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.publish("sales")
+		r.fail("Start")
+		r.refused(r.tryCreate(withSales), api.CodeBackend, errInjected.Error())
+		r.check(r.Ready(r.t.Context()))
+	})
+}

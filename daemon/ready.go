@@ -51,7 +51,7 @@ func (d *Daemon) noteBoot(ctx context.Context, s *session.Session, err error) {
 	case !runtime.SameImage(s.Image.Name, d.Settings().Image):
 	case err == nil:
 		d.bootFault.Store(nil)
-	case ctx.Err() == nil && !s.Shape.Network && !errors.Is(err, session.ErrBootMemory):
+	case ctx.Err() == nil && !s.Shape.Network && s.Shape.Datasets == "" && !errors.Is(err, session.ErrBootMemory):
 		d.bootFault.Store(&err)
 	}
 }

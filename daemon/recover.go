@@ -87,7 +87,7 @@ func (d *Daemon) sweep(ctx context.Context) ([]*session.Session, error) {
 			seen = append(seen, s)
 		}
 	}
-	return append(seen, d.sessions.all()...), errors.Join(d.snapshots.Sweep(ctx), d.host.Runtime.PruneReleases(ctx), d.datasets.Sweep(ctx, d.dataInUse))
+	return append(seen, d.sessions.all()...), errors.Join(d.snapshots.Sweep(ctx), d.host.Runtime.PruneReleases(ctx))
 }
 
 // Clean removes what belongs to no session, and waits until all that has ended is gone.
@@ -113,9 +113,7 @@ func (d *Daemon) Clean(ctx context.Context) (api.Cleaned, error) {
 			return api.Cleaned{}, api.Errorf(api.CodeBackend, "sandbox %s is not yet removed: the log says why", s.ID)
 		}
 	}
-	if err := d.datasets.Sweep(ctx, d.dataInUse); err != nil { // Those that are gone may have been the last to need a version.
-		return api.Cleaned{}, session.BackendError(ctx, err)
-	}
+	d.sweepData(ctx) // Those that are gone may have been the last to need a version.
 	slices.Sort(removed)
 	return api.Cleaned{Removed: slices.Compact(removed)}, nil
 }
