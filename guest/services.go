@@ -43,7 +43,12 @@ type services struct {
 
 type arrival struct {
 	service string
-	conn    *net.TCPConn
+	conn    halfCloser
+}
+
+type halfCloser interface {
+	net.Conn
+	CloseWrite() error
 }
 
 func newServices() *services {
@@ -129,7 +134,7 @@ func (v *services) offer(open context.Context, a arrival) {
 }
 
 // linger ends the writing, and leaves a moment to read on. A close before unread data is a reset, which would lose the reply.
-func linger(conn *net.TCPConn) {
+func linger(conn halfCloser) {
 	_ = conn.CloseWrite()
 	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
 }

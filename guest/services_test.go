@@ -2,13 +2,14 @@ package guest
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -54,37 +55,39 @@ func TestAServiceKeepsItsPortAndNeverTakesAnothers(t *testing.T) {
 	}
 }
 
+// unbuffered is a client's connection that takes nothing until the client reads.
+type unbuffered struct{ net.Conn }
+
+func (c unbuffered) CloseWrite() error { return c.Close() }
+
 func TestASlowClientGetsTheEndOfAReply(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
+	// yamux keeps timers in a sync.Pool, and a timer must not pass into a bubble or out of it.
+	emptyPools := func() { runtime.GC(); runtime.GC() }
+	emptyPools()
+	defer emptyPools()
+	synctest.Test(t, func(t *testing.T) {
+		client, conn := net.Pipe()
+		defer client.Close()
+		g := &guest{services: newServices()}
+		g.services.waiting <- struct{}{}
+		go g.services.offer(t.Context(), arrival{"model", unbuffered{conn}})
+		near, far := net.Pipe()
+		go func() {
+			_ = link.Serve(far, func(req link.Request, s *link.Stream) error { return g.handle(far, req, s) })
+		}()
+		daemon, err := link.NewClient(t.Context(), near, time.Minute)
 		if err != nil {
 			t.Fatal(err)
 		}
-	}
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(err)
-	defer listener.Close()
-	client, err := net.Dial("tcp", listener.Addr().String())
-	must(err)
-	defer client.Close()
-	conn, err := listener.AcceptTCP()
-	must(err)
-	must(errors.Join(conn.SetWriteBuffer(4096), client.SetReadDeadline(time.Now().Add(time.Minute))))
+		defer daemon.Close()
+		const size = 250_000 // It fits the stream's window.
+		if err := daemon.Accept(t.Context(), func(_ string, conn net.Conn) { _, _ = conn.Write(make([]byte, size)) }); err != nil {
+			t.Fatal(err)
+		}
 
-	g := &guest{services: newServices()}
-	go g.services.offer(t.Context(), arrival{"model", conn})
-	near, far := net.Pipe()
-	go func() {
-		_ = link.Serve(far, func(req link.Request, s *link.Stream) error { return g.handle(far, req, s) })
-	}()
-	daemon, err := link.NewClient(t.Context(), near, time.Minute)
-	must(err)
-	defer daemon.Close()
-	const size = 250_000 // It fits the stream's window, and not the sockets' buffers.
-	must(daemon.Accept(t.Context(), func(_ string, conn net.Conn) { _, _ = conn.Write(make([]byte, size)) }))
-
-	time.Sleep(6 * time.Second) // The daemon would have reset the stream by now.
-	if got, err := io.ReadAll(client); err != nil || len(got) != size {
-		t.Errorf("got %d bytes, %v", len(got), err)
-	}
+		time.Sleep(time.Minute) // The daemon would have reset the stream by now.
+		if got, err := io.ReadAll(client); err != nil || len(got) != size {
+			t.Errorf("got %d bytes, %v", len(got), err)
+		}
+	})
 }
