@@ -32,7 +32,7 @@ const (
 type Service struct {
 	// URL is the upstream. Its path does not end in a slash.
 	URL url.URL
-	// Headers are added to each request. They are secret.
+	// Headers are added to each request. They are secret. An empty one is removed from it.
 	Headers map[string]string
 	Methods []string
 	// CA holds the certificates that may sign the upstream's, as PEM. Empty means the host's.
@@ -109,7 +109,7 @@ func parseService(name, fields *yaml.Node, dir string) (*Service, error) {
 		case "url":
 			return withText(value, s.setURL)
 		case "headers":
-			return eachText(value, s.addHeader)
+			return eachMember(value, s.readHeader)
 		case "env":
 			return eachText(value, s.addVariable)
 		case "methods":
@@ -130,7 +130,14 @@ func parseService(name, fields *yaml.Node, dir string) (*Service, error) {
 	return s, nil
 }
 
+// atInPath finds a password with a slash, whose start would pass for the host and whose rest for the path.
+// An npm scope's @ follows a slash.
+var atInPath = regexp.MustCompile(`//.*/.*[^/]@`)
+
 func (s *Service) setURL(text string) error {
+	if atInPath.MatchString(text) {
+		return errors.New("url has an @ in its path: write a / in a user or a password as %2F, and an @ in the path as %40")
+	}
 	u, err := url.Parse(text)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || strings.ContainsAny(text, "?# ") {
 		return errors.New("url should be like https://host/path, with no query, fragment or space")
@@ -149,11 +156,19 @@ func (s *Service) setURL(text string) error {
 	return s.addHeader("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
 }
 
+func (s *Service) readHeader(name, value *yaml.Node) error {
+	// A secret that begins with # would leave nothing.
+	if value.Kind == yaml.ScalarNode && value.Value == "" && value.Style == 0 {
+		return fault(value, `write the header's value, in quotes if it begins with #, or "" to remove the header`)
+	}
+	return withText(value, func(text string) error { return s.addHeader(name.Value, text) })
+}
+
 func (s *Service) addHeader(name, value string) error {
 	if err := CheckHeader(name, value); err != nil {
 		return err
 	}
-	if value == "" || value[0] == '$' && variableName.MatchString(value[1:]) || strings.Contains(value, "${") || strings.Contains(value, " $") {
+	if strings.HasPrefix(value, "$") && variableName.MatchString(value[1:]) || strings.Contains(value, "${") || strings.Contains(value, " $") {
 		return errors.New("write the header's value itself: no variable is expanded here")
 	}
 	for other := range s.Headers {

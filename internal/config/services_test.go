@@ -74,6 +74,10 @@ func TestADamagedServicesFileNamesItsLineAndNoSecret(t *testing.T) {
 		"a:\n  url: a.example/hush":                       "line 2: url should",
 		"a:\n  url: https://me:hush%@a.example":           "line 2: url should",
 		"a:\n  url: https://a.example/?key=hush":          "line 2: url should",
+		"a:\n  url: https://hush/hush+1@a.example/x":      "line 2: url has an @ in its path: write a / in a user or a password as %2F",
+		"a:\n  url: https://me:hush/h@a.example":          "line 2: url has an @",
+		"a:\n  url: https://me:12/hush/h@a.example":       "line 2: url has an @",
+		good + "  headers:\n    X: $hush":                 "line 5: write the header's value",
 		"a:\n  url: https://a.example:99999":              "line 2: the port",
 		"a:\n  url: https://a.example/hush/..":            "line 2: the path",
 		"services:\n  a:\n    url: https://a.example":     "line 2: a service has only",
@@ -82,6 +86,17 @@ func TestADamagedServicesFileNamesItsLineAndNoSecret(t *testing.T) {
 		if _, err := readServices(t, text, 0o600); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestAServiceMayHaveAScopeAnEscapedPasswordAndAnEmptyHeader(t *testing.T) {
+	s, err := readServices(t, "a:\n  url: https://me:a%2Fb@a.example/@scope/c%40d\n  env: {A: $URL}\n  headers: {X-Target: \"\"}", 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprintln(s.Services["a"].URL.String(), s.Services["a"].Headers)
+	if want := "https://a.example/@scope/c%40d map[Authorization:Basic bWU6YS9i X-Target:]\n"; got != want {
+		t.Errorf("got  %swant %s", got, want)
 	}
 }
 
