@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/internal/services"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
@@ -72,12 +71,12 @@ func (d *Daemon) setUpServices() {
 	d.shared.ServeService = func(ctx context.Context, s *session.Session, name string, conn net.Conn) {
 		l := s.Lease()
 		route := services.Route{
-			Name: name, Origin: l.ServiceOrigin(name), Log: s.Log(),
+			Name: name, Owner: l.Owner, Origin: l.ServiceOrigin(name), Requests: session.ServiceRequests(ctx), Log: s.Log(),
 			Headers: l.Services[slices.IndexFunc(l.Services, func(service api.Service) bool { return service.Name == name })].Headers,
 			Admit:   func() (*config.Service, context.Context, error) { return d.admitRequest(l.Owner, name) },
 		}
 		if d.host.Load == nil || !conns.take(s.ID) {
-			link.TurnAway(conn, name, "the host has no room for another connection to a service: try again")
+			proxy.TurnAway(conn, route)
 			return
 		}
 		defer conns.release(s.ID)

@@ -24,7 +24,7 @@ func TestACreateRefusesServicesThatItCannotHave(t *testing.T) {
 		r.refused(create(a, api.Service{Name: "b"}), api.CodeInvalidRequest, "a and b both set BASE")
 		for _, headers := range []map[string]string{
 			{"host": "x"}, {"Content_Length": "1"}, {"Transfer-Encoding": "chunked"}, {"Connection": "Authorization"}, {"Upgrade": "h2c"},
-			{"X-Forwarded-Host": "x"}, {"X-Original-URL": "/"}, {"X-A": "1\r\nX-B: 2"}, {"X-A": "1", "x-a": "2"}, {"X A": "1"},
+			{"X-Forwarded-Host": "x"}, {"X-Original-URL": "/"}, {"Sudo": "root"}, {"X-A": "1\r\nX-B: 2"}, {"X-A": "1", "x-a": "2"}, {"X A": "1"},
 		} {
 			r.refused(create(api.Service{Name: "a", Headers: headers}), api.CodeInvalidRequest, "services.0.headers")
 		}

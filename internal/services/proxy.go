@@ -5,21 +5,19 @@ package services
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"io"
 	"log"
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/http/httputil"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
@@ -27,7 +25,7 @@ const (
 	maxHeaderBytes = 64 << 10
 	// headerTimeout is for a request's headers, and for the next request on a connection.
 	headerTimeout = 30 * time.Second
-	// dialTimeout is for the connection to an upstream, and again for its TLS.
+	// dialTimeout is for the connection to an upstream, with its TLS.
 	dialTimeout = 10 * time.Second
 	// replyTimeout is how long the SDKs wait for a model that thinks before it answers.
 	replyTimeout = 10 * time.Minute
@@ -43,17 +41,21 @@ type Proxy struct {
 	Observe func(service string, status int)
 
 	// These two grow only with what the operator writes.
-	transports sync.Map // of *http.Transport, by config.Service.CA
+	transports sync.Map // of transport, by pool
 	failures   sync.Map // of *rate.Sometimes, by service
 }
 
 // Route is one session's way to one service.
 type Route struct {
 	Name string
+	// Owner is the session's key.
+	Owner string
 	// Origin is where the sandbox finds the service, such as http://127.0.0.1:15400.
 	Origin string
 	// Headers are the caller's.
 	Headers map[string]string
+	// Requests paces the requests of the session, on all its connections.
+	Requests *rate.Limiter
 	// Admit is asked for each request. It gives the service as it is now, and a context whose
 	// end cuts the request. The sandbox is shown its error.
 	Admit func() (*config.Service, context.Context, error)
@@ -85,10 +87,22 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn, route Route) {
 	_ = server.Serve(listener) // It fails when the one connection has ended.
 }
 
+// TurnAway answers a connection for which the host has no room.
+func (p *Proxy) TurnAway(conn net.Conn, route Route) {
+	const why = "the host has no room for another connection to a service"
+	p.Observe(route.Name, http.StatusServiceUnavailable)
+	p.logFailure(route, why)
+	link.TurnAway(conn, route.Name, why+": try again")
+}
+
 func (p *Proxy) answer(w http.ResponseWriter, r *http.Request, route Route, hangUp func()) {
 	refuse := func(why *refusal) {
 		p.Observe(route.Name, why.status)
 		why.send(w, route.Name)
+	}
+	if route.Requests.Wait(r.Context()) != nil {
+		refuse(hungUp)
+		return
 	}
 	service, right, err := route.Admit()
 	if err != nil {
@@ -100,6 +114,7 @@ func (p *Proxy) answer(w http.ResponseWriter, r *http.Request, route Route, hang
 		refuse(why)
 		return
 	}
+	r.Header.Del("Upgrade") // None is passed on, and ReverseProxy would fail at one that is malformed.
 	defer context.AfterFunc(right, hangUp)()
 	// An upstream may answer while it still reads. Then net/http leaves the rest of the body to us.
 	_ = http.NewResponseController(w).EnableFullDuplex()
@@ -108,20 +123,25 @@ func (p *Proxy) answer(w http.ResponseWriter, r *http.Request, route Route, hang
 	added := addedHeaders(route, service)
 	proxy := httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { direct(r, service, added) },
-		Transport: finalReplies{p.transport(service.CA)},
+		Transport: p.transport(pool{route.Owner, route.Name, service.CA}),
 		ModifyResponse: func(reply *http.Response) error {
 			if reply.StatusCode < http.StatusOK || reply.StatusCode > 599 {
 				return errors.New("the reply has no final status")
 			}
-			confine(reply, route.Origin, added)
+			confine(reply, service, route.Origin, added)
 			p.Observe(route.Name, reply.StatusCode)
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			if r.Context().Err() == nil {
-				p.logFailure(route, err)
+			switch {
+			case r.Context().Err() != nil:
+				refuse(hungUp)
+			case errors.Is(err, errBadBody):
+				refuse(&refusal{http.StatusBadRequest, errBadBody.Error()})
+			default:
+				p.logFailure(route, describe(err))
+				refuse(failure(err))
 			}
-			refuse(failure(err))
 		},
 		FlushInterval: -1, ErrorLog: silent,
 	}
@@ -129,36 +149,9 @@ func (p *Proxy) answer(w http.ResponseWriter, r *http.Request, route Route, hang
 	clear(w.Header()) // Trailers wait there until the handler returns.
 }
 
-func (p *Proxy) logFailure(route Route, err error) {
+func (p *Proxy) logFailure(route Route, cause string) {
 	sometimes, _ := p.failures.LoadOrStore(route.Name, &rate.Sometimes{Interval: logInterval})
-	sometimes.(*rate.Sometimes).Do(func() { route.Log.Warn("call a service", "service", route.Name, "error", describe(err)) })
-}
-
-// transport follows no redirect and no proxy variable. It speaks HTTP/1.1, since on a shared
-// HTTP/2 connection a sandbox that does not read would hold megabytes, and stall the others.
-func (p *Proxy) transport(ca string) *http.Transport {
-	if known, ok := p.transports.Load(ca); ok {
-		return known.(*http.Transport)
-	}
-	var trust tls.Config
-	if ca != "" {
-		trust.RootCAs = x509.NewCertPool()
-		trust.RootCAs.AppendCertsFromPEM([]byte(ca))
-	}
-	known, _ := p.transports.LoadOrStore(ca, &http.Transport{
-		DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, TLSClientConfig: &trust, TLSHandshakeTimeout: dialTimeout,
-		ResponseHeaderTimeout: replyTimeout, MaxResponseHeaderBytes: maxHeaderBytes,
-		IdleConnTimeout: headerTimeout, MaxIdleConnsPerHost: 32, DisableCompression: true,
-	})
-	return known.(*http.Transport)
-}
-
-// finalReplies skips 1xx replies, which ReverseProxy would pass on with all their headers.
-type finalReplies struct{ *http.Transport }
-
-func (t finalReplies) RoundTrip(r *http.Request) (*http.Response, error) {
-	httptrace.ContextClientTrace(r.Context()).Got1xxResponse = nil
-	return t.Transport.RoundTrip(r)
+	sometimes.(*rate.Sometimes).Do(func() { route.Log.Warn("call a service", "service", route.Name, "error", cause) })
 }
 
 // oneConn is a listener that has one connection, and fails once done is closed.

@@ -13,12 +13,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
@@ -53,7 +57,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc) *rig {
 		Headers: map[string]string{"Authorization": secret, "X-Api-Key": secret}, Methods: []string{"GET", "POST"},
 	}
 	r.route = Route{
-		Name: "model", Origin: origin, Log: slog.New(slog.NewTextHandler(&r.log, nil)),
+		Name: "model", Origin: origin, Requests: rate.NewLimiter(rate.Inf, 0), Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 		Admit: func() (*config.Service, context.Context, error) { return &r.service, t.Context(), nil },
 	}
 	return r
@@ -143,10 +147,12 @@ func TestTunnelsAndEchoesAreRefused(t *testing.T) {
 
 func TestTheSandboxCannotChangeOrStripAnAddedHeader(t *testing.T) {
 	r := newRig(t, func(w http.ResponseWriter, r *http.Request) { _ = r.Header.Write(w) })
-	r.route.Headers = map[string]string{"x_api_key": "the caller's", "X-User": "ann"}
+	r.route.Headers = map[string]string{"x_api_key": "the caller's", "X-User": "ann", "X-Target": "elsewhere"}
+	r.service.Headers["X-Target"] = ""
 	got := r.ask("GET /v1", "Authorization: mine", "X-API-KEY: mine", "X_Api_Key: mine", "X-User: bob", "Accept: text/plain",
 		"Connection: Authorization, X-User, Upgrade", "Upgrade: h2c", "Te: trailers", "Forwarded: host=x", "X-Forwarded-For: x",
-		"X-Forwarded-Prefix: /x", "X_Original_URL: /admin", "X-HTTP-Method-Override: TRACE")
+		"X-Forwarded-Prefix: /x", "X_Original_URL: /admin", "X-HTTP-Method-Override: TRACE", "X-Override-URL: /admin", "Destination: /admin",
+		"X-Client-IP: x", "True-Client-IP: x", "X-Originating-IP: x", "Sudo: root", "Impersonate-User: root", "X_Target: elsewhere")
 	if want := "Accept: text/plain\r\nAuthorization: " + secret + "\r\nX-Api-Key: " + secret + "\r\nX-User: ann\r\n"; got.body != want {
 		t.Errorf("the upstream got\n%swant\n%s", got.body, want)
 	}
@@ -177,8 +183,9 @@ func TestRedirectsAreRewrittenAndNeverFollowed(t *testing.T) {
 	})
 	cases := map[string]string{
 		r.upstream.URL + "/v1/a%2fb?c=d#e":               origin + "/v1/a%2fb?c=d#e",
-		"https://me:pw@" + r.service.URL.Host + "/login": origin + "/login",
-		r.upstream.URL:              origin + "/",
+		"https://me:pw@" + r.service.URL.Host + "/v1":    origin + "/v1",
+		"https://me:pw@" + r.service.URL.Host + "/login": "https://" + r.service.URL.Host + "/login",
+		"/v1x":                      r.upstream.URL + "/v1x",
 		"next/":                     origin + "/v1/next/",
 		other.upstream.URL + "/v1/": other.upstream.URL + "/v1/",
 	}
@@ -253,6 +260,8 @@ func TestAPrivateUpstreamNeedsItsCA(t *testing.T) {
 	}
 }
 
+func admitNone() (*config.Service, context.Context, error) { return nil, nil, io.EOF }
+
 func TestASilentConnectionIsClosed(t *testing.T) {
 	for sent, limit := range map[string]time.Duration{
 		"":                                  headerTimeout,
@@ -264,10 +273,108 @@ func TestASilentConnectionIsClosed(t *testing.T) {
 			defer near.Close()
 			go fmt.Fprint(near, sent)
 			began, proxy := time.Now(), Proxy{Observe: func(string, int) {}}
-			proxy.Serve(t.Context(), far, Route{Admit: func() (*config.Service, context.Context, error) { return nil, nil, io.EOF }})
+			proxy.Serve(t.Context(), far, Route{Requests: rate.NewLimiter(rate.Inf, 0), Admit: admitNone})
 			if took := time.Since(began); took != limit {
 				t.Errorf("after %q it lasted %v, want %v", sent, took, limit)
 			}
 		})
+	}
+}
+
+func TestABodyThatMayGoUnreadNeverPrecedesAnotherRequest(t *testing.T) {
+	r := newRig(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Close) })
+	r.service.Methods = []string{"GET", "HEAD", "DELETE", "OPTIONS", "POST", "PUT", "PATCH"}
+	// ask ends each with an empty line.
+	for _, body := range []string{"Content-Length: 5\r\n\r\nx", "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0"} {
+		r.refused(r.ask("GET /v1", body), 400, "no body")
+		conn, replies := r.send("HEAD /v1 HTTP/1.1\r\nHost: x\r\n" + body + "\r\n\r\n")
+		if line, _ := replies.ReadString('\n'); !strings.Contains(line, " 400 ") {
+			t.Errorf("a HEAD with a body got %s", line)
+		}
+		check(t, conn.Close())
+		for method, last := range map[string]bool{"DELETE": true, "OPTIONS": true, "POST": false, "PUT": false, "PATCH": false} {
+			if got := r.ask(method+" /v1", body); got.body != fmt.Sprint(last) {
+				t.Errorf("%s with a body closes its connection: %s", method, got.body)
+			}
+		}
+	}
+	for _, method := range []string{"GET", "DELETE"} {
+		if got := r.ask(method+" /v1", "Content-Length: 0"); got.body != "false" {
+			t.Errorf("%s with no body got %v", method, got)
+		}
+	}
+}
+
+func TestKeysAndServicesShareNoConnection(t *testing.T) {
+	r := newRig(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RemoteAddr) })
+	from := func(owner, service string) string {
+		defer r.serving.Wait()
+		r.route.Owner, r.route.Name = owner, service
+		return r.ask("GET /v1").body
+	}
+	got := []string{from("ann", "model"), from("bob", "model"), from("ann", "index"), from("ann", "model")}
+	if got[1] == got[0] || got[2] == got[0] || got[3] != got[0] {
+		t.Errorf("the requests came from %v, want only the first and the last alike", got)
+	}
+}
+
+func TestADialEndsWithItsRequest(t *testing.T) {
+	mute, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer mute.Close()
+	r := newRig(t, echoTarget)
+	r.service.URL = url.URL{Scheme: "https", Host: mute.Addr().String()}
+	conn, _ := r.send("GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+	dialed, err := mute.Accept()
+	check(t, err)
+	defer dialed.Close()
+	check(t, errors.Join(conn.Close(), dialed.SetReadDeadline(time.Now().Add(dialTimeout/2))))
+	if _, err := io.Copy(io.Discard, dialed); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("the handshake goes on")
+	}
+}
+
+func TestRequestsWaitForTheirTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{t: t, proxy: Proxy{Observe: func(string, int) {}}, route: Route{Name: "model", Requests: rate.NewLimiter(1, 2), Admit: admitNone}}
+		began := time.Now()
+		for range 5 {
+			r.refused(r.ask("GET /"), 403, "EOF")
+		}
+		if took := time.Since(began); took != 3*time.Second {
+			t.Errorf("three requests beyond the burst took %v", took)
+		}
+	})
+}
+
+func TestEachFailureIsCountedAgainstItsCause(t *testing.T) {
+	arrived := make(chan struct{})
+	r := newRig(t, func(_ http.ResponseWriter, r *http.Request) {
+		if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/v1/slow" {
+			close(arrived)
+			<-r.Context().Done()
+		}
+	})
+	var counted []int
+	r.proxy.Observe = func(_ string, status int) { counted = append(counted, status) }
+
+	r.ask("GET /v1", "Connection: Upgrade", "Upgrade: \xff")
+	r.refused(r.ask("POST /v1", "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\njunk"), 400, "body is malformed")
+	conn, _ := r.send("GET /v1/slow HTTP/1.1\r\nHost: x\r\n\r\n")
+	<-arrived
+	check(t, conn.Close())
+	r.serving.Wait()
+
+	near, far := net.Pipe()
+	defer near.Close()
+	r.serving.Go(func() { r.proxy.TurnAway(far, r.route) })
+	if line, _ := bufio.NewReader(near).ReadString('\n'); !strings.Contains(line, " 503 ") {
+		t.Errorf("on a full host: %s", line)
+	}
+	if want := []int{200, 400, 499, 503}; !slices.Equal(counted, want) {
+		t.Errorf("counted %v, want %v", counted, want)
+	}
+	if log := r.log.String(); strings.Count(log, "\n") != 1 || !strings.Contains(log, "no room") {
+		t.Errorf("the log has %s", log)
 	}
 }

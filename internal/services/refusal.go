@@ -17,6 +17,9 @@ type refusal struct {
 	why    string
 }
 
+// hungUp has nginx's status for this. A client that has closed only its writing half still reads it.
+var hungUp = &refusal{499, "the connection was closed before the reply"}
+
 func (r *refusal) send(w http.ResponseWriter, service string) {
 	body := link.ServiceError(service, r.why)
 	w.Header().Set("Content-Type", "application/json")

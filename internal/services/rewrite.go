@@ -15,8 +15,9 @@ import (
 // steering holds the beginnings of the headers from which servers take another host, path,
 // method or client than the request's own.
 var steering = []string{
-	"forwarded", "x-forwarded-", "x-real-ip", "x-host", "x-original-", "x-rewrite-url", "x-envoy-",
+	"forwarded", "x-forwarded-", "x-host", "x-original-", "x-rewrite-url", "x-override-url", "x-envoy-", "destination",
 	"x-http-method", "x-method-override",
+	"x-real-ip", "client-ip", "x-client-ip", "true-client-ip", "x-cluster-client-ip", "x-originating-ip", "sudo", "impersonate-",
 }
 
 func steers(name string) bool {
@@ -32,7 +33,7 @@ func CheckHeaders(headers map[string]string) error {
 			return err
 		}
 		if steers(name) {
-			return errors.New("a header should not be X-Forwarded-*, or another that stands for the host, the path or the method")
+			return errors.New("a header should not be X-Forwarded-*, or another that stands for the host, the path, the method or the client")
 		}
 		if seen[config.FoldHeader(name)] {
 			return errors.New("a header should have one spelling only")
@@ -44,7 +45,6 @@ func CheckHeaders(headers map[string]string) error {
 
 // checkRequest gives nil for a request that may go to the service.
 func checkRequest(r *http.Request, service *config.Service) *refusal {
-	base := service.URL.EscapedPath()
 	switch {
 	case !slices.Contains(service.Methods, r.Method):
 		return &refusal{http.StatusMethodNotAllowed, "it takes only " + strings.Join(service.Methods, ", ")}
@@ -52,14 +52,21 @@ func checkRequest(r *http.Request, service *config.Service) *refusal {
 		return &refusal{http.StatusBadRequest, "it is not a proxy: use its URL as the base URL"}
 	case strings.Contains(strings.ToLower(r.Header.Get("Upgrade")), "websocket"):
 		return &refusal{http.StatusNotImplemented, "WebSockets are not passed on: use HTTP, whose replies may stream"}
+	case r.ContentLength != 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead):
+		return &refusal{http.StatusBadRequest, "a GET or a HEAD may have no body: use POST"}
 	case !config.PlainPath(r.URL.Path):
 		return &refusal{http.StatusBadRequest, "a path may have no dot segment, //, ; or backslash, however it is encoded"}
-	case !strings.HasPrefix(r.URL.EscapedPath()+"/", base+"/"):
-		return &refusal{http.StatusForbidden, "it has only the paths below " + base + "/"}
+	case !below(r.URL, service):
+		return &refusal{http.StatusForbidden, "it has only the paths below " + service.URL.EscapedPath() + "/"}
 	}
 	return nil
 }
 
+func below(target *url.URL, service *config.Service) bool {
+	return strings.HasPrefix(target.EscapedPath()+"/", service.URL.EscapedPath()+"/")
+}
+
+// header is only removed if its value is empty.
 type header struct{ name, value string }
 
 // addedHeaders gives them by their folded names. The operator's win.
@@ -79,12 +86,16 @@ func direct(r *httputil.ProxyRequest, service *config.Service, added map[string]
 	in := r.In.URL
 	r.Out.URL = &url.URL{Scheme: service.URL.Scheme, Host: service.URL.Host, Path: in.Path, RawPath: in.RawPath, RawQuery: in.RawQuery}
 	r.Out.Host, r.Out.Trailer = "", nil
+	// With other methods an upstream may leave the body unread, and take it for the start of the next request.
+	r.Out.Close = r.In.ContentLength != 0 && !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, r.In.Method)
 	maps.DeleteFunc(r.Out.Header, func(name string, _ []string) bool {
 		_, replaced := added[config.FoldHeader(name)]
 		return replaced || steers(name) || config.CheckHeader(name, "") != nil
 	})
 	for _, h := range added {
-		r.Out.Header.Set(h.name, h.value)
+		if h.value != "" {
+			r.Out.Header.Set(h.name, h.value)
+		}
 	}
 }
 
@@ -92,17 +103,24 @@ func direct(r *httputil.ProxyRequest, service *config.Service, added map[string]
 var withheld = []string{"set-cookie", "set-cookie2", "authentication-info", "alt-svc"}
 
 // confine makes a reply's headers fit for the sandbox, which finds the service at origin.
-func confine(reply *http.Response, origin string, added map[string]header) {
+func confine(reply *http.Response, service *config.Service, origin string, added map[string]header) {
 	reply.Trailer = nil
 	maps.DeleteFunc(reply.Header, func(name string, _ []string) bool {
 		name = config.FoldHeader(name)
 		_, echoed := added[name]
 		return echoed && !strings.HasPrefix(name, "content-") || slices.Contains(withheld, name)
 	})
-	if target, err := reply.Location(); err == nil && sameServer(target, reply.Request.URL) {
-		target.Scheme, target.Host, target.User = "", "", nil
-		reply.Header.Set("Location", origin+"/"+strings.TrimPrefix(target.String(), "/"))
+	target, err := reply.Location()
+	if err != nil || !sameServer(target, &service.URL) {
+		return
 	}
+	target.User = nil
+	location := target.String()
+	if below(target, service) {
+		target.Scheme, target.Host = "", ""
+		location = origin + "/" + strings.TrimPrefix(target.String(), "/")
+	}
+	reply.Header.Set("Location", location)
 }
 
 // sameServer disregards the scheme, which a server behind a load balancer often gets wrong.

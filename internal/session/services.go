@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
@@ -20,7 +20,13 @@ import (
 const (
 	// maxServiceConns bounds a session's connections to its services. More wait in the guest.
 	maxServiceConns = 128
-	serviceAddress  = "127.0.0.1"
+	// serviceConnRate bounds the new ones in a second. Code that poses as the guest could otherwise
+	// make the daemon spin, and have it hold a buffer for each stream that it has closed.
+	serviceConnRate = 50
+	// Each request can take one of the host's ports for a minute. The burst is for installing packages.
+	serviceRequestRate, serviceRequestBurst = 100, 2000
+
+	serviceAddress = "127.0.0.1"
 )
 
 // ServiceNotFound is the error for a service that the operator has not named, or names no more.
@@ -95,38 +101,44 @@ func (l *Lease) CallerEnv() map[string]string {
 	return env
 }
 
+type serviceRequestsKey struct{}
+
+// ServiceRequests gives the limiter of a session's requests to its services, from the context of [Host.ServeService].
+func ServiceRequests(ctx context.Context) *rate.Limiter {
+	return ctx.Value(serviceRequestsKey{}).(*rate.Limiter)
+}
+
 // serveServices keeps one stream waiting for the guest's next connection, on whichever link
 // stands. These streams are not calls: no checkpoint waits for them, and they are no use of
 // the session, so its code cannot keep it alive. They outlast EndStreams, for the calls that finish.
 func (s *Session) serveServices() {
 	var streams sync.WaitGroup
 	defer streams.Wait()
-	room := semaphore.NewWeighted(maxServiceConns)
-	for room.Acquire(s.life, 1) == nil {
-		guest, err := s.awaitLink(s.life)
+	ctx := context.WithValue(s.life, serviceRequestsKey{}, rate.NewLimiter(serviceRequestRate, serviceRequestBurst))
+	room, pace := semaphore.NewWeighted(maxServiceConns), rate.NewLimiter(serviceConnRate, maxServiceConns)
+	for room.Acquire(ctx, 1) == nil && pace.Wait(ctx) == nil {
+		guest, err := s.awaitLink(ctx)
 		if err != nil {
 			return
 		}
-		accepted := make(chan bool, 2)
+		waiting, answered := context.WithCancel(ctx)
 		streams.Go(func() {
 			defer room.Release(1)
-			_ = guest.Accept(s.life, func(name string, conn net.Conn) { // Its failure is that of the link, which is watched.
+			defer answered()
+			_ = guest.Accept(ctx, func(name string, conn net.Conn) { // Its failure is that of the link, which is watched.
 				if _, granted := s.Lease().ServicePorts[name]; granted {
-					accepted <- true
-					s.serveService(guest, name, conn)
+					answered()
+					s.serveService(ctx, guest, name, conn)
 				}
 			})
-			accepted <- false
 		})
-		if !<-accepted {
-			Sleep(s.life, 100*time.Millisecond) // Code that poses as the guest must not make the daemon spin.
-		}
+		<-waiting.Done()
 	}
 }
 
 // serveService ends with the link, even where the connection is not being read.
-func (s *Session) serveService(guest *link.Client, name string, conn net.Conn) {
-	ctx, cancel := context.WithCancel(s.life)
+func (s *Session) serveService(ctx context.Context, guest *link.Client, name string, conn net.Conn) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.host.Go(func() {
 		select {
