@@ -55,8 +55,8 @@ func (s *Store) Add(ctx context.Context, name string, from Source) (api.Dataset,
 		err = unix.Syncfs(int(partial.Fd())) // One call, where a sync of each file would take hours.
 	}
 	set := api.Dataset{Name: name, Version: newID(), Source: source.path, SizeBytes: c.bytes, Files: c.files, AddedAt: time.Now().UTC()}
-	if err == nil {
-		err = s.locked(ctx, func() error { return s.publish(partial.Name(), set) })
+	if err == nil { // A copy that has taken hours is worth any wait.
+		err = s.whenLocked(ctx, func() error { return s.publish(partial.Name(), set) })
 	}
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		err = fmt.Errorf("the disk of %s has filled up: free some room, and try again", s.Dir)

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -193,6 +194,10 @@ func TestACopyThatFailsLeavesTheEarlierVersion(t *testing.T) {
 	_, err = s.Add(ctx, "set", Source{Path: folderOf(t, "a", "b"), Progress: func(int64, int64) { cancel() }})
 	refused(t, "an interrupt", err, "canceled")
 
+	ctx, cancel = context.WithCancel(t.Context())
+	_, err = s.Add(ctx, "set", Source{Path: from + "/x", Progress: func(int64, int64) { cancel() }})
+	refused(t, "an interrupt after the last byte", err, "canceled")
+
 	defer func(usual int64) { reserveBytes = usual }(reserveBytes)
 	reserveBytes = math.MaxInt64
 	_, err = s.Add(t.Context(), "set", Source{Path: from})
@@ -202,4 +207,15 @@ func TestACopyThatFailsLeavesTheEarlierVersion(t *testing.T) {
 	if !s.AreCurrent([]string{ref}) {
 		t.Error("the earlier version is no longer current")
 	}
+}
+
+func TestAFinishedCopyOutwaitsTheLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t)
+		expectVersions(t, s, add(t, s, "set", Source{Path: folderOf(t, "x"), Progress: func(int64, int64) {
+			lock, err := tryLock(s.Dir)
+			check(t, err)
+			time.AfterFunc(2*lockWait, func() { _ = lock.Close() })
+		}}))
+	})
 }

@@ -29,10 +29,18 @@ func tryLock(dir string) (*os.File, error) {
 	return nil, fmt.Errorf("lock %s: %w", dir, err)
 }
 
-// locked runs change while nobody else changes the names in the store.
+// locked is whenLocked that gives up after lockWait.
 func (s *Store) locked(ctx context.Context, change func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
+	return s.whenLocked(ctx, change)
+}
+
+// whenLocked runs change while nobody else changes the names in the store, unless ctx ends first.
+func (s *Store) whenLocked(ctx context.Context, change func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	for {
 		lock, err := tryLock(s.Dir)
 		if err == nil {

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,8 +36,10 @@ type Store struct {
 	Dir string
 
 	// mu keeps Hold apart from a sweep's choice of what to delete.
-	mu   sync.Mutex
-	held map[string]int // by ref
+	mu sync.Mutex
+	// held counts the holds by ref. One that falls to 0 stays until no sweep is judging.
+	held    map[string]int
+	judging int
 }
 
 func notFound(name string) error {
@@ -133,9 +136,28 @@ func (s *Store) release(refs []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ref := range refs {
-		if s.held[ref]--; s.held[ref] == 0 {
-			delete(s.held, ref)
-		}
+		s.held[ref]--
+	}
+	s.forgetReleased()
+}
+
+// prolongHolds keeps all holds in force until end, also those that begin meanwhile.
+func (s *Store) prolongHolds() (end func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.judging++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.judging--
+		s.forgetReleased()
+	}
+}
+
+// forgetReleased needs mu.
+func (s *Store) forgetReleased() {
+	if s.judging == 0 {
+		maps.DeleteFunc(s.held, func(_ string, holds int) bool { return holds == 0 })
 	}
 }
 

@@ -22,52 +22,69 @@ type Uses struct {
 }
 
 // Sweep deletes the versions that are neither current, held nor in use, and what a crash has left of
-// a copy. It calls uses only if there is a version to judge, and no Hold begins or ends meanwhile.
+// a copy. It calls uses only if there is a version to judge, and holds no lock meanwhile.
 func (s *Store) Sweep(ctx context.Context, uses func() (Uses, error)) error {
 	if names, err := folders(s.Dir); len(names) == 0 {
 		return err
 	}
-	return errors.Join(s.locked(ctx, func() error { return s.discardUnused(uses) }), s.deletePartials(ctx))
+	return errors.Join(s.discardUnused(ctx, uses), s.deletePartials(ctx))
 }
 
-func (s *Store) discardUnused(uses func() (Uses, error)) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	old, err := s.oldVersions()
+// discardUnused can do with uses that are out of date. An old version never becomes current
+// again, so it gains a user only from one that it has, or through a Hold.
+func (s *Store) discardUnused(ctx context.Context, uses func() (Uses, error)) error {
+	var old []string
+	err := s.locked(ctx, func() (err error) {
+		old, err = s.oldVersions()
+		return errors.Join(err, s.removeBare())
+	})
 	if len(old) == 0 {
 		return err
 	}
+	defer s.prolongHolds()()
 	used, usesErr := uses()
 	if usesErr != nil {
 		return errors.Join(err, usesErr)
 	}
+	return errors.Join(err, s.locked(ctx, func() error { return errors.Join(s.discard(old, used), s.removeBare()) }))
+}
+
+// discard leaves a version that has moved since it was found to the next sweep.
+func (s *Store) discard(old []string, used Uses) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for ref := range s.held {
 		used.Mounted = append(used.Mounted, ref)
 	}
 	for _, at := range old {
 		sameVersion := func(ref string) bool { return path.Base(ref) == path.Base(at) } // The folder of a removed set has lost its name.
-		if !slices.Contains(used.Stored, at) && !slices.ContainsFunc(used.Mounted, sameVersion) {
-			err = errors.Join(err, os.Rename(filepath.Join(s.Dir, at), filepath.Join(s.Dir, partialPrefix+newID())))
-			err = errors.Join(err, s.removeIfBare(path.Dir(at)))
+		if slices.Contains(used.Stored, at) || slices.ContainsFunc(used.Mounted, sameVersion) {
+			continue
+		}
+		if moveErr := os.Rename(filepath.Join(s.Dir, at), filepath.Join(s.Dir, partialPrefix+newID())); !errors.Is(moveErr, fs.ErrNotExist) {
+			err = errors.Join(err, moveErr)
 		}
 	}
 	return err
 }
 
+// setFolders names the folders of the sets, also of those that are removed.
+func (s *Store) setFolders() ([]string, error) {
+	names, err := folders(s.Dir)
+	return slices.DeleteFunc(names, func(name string) bool { return !api.ValidName(name) && !strings.HasPrefix(name, removedPrefix) }), err
+}
+
 // oldVersions gives the paths in the store of the versions that are not current.
 func (s *Store) oldVersions() (old []string, err error) {
-	names, err := folders(s.Dir)
+	names, err := s.setFolders()
 	for _, name := range names {
-		if !api.ValidName(name) && !strings.HasPrefix(name, removedPrefix) {
-			continue
-		}
 		current, readErr := s.Current(name)
 		if readErr != nil && api.CodeOf(readErr) != api.CodeDatasetNotFound {
 			err = errors.Join(err, readErr) // Any of its versions may be the current one.
 			continue
 		}
 		versions, readErr := folders(filepath.Join(s.Dir, name))
-		err = errors.Join(err, readErr, s.removeIfBare(name))
+		err = errors.Join(err, readErr)
 		for _, version := range versions {
 			if version != current.Version {
 				old = append(old, name+"/"+version)
@@ -77,13 +94,16 @@ func (s *Store) oldVersions() (old []string, err error) {
 	return old, err
 }
 
-// removeIfBare removes the folder of a set that has no version left.
-func (s *Store) removeIfBare(name string) error {
-	dir := filepath.Join(s.Dir, name)
-	if versions, err := folders(dir); err != nil || len(versions) > 0 {
-		return err
+// removeBare removes the folders of the sets that have no version left.
+func (s *Store) removeBare() error {
+	names, err := s.setFolders()
+	for _, name := range names {
+		dir := filepath.Join(s.Dir, name)
+		if versions, readErr := folders(dir); readErr == nil && len(versions) == 0 {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
 	}
-	return os.RemoveAll(dir)
+	return err
 }
 
 // deletePartials leaves the copies that are still being made, or that another process is deleting.

@@ -118,3 +118,21 @@ func TestACreateAlwaysFindsASetThatIsBeingReplaced(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatHappensWhileASweepReadsTheUsesLosesNoVersion(t *testing.T) {
+	s, from := newStore(t), Source{Path: folderOf(t, "x")}
+	forked, woken := add(t, s, "set", from), add(t, s, "other", from)
+	add(t, s, "set", from) // Nothing needs this one.
+	replaced, removed := add(t, s, "set", from), add(t, s, "other", from)
+	var current string
+	check(t, s.Sweep(t.Context(), func() (Uses, error) {
+		_, release, err := s.Hold([]string{forked})
+		check(t, err)
+		release()
+		current = add(t, s, "set", from)
+		return Uses{Stored: []string{woken}}, s.Remove(t.Context(), "other")
+	}))
+	expectVersions(t, s, forked, woken, replaced, removed, current)
+	sweep(t, s, Uses{})
+	expectVersions(t, s, current)
+}
