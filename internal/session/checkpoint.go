@@ -106,7 +106,10 @@ func (s *Session) store(ctx context.Context, name string, keepFor time.Duration)
 		note.ExpiresAt, note.Labels = note.CreatedAt.Add(keepFor), l.Labels
 	}
 	s.disconnect()
-	err := s.host.Snapshots.Enlarge(name, s.checkpointBytes()) // The code has run on since the claim.
+	err := s.host.Snapshots.CheckShape(s.Shape) // The waits since the first check may have been long.
+	if err == nil {
+		err = s.host.Snapshots.Enlarge(name, s.checkpointBytes()) // The code has run on since the claim.
+	}
 	if err == nil {
 		err = s.host.Snapshots.Write(s.life, s.liveSandbox(), name, note)
 	}

@@ -86,7 +86,8 @@ func (s *Session) hibernateOrEnd(ctx context.Context) {
 		if api.CodeOf(err) != api.CodeOverloaded {
 			tries += 1 + int(took/longTry)
 		}
-		if s.warn("hibernate a session at its timeout", err); tries >= maxHibernateTries {
+		s.warn("hibernate a session at its timeout", err)
+		if tries >= maxHibernateTries || api.CodeOf(err) == api.CodeDatasetNotFound { // A removed set never comes back.
 			break
 		}
 		Sleep(ctx, pause)
