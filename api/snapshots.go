@@ -31,7 +31,9 @@ type SnapshotDetail struct {
 	Image     string `json:"image,omitempty"`
 	// Key is as in a Session.
 	Key string `json:"key,omitempty"`
-	// Problem says why its description cannot be read.
+	// Datasets has the data sets that it keeps on the disk, each as NAME/VERSION, with spaces between.
+	Datasets string `json:"datasets,omitempty"`
+	// Problem says why it cannot be forked: its description cannot be read, or one of its data sets is removed.
 	Problem string `json:"problem,omitempty"`
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -188,5 +189,46 @@ func TestAFailedBootWithADataSetLeavesTheHostReady(t *testing.T) {
 		r.fail("Start")
 		r.refused(r.tryCreate(withSales), api.CodeBackend, errInjected.Error())
 		r.check(r.Ready(r.t.Context()))
+	})
+}
+
+func TestASessionIsNotStoredOnceItsDataSetIsRemoved(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.publish("sales")
+		req := pausing
+		req.Datasets = withSales.Datasets
+		id := r.session(req)
+		r.hook(func(ctx context.Context, step string, effect func() error) error {
+			if step == "guest part" { // The first check has passed.
+				r.hook(nil)
+				r.check(r.datasets.Remove(ctx, "sales"))
+			}
+			return effect()
+		})
+		r.refused(r.hibernating(id)(), api.CodeDatasetNotFound, "removed data set sales")
+		r.check(r.sleepIn(id, "1ms")())
+		r.pass(time.Duration(req.TimeoutSeconds+1) * time.Second)
+		r.expectEnded(id, api.ReasonHibernationFailed)
+	})
+}
+
+func TestTheOperatorSeesASnapshotsDataSets(t *testing.T) {
+	withRig(t, func(r *rig) {
+		ctx := r.t.Context()
+		ref := r.publish("sales")
+		r.check(r.snapshotting(r.session(withSales))())
+		listed := func() api.SnapshotDetail {
+			list, err := r.Snapshots(ctx)
+			r.check(err)
+			return list.Snapshots[0]
+		}
+		r.publish("sales")
+		if got := listed(); got.Datasets != ref || got.Problem != "" {
+			r.t.Errorf("after a new version the snapshot is %+v", got)
+		}
+		r.check(r.datasets.Remove(ctx, "sales"))
+		if got := listed(); !strings.Contains(got.Problem, "removed data set sales") {
+			r.t.Errorf("after a removal the snapshot is %+v", got)
+		}
 	})
 }

@@ -65,6 +65,9 @@ func (d *Daemon) Snapshots(ctx context.Context) (api.SnapshotList, error) {
 	list := make([]api.SnapshotDetail, len(all))
 	for i, e := range all {
 		list[i] = e.SnapshotDetail
+		if err := d.checkDataExists(e.Shape); err != nil {
+			list[i].Problem = cmp.Or(e.Problem, err.Error())
+		}
 	}
 	return api.SnapshotList{Snapshots: list}, session.BackendError(ctx, err)
 }

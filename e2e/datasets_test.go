@@ -83,10 +83,13 @@ print(mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ).find(b"x"), sum(map(len, ite
 
 	check(t, os.Symlink(d.StateDir, d.Dir+"/link"))
 	token := filepath.Join(salesFolder(t, "a-token"), "2024/rows.csv")
+	home := t.TempDir()
+	check(t, errors.Join(os.Mkdir(home+"/.docker", 0o700), os.WriteFile(home+"/.docker/config.json", []byte("{}"), 0o600)))
 	for path, want := range map[string]string{
+		home:  "the registry credentials",
 		d.Dir: "the state folder", d.Dir + "/link/snapshots": "the state folder", d.RunDir: "folder", filepath.Dir(token): "the token file",
 	} {
-		outcome := d.Invoke(harness.Invocation{Args: []string{"dataset", "add", "secrets", path}, Env: []string{"LLM_SANDBOX_TOKEN_FILE=" + token}})
+		outcome := d.Invoke(harness.Invocation{Args: []string{"dataset", "add", "secrets", path}, Env: []string{"LLM_SANDBOX_TOKEN_FILE=" + token, "HOME=" + home}})
 		equal(t, "the exit code for "+path, outcome.Code, 1)
 		contains(t, "the refusal of "+path, outcome.Stderr, "overlaps", want)
 	}
@@ -136,10 +139,13 @@ func TestADataSetOutlastsCheckpointsUntilItIsRemoved(t *testing.T) {
 	}
 	check(t, json.Unmarshal([]byte(datasetCLI(t, d, "ls", "--json").Stdout), &list))
 	equal(t, "the sessions in the list", fmt.Sprint(list.Datasets), fmt.Sprintf("[{[%s %s %s]}]", source.ID, fork.ID, fresh.ID))
+	contains(t, "the old versions in the list", datasetCLI(t, d, "ls").Stdout, "1 (1 KB)")
 
 	source.Do("POST /hibernate", "").OK()
 	fresh.Delete()
-	datasetCLI(t, d, "rm", "sales")
+	equal(t, "the sessions that still run with the set", datasetCLI(t, d, "rm", "sales").Stdout, fork.ID+"\n")
+	contains(t, "the list after a removal", datasetCLI(t, d, "ls").Stdout, "(removed)")
+	contains(t, "the snapshots", given(d.Operate("snapshot", "ls"))(t), "sales/", "unusable: the operator has removed data set sales")
 	team.Do("POST /sessions", `{"datasets":["sales"]}`).Refused(404, api.CodeDatasetNotFound, "sales")
 	datasetCLI(t, d, "add", "sales", salesFolder(t, "third"))
 	given(d.Operate("clean"))(t)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -133,6 +134,12 @@ func (r *Runtime) credentials(host string) (user, secret string, err error) {
 		return "", auth.IdentityToken, err
 	}
 	return auth.Username, auth.Password, err
+}
+
+// DefaultAuthFiles are where a daemon without a RegistryAuthFile finds credentials:
+// one that has this process's environment, and one that systemd has started.
+func DefaultAuthFiles() []string {
+	return []string{filepath.Join(dockerconfig.Dir(), dockerconfig.ConfigFileName), "/root/.docker/" + dockerconfig.ConfigFileName}
 }
 
 func (r *Runtime) loadAuthFile() (*configfile.ConfigFile, error) {

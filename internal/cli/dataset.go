@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,6 +98,11 @@ func privatePlaces(s *config.Settings) []dataset.Private {
 		{What: "the TLS key", Path: s.TLSKey},
 		{What: "the registry credentials", Path: s.RegistryAuthFile},
 	}
+	if s.RegistryAuthFile == "" {
+		for _, file := range runtime.DefaultAuthFiles() {
+			private = append(private, dataset.Private{What: "the registry credentials", Path: file})
+		}
+	}
 	for _, file := range config.Files() {
 		if info, err := os.Stat(file); err == nil && !info.IsDir() { // .env may be a Python environment.
 			private = append(private, dataset.Private{What: "the settings file", Path: file})
@@ -111,28 +117,34 @@ func askForSweep(ctx context.Context) { peek(ctx, (*client.Admin).Clean) }
 // listedDataset has no Sessions if the daemon did not answer.
 type listedDataset struct {
 	api.Dataset
-	Sessions []string `json:"sessions,omitzero"`
+	Old      dataset.Old `json:"old"`
+	Sessions []string    `json:"sessions,omitzero"`
 }
 
 func datasetListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the data sets, and count the sessions that have each", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the data sets, with their old versions and their sessions", Args: cobra.NoArgs}
 	return printingCommand(cmd, func(ctx context.Context, _ []string, out *table) (reply any, err error) {
 		err = withDatasets(func(store *dataset.Store, _ *config.Settings) error {
 			sets, err := store.List()
-			if err == nil || len(sets) > 0 {
-				reply = map[string]any{"datasets": showDatasets(out, sets, peek(ctx, (*client.Admin).Sessions).Sessions)}
+			if err != nil && len(sets) == 0 {
+				return err
 			}
-			return err
+			replaced, removed, oldErr := store.MeasureOld(ctx)
+			reply = map[string]any{"datasets": showDatasets(out, sets, replaced, peek(ctx, (*client.Admin).Sessions).Sessions), "removed": removed}
+			if removed.Versions > 0 {
+				out.row("(removed)", "-", "-", "-", showOld(removed), "-", "-")
+			}
+			return cmp.Or(err, oldErr) // Both name a damaged set.
 		})
 		return reply, err
 	})
 }
 
-func showDatasets(out *table, sets []api.Dataset, sessions []api.Session) []listedDataset {
+func showDatasets(out *table, sets []api.Dataset, replaced map[string]dataset.Old, sessions []api.Session) []listedDataset {
 	listed := []listedDataset{}
-	out.row("NAME", "SIZE", "FILES", "AGE", "SESSIONS", "SOURCE")
+	out.row("NAME", "SIZE", "FILES", "AGE", "OLD VERSIONS", "SESSIONS", "SOURCE")
 	for _, set := range sets {
-		item, count := listedDataset{Dataset: set}, "-"
+		item, count := listedDataset{Dataset: set, Old: replaced[set.Name]}, "-"
 		if sessions != nil {
 			item.Sessions = []string{}
 			for _, s := range sessions {
@@ -143,9 +155,16 @@ func showDatasets(out *table, sets []api.Dataset, sessions []api.Session) []list
 			count = fmt.Sprint(len(item.Sessions))
 		}
 		listed = append(listed, item)
-		out.row(set.Name, dataSize(set.SizeBytes), set.Files, span(time.Since(set.AddedAt)), count, set.Source)
+		out.row(set.Name, dataSize(set.SizeBytes), set.Files, span(time.Since(set.AddedAt)), showOld(item.Old), count, set.Source)
 	}
 	return listed
+}
+
+func showOld(old dataset.Old) string {
+	if old.Versions == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d (%s)", old.Versions, dataSize(old.SizeBytes))
 }
 
 func dataSize(bytes int64) string {
@@ -161,20 +180,36 @@ func dataSize(bytes int64) string {
 func datasetRemoveCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "rm NAME",
-		Short: "Withdraw a data set",
-		Long: "Withdraw a data set. Sessions that run with it keep it until they end. Hibernated sessions and snapshots that have it " +
+		Short: "Withdraw a data set, and print the sessions that still run with it",
+		Long: "Withdraw a data set. Sessions that run with it keep it until they end, and their ids are printed. Hibernated sessions and snapshots that have it " +
 			"can never be restored, so to publish a new version, use add alone.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeDatasets,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			err := withDatasets(func(store *dataset.Store, _ *config.Settings) error { return store.Remove(cmd.Context(), args[0]) })
-			if err == nil {
-				askForSweep(cmd.Context())
-				cmd.PrintErrf("Removed %s. The daemon frees its disk once no session runs with it.\n", args[0])
+			if err != nil {
+				return err
 			}
-			return err
+			askForSweep(cmd.Context())
+			cmd.PrintErrf("Removed %s. The daemon frees its disk once no session runs with it.\n", args[0])
+			return printRunningWith(cmd, args[0])
 		},
 	}
+}
+
+// printRunningWith prints one id a line, for `llm-sandbox rm`.
+func printRunningWith(cmd *cobra.Command, name string) error {
+	sessions := peek(cmd.Context(), (*client.Admin).Sessions).Sessions
+	if sessions == nil {
+		cmd.PrintErrln("No daemon answered, so sessions may still run with it: once one does, see `llm-sandbox ps --json`.")
+	}
+	var out table
+	for _, s := range sessions {
+		if s.State == api.StateRunning && slices.Contains(s.Datasets, name) {
+			out.row(s.SessionID)
+		}
+	}
+	return out.print(cmd.OutOrStdout())
 }
 
 func completeDatasets(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,7 +49,8 @@ func snapshotListCommand() *cobra.Command {
 func showSnapshots(out *table, list api.SnapshotList) {
 	named := slices.ContainsFunc(list.Snapshots, func(s api.SnapshotDetail) bool { return s.Name != "" })
 	owned := slices.ContainsFunc(list.Snapshots, func(s api.SnapshotDetail) bool { return s.Key != "" })
-	row := func(id, name, key string, rest ...any) {
+	withData := slices.ContainsFunc(list.Snapshots, func(s api.SnapshotDetail) bool { return s.Datasets != "" })
+	row := func(id, name, key, datasets string, rest ...any) {
 		cells := []any{id}
 		if named {
 			cells = append(cells, cmp.Or(name, "-"))
@@ -56,15 +58,20 @@ func showSnapshots(out *table, list api.SnapshotList) {
 		if owned {
 			cells = append(cells, cmp.Or(key, "-"))
 		}
+		if withData {
+			cells = append(cells, cmp.Or(strings.ReplaceAll(datasets, " ", ","), "-"))
+		}
 		out.row(append(cells, rest...)...)
 	}
-	row("SNAPSHOT", "NAME", "KEY", "SIZE", "AGE", "LEFT", "SESSION", "IMAGE")
+	row("SNAPSHOT", "NAME", "KEY", "DATASETS", "SIZE", "AGE", "LEFT", "SESSION", "IMAGE")
 	for _, s := range list.Snapshots {
-		if s.Problem != "" {
-			row(s.SnapshotID, s.Name, s.Key, megabytes(s.SizeBytes), "-", "-", "-", "damaged: "+s.Problem)
-		} else {
-			row(s.SnapshotID, s.Name, s.Key, megabytes(s.SizeBytes), span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)), s.SessionID, s.Image)
+		age, left, source, image := span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)), s.SessionID, s.Image
+		if s.Problem != "" && source == "" {
+			age, left, source, image = "-", "-", "-", "damaged: "+s.Problem
+		} else if s.Problem != "" {
+			image = "unusable: " + s.Problem
 		}
+		row(s.SnapshotID, s.Name, s.Key, s.Datasets, megabytes(s.SizeBytes), age, left, source, image)
 	}
 }
 

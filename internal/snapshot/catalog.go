@@ -45,7 +45,7 @@ func (s *Store) lookUp(ctx context.Context, ref string) (id, owner string, err e
 	if err != nil || !api.ValidSnapshotID(id) || !s.Runtime.HasCheckpoint(id) {
 		return "", "", err
 	}
-	note, unreadable := s.readNote(id)
+	note, _, unreadable := s.read(id)
 	if owner = note.Owner; unreadable != nil {
 		stored, err := s.stored()
 		r, exists := stored[id]
@@ -60,12 +60,12 @@ func (s *Store) lookUp(ctx context.Context, ref string) (id, owner string, err e
 	return id, owner, nil
 }
 
-func (s *Store) readNote(id string) (note Note, err error) {
+func (s *Store) read(id string) (note Note, shape runtime.Shape, err error) {
 	c, err := s.Runtime.ReadCheckpoint(id)
 	if err == nil {
-		err = json.Unmarshal(c.Note, &note)
+		shape, err = c.Shape, json.Unmarshal(c.Note, &note)
 	}
-	return note, err
+	return note, shape, err
 }
 
 // Entry is a snapshot in a list.
@@ -73,6 +73,7 @@ type Entry struct {
 	api.SnapshotDetail
 	Owner  string
 	Labels map[string]string
+	Shape  runtime.Shape
 }
 
 // Expired reports whether the snapshot only awaits its removal.
@@ -101,7 +102,7 @@ func (s *Store) list(wanted func(runtime.Stored) bool) (list []Entry, err error)
 }
 
 func (s *Store) describe(stored runtime.Stored, name string) (e Entry) {
-	note, err := s.readNote(stored.Name)
+	note, shape, err := s.read(stored.Name)
 	if err != nil {
 		// It still expires, but not before the latest time that its owner can have asked for: the fault may pass.
 		written := stored.Written.UTC()
@@ -111,6 +112,7 @@ func (s *Store) describe(stored runtime.Stored, name string) (e Entry) {
 	e.Snapshot = api.Snapshot{SnapshotID: stored.Name, Name: name, SizeBytes: stored.Bytes, CreatedAt: note.CreatedAt, ExpiresAt: note.ExpiresAt}
 	e.SessionID, e.Image, e.Key = note.SessionID, note.Image, s.Settings().Keys.Name(note.Owner)
 	e.Owner, e.Labels = note.Owner, note.Labels
+	e.Shape, e.Datasets = shape, shape.Datasets
 	return e
 }
 
