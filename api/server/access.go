@@ -76,6 +76,11 @@ func (c *call) actAsCaller() (done func()) {
 	return func() { unbind(); close(answered); cancel(nil) }
 }
 
+// apart reports whether the route has queues of its own, since no number of calls may keep it out.
+func (rt route) apart() bool {
+	return rt.access == question || rt.pattern == "/sessions" || rt.pattern == "/sessions/{id}"
+}
+
 // admit counts a request in the budget, or refuses it at once.
 func (c *call) admit() error {
 	// Each key has queues of its own, so that it takes no place in those of a session that it does not own.
@@ -85,7 +90,7 @@ func (c *call) admit() error {
 		return nil
 	case c.route.access == lasting:
 		return c.exchange.AdmitStream(id)
-	case c.route.access == question, c.route.pattern == "/sessions", c.route.pattern == "/sessions/{id}":
+	case c.route.apart():
 		return c.exchange.AdmitApart(owner + c.r.Method + " " + c.route.pattern)
 	default:
 		return c.exchange.AdmitCall(id)

@@ -12,7 +12,6 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
-	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // fleetService is what a host with peers needs beyond Service.
@@ -40,8 +39,15 @@ func newMember(service Service, log *slog.Logger) *member {
 	return &member{more, fleet.New(service.Settings, log), more.ForwardObserver()}
 }
 
-// questionRoutes are what hosts ask each other on a caller's behalf. They exist only for a request that has made
-// its hop. A caller can pretend to that, and then learns and changes only what is its own.
+func (m *member) peers() fleet.Peers {
+	if m == nil {
+		return nil
+	}
+	return m.Peers()
+}
+
+// questionRoutes are what hosts ask each other on a caller's behalf. They exist only on a host with peers, for a
+// request that has made its hop. A caller can pretend to that, and then learns and changes only what is its own.
 var questionRoutes = []route{
 	{http.MethodGet, claimsPath, question, reportClaim},
 	{http.MethodGet, namesPath + "{name}", question, reportName},
@@ -55,8 +61,9 @@ func (c *call) question(method, target string) fleet.Question {
 
 // warnOfMissing tells the caller which peers did not answer, and what follows from that.
 func (c *call) warnOfMissing(nodes []string, consequence string) {
-	if len(nodes) > 0 {
-		c.warn("host %s of the fleet did not answer: %s", strings.Join(nodes, " and "), consequence)
+	warning := "host " + strings.Join(nodes, " and ") + " of the fleet did not answer: " + consequence
+	if len(nodes) > 0 && !slices.Contains(c.w.Header().Values(api.WarningHeader), warning) {
+		c.warn("%s", warning)
 	}
 }
 
@@ -95,12 +102,9 @@ func (c *call) ownerOfLongID(id string) *fleet.Peer {
 
 // passToOwner has a peer answer a request of which nothing has been read.
 func (c *call) passToOwner(owner *fleet.Peer, id string) (err error) {
-	c.peer = owner.Node
-	leave, err := c.admitFor(owner, id)
-	if err != nil {
+	if err := c.admitFor(owner, id); err != nil {
 		return err
 	}
-	defer leave()
 	var how fleet.Forwarding
 	switch size := c.r.ContentLength; {
 	case size == 0:
@@ -116,6 +120,7 @@ func (c *call) passToOwner(owner *fleet.Peer, id string) (err error) {
 	}
 	if c.route.access == visitor {
 		how.Header = http.Header{visitorHeader: {"1"}} // An owner with another domain would serve its API.
+		how.Accept = c.dismissIfRefused
 	}
 	err = c.pass(owner, how)
 	switch {
@@ -129,6 +134,17 @@ func (c *call) passToOwner(owner *fleet.Peer, id string) (err error) {
 	return err
 }
 
+// dismissIfRefused gives a visit's places back before the visitor is sent a refusal. Anyone can make up a name,
+// and then neither send its body nor read.
+func (c *call) dismissIfRefused(reply *http.Response) error {
+	if reply.StatusCode >= http.StatusBadRequest {
+		if c.exchange.Release(); reply.Close {
+			c.awaitNoBody()
+		}
+	}
+	return nil
+}
+
 // endless reports whether a stop cuts a request to the route, since that may never end by itself.
 func (rt route) endless() bool {
 	transfer := strings.HasSuffix(rt.pattern, "/files/raw") || strings.HasSuffix(rt.pattern, "/archive")
@@ -136,19 +152,18 @@ func (rt route) endless() bool {
 }
 
 // admitFor counts a request for a peer, apart from those that this host answers. id is what it is about.
-func (c *call) admitFor(peer *fleet.Peer, id string) (leave func(), err error) {
-	lane, kind, caller := fleet.Calls, "calls", tenant.OwnerOf(c.ctx())
-	switch c.route.access {
-	case lasting:
-		lane, kind = fleet.Streams, "streams"
-	case visitor:
-		lane, kind, caller = fleet.Visits, "visits", id
-	default:
+func (c *call) admitFor(peer *fleet.Peer, id string) error {
+	kind := "calls"
+	switch {
+	case c.route.apart():
+		kind = c.r.Method + " " + c.route.pattern
+	case c.route.access == lasting:
+		kind = "streams"
+	case c.route.access == visitor:
+		kind = "visits"
 	}
-	if err := c.exchange.AdmitApart(caller + " " + kind + " for host " + peer.Node + " " + id); err != nil {
-		return nil, err
-	}
-	return peer.Admit(lane, caller)
+	c.peer = peer.Node
+	return c.exchange.AdmitForPeer(kind, peer.Node, id)
 }
 
 // pass sends the request to a peer, and its reply to the caller unless how.Accept refuses that.
@@ -171,7 +186,6 @@ func (c *call) pass(peer *fleet.Peer, how fleet.Forwarding) error {
 		r = r.WithContext(r.Context())
 		r.Host = "" // It is made up, and the owner would take a preview's port from it.
 	}
-	c.peer = peer.Node
 	err := peer.Forward(c.exchange.Reply, r, how)
 	if err != nil {
 		c.status, c.relayed = 0, false
@@ -184,12 +198,9 @@ func (c *call) passRead(peer *fleet.Peer, accept func(*http.Response) error) err
 	if len(c.read) <= ingress.SmallBody { // A large one keeps its share of the budget for as long as it is in memory.
 		c.exchange.Release()
 	}
-	c.peer = peer.Node
-	leave, err := c.admitFor(peer, "")
-	if err != nil {
+	if err := c.admitFor(peer, ""); err != nil {
 		return err
 	}
-	defer leave()
 	if c.read == nil {
 		c.read = []byte{}
 	}

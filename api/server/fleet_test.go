@@ -39,8 +39,9 @@ const (
 // firstHost has the node id 0. Its peers are handlers, with the node ids from 2.
 type firstHost struct {
 	*recorder
-	t       *testing.T
-	address string
+	t        *testing.T
+	address  string
+	refusals chan api.Code // what the metrics are told, as far as there is room
 }
 
 func (firstHost) HoldsIdempotencyKey(context.Context, string) bool     { return false }
@@ -50,6 +51,13 @@ func (firstHost) ForwardObserver() func(string, int)                   { return 
 
 func (firstHost) NamedSnapshot(context.Context, string) (api.Snapshot, error) {
 	return api.Snapshot{}, nil
+}
+
+func (h firstHost) ObserveRequest(_, _ string, _ int, code api.Code, _ time.Duration) {
+	select {
+	case h.refusals <- code:
+	default:
+	}
 }
 
 func startFirstHost(t *testing.T, s *recorder, peers ...http.HandlerFunc) firstHost {
@@ -67,7 +75,7 @@ func startFirstHost(t *testing.T, s *recorder, peers ...http.HandlerFunc) firstH
 		t.Cleanup(peer.Close)
 		s.settings.Peers = append(s.settings.Peers, config.Peer{NodeID: node, URL: &url.URL{Scheme: "http", Host: peer.Listener.Addr().String()}})
 	}
-	h, log, srv := firstHost{recorder: s, t: t}, slog.New(slog.DiscardHandler), httptest.NewUnstartedServer(nil)
+	h, log, srv := firstHost{recorder: s, t: t, refusals: make(chan api.Code, 1)}, slog.New(slog.DiscardHandler), httptest.NewUnstartedServer(nil)
 	srv.Config = NewHTTPServer(New(h, log), log)
 	srv.Start()
 	t.Cleanup(srv.Close)
@@ -164,6 +172,57 @@ func TestTheHopHeaderGrantsNothing(t *testing.T) {
 	h.expect(withHeader(head("POST /sessions", 0), "Sandbox-Hop: 0"), 429, "full")
 }
 
+func TestWhatTheHopHeaderChangesInTheMetrics(t *testing.T) {
+	full := func() *recorder { return refusing(api.CodeTooManySessions) }
+	alone, inFleet := startFirstHost(t, full()), startFirstHost(t, full(), nil)
+	for _, tt := range []struct {
+		h         firstHost
+		line, hop string
+		status    int
+		counted   api.Code
+	}{
+		{alone, "POST /sessions", "0", 429, api.CodeTooManySessions},
+		{alone, "POST /sessions", "2", 429, api.CodeTooManySessions},
+		{alone, "GET " + claimsPath, "0", 404, api.CodeRouteNotFound},
+		{inFleet, "POST /sessions", "2", 503, ""},
+	} {
+		tt.h.expect(withHeader(head(tt.line, 0), "Sandbox-Hop: "+tt.hop), tt.status, "")
+		if got := <-tt.h.refusals; got != tt.counted {
+			t.Errorf("%s for host %s: counted as %q, want %q", tt.line, tt.hop, got, tt.counted)
+		}
+	}
+}
+
+func refusing(code api.Code) *recorder {
+	s := newRecorder()
+	s.fail = func() error { return api.Errorf(code, "here") }
+	return s
+}
+
+// realOwner is a peer that answers as a daemon does.
+func realOwner() http.HandlerFunc {
+	s := sleeper{newRecorder()}
+	s.settings.PreviewDomain.Name = testDomain
+	return New(s, slog.New(slog.DiscardHandler)).ServeHTTP
+}
+
+func TestAVisitToAnUnknownNameHoldsNoPlace(t *testing.T) {
+	h := startFirstHost(t, newRecorder(), realOwner())
+	for i := range ingress.MinRequests + 1 {
+		framing := []string{"Content-Length: 1", "Transfer-Encoding: chunked"}[i%2]
+		conn := h.dial("POST / HTTP/1.1\r\nHost: " + remoteLongID + "." + testDomain + "\r\n" + framing + "\r\n\r\n")
+		_ = conn.SetDeadline(time.Now().Add(ingress.StreamTimeout / 2)) // The body never comes.
+		if got := h.read(bufio.NewReader(conn)); got.StatusCode != http.StatusNotFound || got.cut != nil {
+			t.Fatalf("visit %d: got %d, %v", i, got.StatusCode, got.cut)
+		}
+	}
+}
+
+func TestAServerWithNoReplyIsNotBlamedOnThePeer(t *testing.T) {
+	h := startFirstHost(t, newRecorder(), realOwner())
+	h.expect(withHeader(head("GET "+remoteSession+"/ports/80/", 0), "X-Reply: junk||"), 502, "the server on port 80 gave no HTTP reply")
+}
+
 func TestAForwardedVisitStaysAVisit(t *testing.T) {
 	h := startFirstHost(t, newRecorder(), func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, r.Host, " ", isVisit(r, "another.example"))
@@ -254,7 +313,12 @@ func TestAForwardedReplyEndsAsTheOwnersDoes(t *testing.T) {
 func TestAStalledPeerHoldsUpNoOtherHostsCalls(t *testing.T) {
 	var stalled sync.WaitGroup
 	h := startFirstHost(t, newRecorder(),
-		func(_ http.ResponseWriter, r *http.Request) { stalled.Done(); <-r.Context().Done() },
+		func(_ http.ResponseWriter, r *http.Request) {
+			if r.URL.Path != remoteSession {
+				stalled.Done()
+				<-r.Context().Done()
+			}
+		},
 		func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "from 3") })
 	// As many as all local calls may be.
 	for _, id := range []string{remoteID, "2000000000000000"} {
@@ -265,13 +329,16 @@ func TestAStalledPeerHoldsUpNoOtherHostsCalls(t *testing.T) {
 	}
 	stalled.Wait()
 	h.expect(head("GET "+remoteSession+"/files/list", 0), 503, "overloaded")
+	for _, method := range []string{"GET ", "PATCH ", "DELETE "} {
+		h.expect(head(method+remoteSession, 0), 200, "")
+	}
 	h.expect(head("GET "+session+"/files/list", 0), 200, "path")
 	h.expect(head("GET /sessions/3000000000000000/files/list", 0), 200, "from 3")
 }
 
-// The owner here knows no keys, as one whose copy of the file is behind.
-func TestRemovingAKeyCutsWhatIsForwarded(t *testing.T) {
-	s, file := newRecorder(), filepath.Join(t.TempDir(), "keys.json")
+// giveKey makes a keys file, and gives the secret of its one key.
+func giveKey(t *testing.T, s *recorder) (secret, file string) {
+	file = filepath.Join(t.TempDir(), "keys.json")
 	key, secret := tenant.NewKey("team")
 	keys, err := tenant.Format([]tenant.Key{key})
 	if err = errors.Join(err, os.WriteFile(file, keys, 0o600)); err == nil {
@@ -280,6 +347,13 @@ func TestRemovingAKeyCutsWhatIsForwarded(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return secret, file
+}
+
+// The owner here knows no keys, as one whose copy of the file is behind.
+func TestRemovingAKeyCutsWhatIsForwarded(t *testing.T) {
+	s := newRecorder()
+	secret, file := giveKey(t, s)
 	h := startFirstHost(t, s, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Upgrade") == "" {
 			_ = http.NewResponseController(w).Flush()

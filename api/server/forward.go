@@ -57,8 +57,9 @@ func (c *call) forward(conn net.Conn, blocked blocklist, rewrite func(*httputil.
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { c.status, failure = 0, err },
 		ErrorLog:     log.New(io.Discard, "", 0),
 	}
-	proxy.ServeHTTP(c.exchange.Reply, c.r)
-	blocked.drop(c.w.Header()) // Trailers wait there until the handler returns.
+	if proxy.ServeHTTP(c.exchange.Reply, c.r); failure == nil { // Otherwise the headers are this host's own, and unsent.
+		blocked.drop(c.w.Header()) // Trailers wait there until the handler returns.
+	}
 	return failure
 }
 

@@ -2,9 +2,11 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
@@ -13,7 +15,11 @@ import (
 // A snapshot's name is a key's own across the fleet. Whenever a name is given or used, the newest snapshot
 // that has it takes it from the others, so that its removal uncovers no older one.
 
-const namesPath = "/fleet/names/"
+const (
+	namesPath = "/fleet/names/"
+	// takeTimeout bounds taking a name from the other hosts, which outlasts a caller that hangs up.
+	takeTimeout = 15 * time.Second
+)
 
 // naming is where a name leads in the fleet.
 type naming struct {
@@ -24,9 +30,9 @@ type naming struct {
 }
 
 // settleName leaves a name to the newest snapshot that has it.
-func (c *call) settleName(name string) (n naming, err error) {
-	holders, missing, err := fleet.Gather(c.ctx(), c.peers, c.question(http.MethodGet, namesPath+name),
-		func() (api.Snapshot, error) { return c.member.NamedSnapshot(c.ctx(), name) })
+func (c *call) settleName(ctx context.Context, name string) (n naming, err error) {
+	holders, missing, err := fleet.Gather(ctx, c.peers, c.question(http.MethodGet, namesPath+name),
+		func() (api.Snapshot, error) { return c.member.NamedSnapshot(ctx, name) })
 	holders = slices.DeleteFunc(holders, func(a fleet.Answer[api.Snapshot]) bool { return !api.ValidSnapshotID(a.Value.SnapshotID) })
 	if n.missing = missing; err != nil || len(holders) == 0 {
 		return n, err
@@ -37,8 +43,8 @@ func (c *call) settleName(name string) (n naming, err error) {
 	n.found, n.host = true, holders[0].Peer
 	for _, older := range holders[1:] {
 		if id := older.Value.SnapshotID; older.Peer == nil {
-			err = c.member.UnnameSnapshot(c.ctx(), name, id)
-		} else if older.Peer.Ask(c.ctx(), c.question(http.MethodDelete, namesPath+name+"?snapshot="+id), new(api.OK)) != nil {
+			err = c.member.UnnameSnapshot(ctx, name, id)
+		} else if older.Peer.Ask(ctx, c.question(http.MethodDelete, namesPath+name+"?snapshot="+id), new(api.OK)) != nil {
 			n.missing = append(n.missing, older.Peer.Node)
 		}
 	}
@@ -50,12 +56,9 @@ func (n naming) unavailable() error {
 		strings.Join(n.missing, " and "))
 }
 
-// hostOfSnapshot gives the peer that has the snapshot with that id or name, or nil if this host answers.
-func (c *call) hostOfSnapshot(ref string) (*fleet.Peer, error) {
-	if api.ValidSnapshotID(ref) {
-		return c.ownerOfLongID(ref), nil
-	}
-	n, err := c.settleName(ref)
+// hostOfName gives the peer that has the snapshot of that name, or nil if this host answers.
+func (c *call) hostOfName(name string) (*fleet.Peer, error) {
+	n, err := c.settleName(c.ctx(), name)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +74,9 @@ func (c *call) takeName(name string) {
 	if name == "" || len(c.peers) == 0 {
 		return
 	}
-	n, err := c.settleName(name)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx()), takeTimeout)
+	defer cancel()
+	n, err := c.settleName(ctx, name)
 	if err != nil {
 		c.warn("an older snapshot may keep this name too")
 	}
@@ -80,7 +85,7 @@ func (c *call) takeName(name string) {
 
 // deleteByName needs every host, since one that is away could bring the name back.
 func (c *call) deleteByName(name string, here action) error {
-	switch n, err := c.settleName(name); {
+	switch n, err := c.settleName(c.ctx(), name); {
 	case err != nil:
 		return err
 	case n.missing != nil:

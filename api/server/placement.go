@@ -24,7 +24,7 @@ const (
 // place finds the host for a request that makes a sandbox. snapshot and key are the request's, or empty.
 // here answers it on this host, and sends nothing if it fails.
 func (c *call) place(snapshot, key string, here func() error) error {
-	if c.member == nil || (len(c.peers) == 0 && !c.hopped) {
+	if len(c.peers) == 0 {
 		return here()
 	}
 	if c.hopped {
@@ -35,41 +35,64 @@ func (c *call) place(snapshot, key string, here func() error) error {
 		c.countedElsewhere = c.movesOn(err) // It is a refusal only if the first host finds no other.
 		return err
 	}
-	var claim fleet.Claim
-	var err error
-	if key != "" {
-		if claim, err = c.claim(key); err != nil {
+	if key == "" {
+		return c.placeNew(snapshot, nil, here)
+	}
+	claim, err := c.claim(key)
+	if err != nil {
+		return err
+	}
+	defer claim.Release()
+	if claim.Held {
+		return c.placeAt(claim.Holder, nil, here)
+	}
+	if err = c.placeNew(snapshot, claim.Absent, here); c.movesOn(err) {
+		claim.Forget()
+	}
+	return err
+}
+
+// placeNew is for a request that has made nothing so far. The hosts in absent must not be sent it.
+func (c *call) placeNew(snapshot string, absent []string, here func() error) error {
+	if snapshot == "" {
+		return c.placeAnywhere(absent, here)
+	}
+	if api.ValidSnapshotID(snapshot) {
+		return c.placeAt(c.ownerOfLongID(snapshot), absent, here)
+	}
+	// The name may move to another host meanwhile. Its id cannot be sent in its place: a repeat would then differ.
+	for again := true; ; again = false {
+		host, err := c.hostOfName(snapshot)
+		if err == nil {
+			err = c.placeAt(host, absent, here)
+		}
+		if !again || api.CodeOf(err) != api.CodeSnapshotNotFound {
 			return err
 		}
-		defer claim.Release()
+		c.peer, c.countedElsewhere = "", false
 	}
-	host := claim.Holder
+}
+
+// placeAt has one host answer, which is this one if host is nil.
+func (c *call) placeAt(host *fleet.Peer, absent []string, here func() error) error {
 	switch {
-	case claim.Held:
-	case snapshot == "":
-		return c.placeAnywhere(c.peers.Without(claim.Absent), here)
-	default:
-		if host, err = c.hostOfSnapshot(snapshot); err != nil {
-			return err
-		}
-		if host != nil && slices.Contains(claim.Absent, host.Node) {
-			return api.Errorf(api.CodePeerUnavailable, "host %s of the fleet has this snapshot, and cannot be reached: try again", host.Node)
-		}
-	}
-	if host == nil {
+	case host == nil:
 		return here()
+	case slices.Contains(absent, host.Node):
+		return api.Errorf(api.CodePeerUnavailable, "host %s of the fleet cannot be reached, and nothing was done: try again", host.Node)
+	default:
+		return c.passRead(host, c.holdBackRefusal)
 	}
-	return c.passRead(host, c.holdBackRefusal)
 }
 
 // placeAnywhere tries this host, and then one peer after another until one takes the request.
-func (c *call) placeAnywhere(peers fleet.Peers, here func() error) error {
+func (c *call) placeAnywhere(absent []string, here func() error) error {
 	refusal := c.tryHere(here)
 	if !c.movesOn(refusal) {
 		return refusal
 	}
-	for _, peer := range peers.Shuffled() {
-		err := c.passRead(peer, c.holdBackRefusal)
+	for _, peer := range c.peers.Shuffled() {
+		err := c.placeAt(peer, absent, here)
 		if !c.movesOn(err) {
 			return err
 		}
@@ -104,9 +127,9 @@ func hopeOf(err error) int {
 	return slices.Index(ranked, api.CodeOf(err)) + 1
 }
 
-// holdBackRefusal turns a peer's 429 or 503 into an error, so that the caller is not sent it yet.
+// holdBackRefusal turns a peer's 404, 429 or 503 into an error, so that the caller is not sent it yet.
 func (c *call) holdBackRefusal(reply *http.Response) error {
-	if reply.StatusCode != http.StatusTooManyRequests && reply.StatusCode != http.StatusServiceUnavailable {
+	if !slices.Contains([]int{http.StatusNotFound, http.StatusTooManyRequests, http.StatusServiceUnavailable}, reply.StatusCode) {
 		return nil
 	}
 	refusal := new(api.Error)
@@ -128,6 +151,8 @@ func (c *call) claim(key string) (fleet.Claim, error) {
 		q := c.question(http.MethodGet, claimsPath)
 		if inquiry.Note {
 			q.Target += "?" + url.Values{"note": {"1"}, "absent": {strings.Join(inquiry.Absent, " ")}}.Encode()
+		} else if inquiry.Forget {
+			q.Target += "?forget=1"
 		}
 		q.Header.Set(idempotencyHeader, key)
 		return q
@@ -140,6 +165,7 @@ func reportClaim(c *call) action {
 	key, query := c.r.Header.Get(idempotencyHeader), c.query()
 	inquiry := fleet.Inquiry{
 		Note:   query.optional("note").boolean(),
+		Forget: query.optional("forget").boolean(),
 		Absent: strings.Fields(query.optional("absent").matching(nodeIDs.MatchString, "Input should be node ids")),
 	}
 	return func() error { return c.reply(c.member.Claims.Report(c.claimKey(key), inquiry, c.holds(key)), nil) }

@@ -151,8 +151,8 @@ func New(service Service, log *slog.Logger) http.Handler {
 	serve := func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r), member: self}
-			if c.hopped, c.misdirected = fleet.Arrive(w, r, c.settings.NodeID); self != nil {
-				c.peers = self.Peers()
+			if c.peers = self.peers(); len(c.peers) > 0 { // To a host that stands alone, the hop's header is like any other.
+				c.hopped, c.misdirected = fleet.Arrive(w, r, c.settings.NodeID)
 			}
 			c.observe(c.serve(log))
 			if c.brokeOff {
@@ -169,7 +169,7 @@ func New(service Service, log *slog.Logger) http.Handler {
 		switch {
 		case isVisit(r, service.Settings().PreviewDomain.Name):
 			visits(w, r)
-		case r.Header[fleet.HopHeader] != nil:
+		case r.Header[fleet.HopHeader] != nil && len(self.peers()) > 0:
 			afterHop.ServeHTTP(w, r)
 		default:
 			router.ServeHTTP(w, r)
@@ -185,8 +185,8 @@ func (c *call) observe(code api.Code, took time.Duration) {
 	if c.relayed {
 		return
 	}
-	// Alerts count refusals, and a visitor must not set them off.
-	if c.route.access == visitor || c.countedElsewhere {
+	// Alerts count refusals, and neither a visitor nor a made-up hop may set them off.
+	if c.route.access == visitor || c.misdirected != nil || c.countedElsewhere {
 		code = ""
 	}
 	c.service.ObserveRequest(c.method(), c.route.pattern, c.status, code, took)

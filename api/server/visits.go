@@ -157,5 +157,13 @@ func (c *call) refuseVisitor(code api.Code) {
 		c.w.Header().Set("Retry-After", "5")
 	}
 	setPreviewHeaders(c.w.Header(), true)
+	c.awaitNoBody()
 	_ = c.send(status, "text/plain; charset=utf-8", []byte(text+"\n")) // Nobody is left to tell if this fails.
+}
+
+// awaitNoBody has the reply sent at once. To keep the connection, net/http would first read the rest of the request.
+func (c *call) awaitNoBody() {
+	if c.r.ContentLength != 0 {
+		c.w.Header().Set("Connection", "close")
+	}
 }

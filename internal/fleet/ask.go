@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -16,6 +17,10 @@ import (
 const (
 	askTimeout     = 5 * time.Second
 	maxAnswerBytes = 16 << 20
+	// quickTimeout is for a question that a peer answers from memory. One that lets it pass may still answer
+	// probes, so for stalledFor it gets no longer than a silent one.
+	quickTimeout = 2 * time.Second
+	stalledFor   = time.Minute
 )
 
 // Question is a request of this host's own, on a caller's behalf. It must do no harm if it arrives twice.
@@ -25,6 +30,8 @@ type Question struct {
 	Target string
 	// Header has the caller's credentials.
 	Header http.Header
+
+	quick bool
 }
 
 // Answer is what one host has said.
@@ -66,15 +73,40 @@ func (p *Peer) Ask(ctx context.Context, q Question, answer any) error {
 	if err := p.reach(ctx); err != nil {
 		return err // The probe has logged it.
 	}
-	err := p.ask(ctx, q, answer)
+	timeout := p.timeoutOf(q)
+	err := p.ask(ctx, q, timeout, answer)
+	if q.quick && err == nil {
+		p.setStalled(time.Time{})
+	} else if timeout == quickTimeout && ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+		p.setStalled(time.Now())
+	}
 	if err != nil && ctx.Err() == nil {
 		p.log.Warn("peer gave no answer", "peer", p.Node, "error", err)
 	}
 	return err
 }
 
-func (p *Peer) ask(ctx context.Context, q Question, answer any) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+func (p *Peer) timeoutOf(q Question) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case !q.quick:
+		return askTimeout
+	case time.Since(p.stalled) < stalledFor:
+		return recheckWait
+	default:
+		return quickTimeout
+	}
+}
+
+func (p *Peer) setStalled(at time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stalled = at
+}
+
+func (p *Peer) ask(ctx context.Context, q Question, timeout time.Duration, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	r, err := http.NewRequestWithContext(ctx, q.Method, p.url.String()+q.Target, nil)
 	if err != nil {

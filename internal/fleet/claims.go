@@ -5,39 +5,35 @@ import (
 	"crypto/sha256"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-const (
-	// claimWait bounds the wait for another request with the same key.
-	claimWait = time.Minute
-	// notedKeys is the least number of keys that a host remembers.
-	notedKeys = 1 << 16
-	// maxAbsent bounds a note. A host that it leaves out counts as one that may hold the key.
-	maxAbsent = 8
-)
+// claimWait bounds the wait for another request with the same key.
+const claimWait = time.Minute
 
-// Key is the digest of an idempotency key and its owner.
-type Key [sha256.Size]byte
+// Key stands for an idempotency key.
+type Key struct {
+	owner  string
+	digest [sha256.Size]byte
+}
 
 // KeyOf gives the Key that all hosts know a caller's idempotency key by.
-func KeyOf(owner, key string) Key { return sha256.Sum256([]byte(owner + " " + key)) }
+func KeyOf(owner, key string) Key { return Key{owner, sha256.Sum256([]byte(key))} }
 
 // Claims sees to it that an idempotency key makes one thing in the whole fleet, with no host in charge.
 //
 // The host that takes a request marks its key as busy, and then asks all hosts twice. The first round shows that
 // no other is busy with the key: of two that mark and then look, one sees the other. So the second round finds
 // whatever the key has made. In it, each host also notes the key, and which hosts were absent and so cannot get
-// the request. A later try can then tell whether a host that it misses may hold the key. A new key misses nobody.
+// the request. A later try can then tell whether a host that it misses may hold the key. A new key misses nobody,
+// and one that has certainly made nothing is forgotten, and so is new again.
 type Claims struct {
-	mu   sync.Mutex
-	busy map[Key]int
-	// notes has the hosts that were absent at every try of a key. When it is full, it becomes older.
-	notes, older map[Key][]string
+	mu    sync.Mutex
+	busy  map[Key]int
+	notes notes
 }
 
 // Inquiry is one round of asking about a key.
@@ -45,6 +41,8 @@ type Inquiry struct {
 	// Note is set in the second round, and Absent then has the node ids that the first has missed.
 	Note   bool
 	Absent []string
+	// Forget is set in a last round, if the request has made nothing.
+	Forget bool
 }
 
 // Report is what a host knows of a key.
@@ -83,28 +81,13 @@ func (c *Claims) begin(key Key) (end func(), alone bool) {
 func (c *Claims) Report(key Key, q Inquiry, holds func() bool) (r Report) {
 	c.mu.Lock()
 	if r.Busy = c.busy[key] > 0; q.Note {
-		r.Absent, r.Tried = c.note(key, q.Absent)
+		r.Absent, r.Tried = c.notes.add(key, q.Absent)
+	} else if q.Forget {
+		c.notes.remove(key)
 	}
 	c.mu.Unlock()
 	r.Holds = holds()
 	return r
-}
-
-func (c *Claims) note(key Key, absent []string) (before []string, tried bool) {
-	if before, tried = c.notes[key]; !tried {
-		before, tried = c.older[key]
-	}
-	var always []string
-	for _, node := range absent {
-		if len(always) < maxAbsent && (!tried || slices.Contains(before, node)) {
-			always = append(always, strings.Clone(node)) // It is a part of a request, which it must not keep in memory.
-		}
-	}
-	if c.notes == nil || len(c.notes) >= notedKeys {
-		c.notes, c.older = map[Key][]string{}, c.notes
-	}
-	c.notes[key] = always
-	return before, tried
 }
 
 // Claim is the right to act on a key.
@@ -114,6 +97,9 @@ type Claim struct {
 	Holder *Peer
 	// Absent has the node ids of the peers that must not be sent the request.
 	Absent []string
+	// Forget tells the hosts that the key has made nothing, so that a later try waits for none of them. It is
+	// for a claim that is not Held, before its Release.
+	Forget func()
 	// Release ends the claim, once the request has had its reply.
 	Release func()
 }
@@ -122,7 +108,9 @@ type Claim struct {
 // hold the key. holds looks on this host, and question words an inquiry for a peer, which answers with its Report.
 func (c *Claims) Claim(ctx context.Context, key Key, peers Peers, holds func() bool, question func(Inquiry) Question) (Claim, error) {
 	inquire := func(peers Peers, q Inquiry) ([]Answer[Report], []string, error) {
-		return Gather(ctx, peers, question(q), func() (Report, error) {
+		worded := question(q)
+		worded.quick = true
+		return Gather(ctx, peers, worded, func() (Report, error) {
 			r := c.Report(key, q, holds)
 			r.Busy = false // That is this claim's own mark.
 			return r, nil
@@ -137,6 +125,8 @@ func (c *Claims) Claim(ctx context.Context, key Key, peers Peers, holds func() b
 				return Claim{}, err
 			} else if !contested {
 				claim.Release = release
+				// A host that misses this only refuses more than it must.
+				claim.Forget = func() { _, _, _ = inquire(peers.Without(claim.Absent), Inquiry{Forget: true}) }
 				return claim, nil
 			}
 		}

@@ -1,13 +1,18 @@
 package fleet
 
 import (
+	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -107,15 +112,49 @@ func TestAKeyWaitsOnlyForAHostThatMayHoldIt(t *testing.T) {
 }
 
 func TestNotesAreBounded(t *testing.T) {
-	var c Claims
-	for i := range 2*notedKeys + 1 {
-		c.note(KeyOf("", fmt.Sprint(i)), nil)
+	var n notes
+	n.add(KeyOf("modest", "1"), make([]string, 100))
+	for i := range maxNotes + 1 {
+		n.add(KeyOf("greedy", fmt.Sprint(i)), nil)
 	}
-	if _, tried := c.note(KeyOf("", fmt.Sprint(notedKeys)), make([]string, 100)); !tried || len(c.notes)+len(c.older) > 2*notedKeys {
-		t.Errorf("remembered: %t, with %d notes", tried, len(c.notes)+len(c.older))
+	if len(n.byKey) != maxNotes {
+		t.Errorf("%d notes", len(n.byKey))
 	}
-	c.note(Key{}, make([]string, 100))
-	if absent, _ := c.note(Key{}, nil); len(absent) != maxAbsent {
-		t.Errorf("a note of %d hosts", len(absent))
+	if absent, tried := n.remove(KeyOf("modest", "1")); !tried || len(absent) != maxAbsent || len(n.byOwner) != 1 {
+		t.Errorf("another owner's note: kept %t, with %d hosts, and %d owners are left", tried, len(absent), len(n.byOwner))
 	}
+	for key, want := range map[string]bool{"1": false, "2": true} {
+		if _, tried := n.remove(KeyOf("greedy", key)); tried != want {
+			t.Errorf("key %s is remembered: %t", key, tried)
+		}
+	}
+}
+
+func TestAPeerThatAnswersOnlyProbesHoldsUpOnlyTheFirstClaims(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stalls atomic.Bool
+		peers := peersAt(t, "", "http://stalled.invalid")
+		defer peers[0].transport.CloseIdleConnections()
+		peers[0].transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
+			near, far := net.Pipe()
+			go func() {
+				for requests := bufio.NewReader(far); ; {
+					if r, err := http.ReadRequest(requests); err != nil {
+						return
+					} else if r.URL.Path == probePath || !stalls.Load() {
+						fmt.Fprint(far, "HTTP/1.1 200 OK\r\nSandbox-Node: 2\r\nContent-Length: 2\r\n\r\n{}")
+					}
+				}
+			}()
+			return near, nil
+		}
+		h := host{peers: peers}
+		for i, want := range []time.Duration{quickTimeout, recheckWait, recheckWait, 0, quickTimeout} {
+			stalls.Store(want > 0)
+			began := time.Now()
+			if got := h.create(t, fmt.Sprint(i), true); got != "made" || time.Since(began) != want {
+				t.Errorf("claim %d: %s after %v, want %v", i, got, time.Since(began), want)
+			}
+		}
+	})
 }

@@ -30,7 +30,6 @@ type Fleet struct {
 
 	settings func() *config.Settings
 	log      *slog.Logger
-	load     load
 
 	mu    sync.Mutex
 	from  *config.Settings // what peers was made from
@@ -65,7 +64,7 @@ func (f *Fleet) connect(s *config.Settings) (peers Peers) {
 	}
 	for _, p := range s.Peers {
 		if p.NodeID != s.NodeID {
-			peers = append(peers, &Peer{Node: p.NodeID, url: p.URL, transport: newTransport(s, roots), log: f.log, load: &f.load})
+			peers = append(peers, &Peer{Node: p.NodeID, url: p.URL, transport: newTransport(s, roots), log: f.log})
 		}
 	}
 	return peers

@@ -34,12 +34,12 @@ type Peer struct {
 	url       *url.URL
 	transport *http.Transport
 	log       *slog.Logger
-	load      *load
 
 	mu      sync.Mutex
 	heard   time.Time // when it last replied, unless something has failed since
 	fault   error     // why the last probe failed
 	probing *probe
+	stalled time.Time // when it let quickTimeout pass, unless it has answered such a question since
 }
 
 type probe struct {
@@ -130,7 +130,7 @@ func (p *Peer) roundTrip(r *http.Request) (*http.Response, error) {
 			p.setHeard(time.Now())
 			return reply, nil
 		case "":
-			err = fmt.Errorf("the reply at its URL (status %d) is not that of a daemon that can be a peer: check SANDBOX_PEERS, its scheme and the host's version", reply.StatusCode)
+			err = fmt.Errorf("the reply at its URL (status %d) is not that of a daemon that can be a peer: check SANDBOX_PEERS on both hosts, its scheme and the host's version", reply.StatusCode)
 		default:
 			err = wrongNode(node)
 		}

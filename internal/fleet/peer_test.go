@@ -143,28 +143,3 @@ func TestGatherNamesThePeersThatGaveNoAnswer(t *testing.T) {
 		t.Errorf("got %v, missing %v, %v", answers, missing, err)
 	}
 }
-
-func TestNoCallerLaneOrPeerKeepsAnotherOut(t *testing.T) {
-	peers := peersAt(t, "", "http://a.invalid", "http://b.invalid")
-	var leaves []func()
-	fill := func(p *Peer, lane Lane, caller string) (n int) {
-		for ; n <= maxInLane; n++ {
-			leave, err := p.Admit(lane, caller)
-			if err != nil {
-				break
-			}
-			leaves = append(leaves, leave)
-		}
-		return n
-	}
-	got := []int{fill(peers[0], Calls, "a"), fill(peers[0], Calls, ""), fill(peers[0], Calls, "c"), fill(peers[0], Streams, "a"), fill(peers[1], Calls, "a")}
-	if fmt.Sprint(got) != "[1024 1024 0 1024 1024]" {
-		t.Errorf("admitted %v", got)
-	}
-	for _, leave := range leaves {
-		leave()
-	}
-	if left := peers[0].load.counts; len(left) > 0 {
-		t.Errorf("still counted: %v", left)
-	}
-}

@@ -99,6 +99,14 @@ func (x *Exchange) AdmitStream(session string) error {
 // AdmitApart is AdmitCall for a kind of request, such as a create, that no calls may keep out.
 func (x *Exchange) AdmitApart(kind string) error { return x.admit(x.enter(kind, 1)) }
 
+// AdmitForPeer counts a request that another host is to answer, apart from other kinds and from all that
+// this host answers. subject is what it is about, such as a session.
+func (x *Exchange) AdmitForPeer(kind, node, subject string) error {
+	all := "forwarded " + kind
+	toPeer := all + " to " + node
+	return x.admit(x.enter(toPeer+" of "+x.Owner+" "+subject, 1) && x.enter(toPeer, 8) && x.enter(all, 32))
+}
+
 // AdmitVisit counts a request to a preview, apart from all that have a token, and waits for its turn:
 // a page may ask for hundreds of files at once.
 func (x *Exchange) AdmitVisit(session string) error {
