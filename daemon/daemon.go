@@ -168,6 +168,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	}
 	if settings.Keys != nil {
 		d.shared.Go(func() { d.followKeys(life, keyChanges, networks) })
+		d.shared.Go(func() { d.shareCPUs(life) })
 	}
 	return d, nil
 }

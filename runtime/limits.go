@@ -21,6 +21,8 @@ const (
 	memoryMarginMB = 128
 	// cpuPeriod is the span, in microseconds, over which CPU time is rationed.
 	cpuPeriod = 100_000
+	// defaultWeight is the kernel's own on cgroup v2.
+	defaultWeight = 100
 )
 
 // Limits are what the host's cgroup holds a sandbox to.
@@ -142,11 +144,16 @@ func (r *Runtime) KeepLimits(ctx context.Context, id string, limits Limits) erro
 // Yield has a sandbox take only the CPU that the others leave, or its full share again.
 func (r *Runtime) Yield(id string, yield bool) error {
 	c := r.cgroups.of(id)
-	weight := c.pick("1024", "100")
 	if yield {
-		weight = c.pick("2", "1")
+		return c.write(c.pick("cpu.shares", "cpu.weight"), c.pick("2", "1"))
 	}
-	return c.write(c.pick("cpu.shares", "cpu.weight"), weight)
+	return r.WeighCPU(id, defaultWeight)
+}
+
+// WeighCPU sets a sandbox's part of the CPUs beside the others, from 1 to 10,000. A new sandbox has 100.
+func (r *Runtime) WeighCPU(id string, weight int) error {
+	c := r.cgroups.of(id)
+	return c.write(c.pick("cpu.shares", "cpu.weight"), c.pick(strconv.Itoa(weight*1024/defaultWeight), strconv.Itoa(weight)))
 }
 
 // LimitMemory changes the memory that the host allows a sandbox.
