@@ -55,6 +55,16 @@ func TestABusyKeyKeepsNoOtherWaiting(t *testing.T) {
 	quiet.Exec("echo served").Prints("served\n")
 }
 
+func TestABusyKeysSessionsWeighLess(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	busy, quiet := d.Session(), d.Key("quiet").Create(lean)
+	spinning := given(busy.API.Start(t.Context(), api.ExecRequest{Command: "while :; do :; done", TimeoutSeconds: 60}))(t)
+	eventually(t, "the busy session to weigh less", func() bool { return 2*busy.CPUWeight() < quiet.CPUWeight() })
+	busy.Do("POST /processes/"+spinning.ID+"/signal", `{"signal":"KILL"}`).OK()
+	eventually(t, "it to weigh as much again", func() bool { return 10*busy.CPUWeight() > 9*quiet.CPUWeight() })
+}
+
 func TestACellsWaitCountsAgainstItsTimeout(t *testing.T) {
 	t.Parallel()
 	s := start(t).Create(lean)

@@ -41,6 +41,14 @@ func (s *Session) control(file string) string {
 	return ""
 }
 
+// CPUWeight gives the session's weight beside other sandboxes, in the units of cgroup v1 or v2.
+func (s *Session) CPUWeight() int {
+	s.t.Helper()
+	weight, err := strconv.Atoi(s.control("cpu.shares") + s.control("cpu.weight"))
+	check(s.t, err)
+	return weight
+}
+
 // CPU is what the host's cgroup has counted for a sandbox.
 type CPU struct {
 	Used time.Duration

@@ -73,7 +73,7 @@ func (s Setup) network(ctx context.Context, to Reporter) {
 	report(to, "CNI", func() Finding { return judged(netns.CheckPlugins(s.Network)) })
 	report(to, "subnet", func() Finding { return judged(netns.CheckSubnet(s.Network)) })
 	report(to, "forwarding", func() Finding {
-		detail, err := netns.CheckForwarding()
+		detail, err := s.Network.CheckForwarding()
 		if errors.Is(err, netns.ErrNoWayOut) {
 			return warning("%v", err).fix("give the host a default route, or set SANDBOX_NETWORK=0")
 		}
