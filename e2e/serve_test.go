@@ -179,8 +179,12 @@ func TestServeDev(t *testing.T) {
 		s.Delete()
 	}
 
+	hardened := filepath.Join(d.Dir, "hardened")
+	check(t, os.WriteFile(hardened, []byte("#!/bin/sh\numask 077\nexec '"+d.Program+"' \"$@\"\n"), 0o700))
+	d.Program = hardened
 	d.Start("--dev")
 	tryCurlLine()
+	d.Create(api.CreateRequest{Profile: api.ProfileStrict}).Exec("echo whatever the umask").Prints("whatever the umask\n")
 	d.Do("POST /sessions", "{}", "Authorization:").Refused(401, api.CodeUnauthorized)
 	containerd := d.PrivateContainerd()
 	if containerd == 0 {

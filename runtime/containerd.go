@@ -18,6 +18,10 @@ import (
 // PrivateAddress is the socket of the containerd that llm-sandbox brings.
 func PrivateAddress(runDir string) string { return filepath.Join(runDir, "containerd.sock") }
 
+// ContainerdUmask is the one that containerd must start with. It makes each sandbox's root
+// folder, which under a stricter one no user but root could enter.
+const ContainerdUmask = 0o022
+
 // ContainerdCommand writes the settings of the private containerd, and gives
 // the command that runs it. It shares nothing with a host's own.
 func ContainerdCommand(config Config) (*exec.Cmd, error) {

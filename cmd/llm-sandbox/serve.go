@@ -151,6 +151,7 @@ func (s *service) importImage(ctx context.Context) {
 // prepareContainerd sees that containerd answers and has the default image.
 func (s *service) prepareContainerd(ctx context.Context, settings *config.Settings) error {
 	if s.dev && settings.ContainerdAddress == runtime.PrivateAddress(settings.RunDir) {
+		syscall.Umask(runtime.ContainerdUmask)
 		if err := runtime.EnsureContainerd(ctx, config.Runtime(settings)); err != nil {
 			return err
 		}

@@ -50,6 +50,7 @@ func containerdCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		syscall.Umask(runtime.ContainerdUmask)
 		return fmt.Errorf("run %s: %w", program.Path, syscall.Exec(program.Path, program.Args, program.Env))
 	})
 }
