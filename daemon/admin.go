@@ -42,6 +42,7 @@ func (d *Daemon) Counts() api.HostStatus {
 
 // Sessions lists every session, with its usage.
 func (d *Daemon) Sessions(ctx context.Context) api.SessionList {
+	d.refreshKeys()
 	list := describeAll(ctx, d.sessions.live())
 	slices.SortFunc(list, func(a, b api.Session) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	return api.SessionList{Sessions: list}

@@ -44,6 +44,11 @@ func (d *Daemon) followKeys(ctx context.Context, seen int, networks map[string]t
 	}
 }
 
+// refreshKeys has an operator's list show what a key command has just done.
+func (d *Daemon) refreshKeys() {
+	_, _ = d.Settings().Keys.Refresh() // followKeys logs a fault.
+}
+
 // networkRights gives the right of each key, by its id.
 func networkRights(keys *tenant.Keyring) map[string]tenant.Network {
 	rights := map[string]tenant.Network{}

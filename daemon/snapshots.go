@@ -61,6 +61,7 @@ func (d *Daemon) SnapshotWith(ctx context.Context, id string, req api.SnapshotRe
 
 // Snapshots lists the snapshots of the host.
 func (d *Daemon) Snapshots(ctx context.Context) (api.SnapshotList, error) {
+	d.refreshKeys()
 	all, err := d.snapshots.List()
 	list := make([]api.SnapshotDetail, len(all))
 	for i, e := range all {

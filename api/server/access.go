@@ -56,7 +56,6 @@ const revocationGrace = 250 * time.Millisecond
 // actAsCaller tells the daemon whose request this is, and ends it when its key stops working.
 func (c *call) actAsCaller() (done func()) {
 	if c.route.access == operator {
-		_, _ = c.settings.Keys.Refresh() // So that it shows what a key command has just done. The daemon logs a fault.
 		c.r = c.r.WithContext(tenant.AsOperator(c.r.Context()))
 	}
 	if c.key == nil {
