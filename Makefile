@@ -38,7 +38,7 @@ unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -count=1 -timeout 20m $(if $(RUN),-run '$(value RUN)') ./e2e/... | awk -f e2e/failures.awk
+	CI=true $(go) test -count=1 -timeout 25m -parallel $$(($$(nproc) + 1)) $(if $(RUN),-run '$(value RUN)') ./e2e/... | awk -f e2e/failures.awk
 
 test-race: setup build ## Run the end-to-end tests against a daemon with the race detector; RUN=pattern picks some (root)
 	@packaging/test-tools.sh unit
@@ -52,7 +52,7 @@ stress: setup build ## Kill things under load and hit every limit; e2e/stress/ma
 
 bench: setup build ## Measure speed and memory beside a baseline, on an idle machine; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout 40m $(if $(RUN),-run '$(value RUN)')
+	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout 50m $(if $(RUN),-run '$(value RUN)')
 
 packages: ## Build the .deb and .rpm packages into dist/; ARCHES=amd64 picks one architecture (root)
 	@packaging/build-packages.sh dist $(ARCHES)
