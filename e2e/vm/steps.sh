@@ -217,6 +217,29 @@ pool_serves_a_warm_python() {
 	api DELETE "/sessions/$id"
 }
 
+weighs_more_than_default() { (($(<"$(scope "$1")/cpu.weight") > 100)); }
+
+# The unit can write nothing in /etc, and has a /tmp of its own. The daemon's own API stands for a service.
+a_team_has_its_data_and_services() {
+	local TOKEN id
+	TOKEN=$(llm-sandbox key create team --datasets all --services all)
+	mkdir /tmp/sales
+	echo shared >/tmp/sales/note
+	llm-sandbox dataset add sales /tmp/sales
+	install -m 600 /dev/stdin /etc/llm-sandbox/services.yaml <<-EOF
+		own:
+		  url: http://127.0.0.1:8900/sessions
+		  headers: {Authorization: Bearer $TOKEN}
+		  env: {OWN_URL: \$URL}
+	EOF
+	systemctl reload llm-sandbox
+	id=$(create '{"datasets": ["sales"], "services": ["own"]}')
+	is shared "$(run "$id" 'cat /data/sales/note')"
+	is team "$(run "$id" "curl -sS \$OWN_URL/$id" | jq -r .key)"
+	eventually weighs_more_than_default "$id"
+	api DELETE "/sessions/$id"
+}
+
 # The upgrade and the reboot come between this and stored_sessions_come_back.
 sessions_are_stored() {
 	local id
@@ -301,6 +324,7 @@ if [[ ! -d $STATE ]]; then
 	step watchdog_replaces_a_stuck_daemon
 	step deadline_holds_without_the_daemon
 	step pool_serves_a_warm_python
+	step a_team_has_its_data_and_services
 	step sessions_are_stored
 	step upgrade_keeps_settings_and_session
 	systemctl reboot

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A removal keeps the token, the keys, the stored images and the data sets. dpkg's "purge" takes them too.
+# A removal keeps the token, the keys, the services, the stored images and the data sets. dpkg's "purge" takes them too.
 set -e
 
 case $1 in
@@ -10,7 +10,7 @@ remove | 0)
 	fi
 	;;
 purge)
-	rm -f /etc/llm-sandbox/token /etc/systemd/system/*.wants/llm-sandbox*
+	rm -f /etc/llm-sandbox/token /etc/llm-sandbox/services.yaml /etc/systemd/system/*.wants/llm-sandbox*
 	rm -f /etc/llm-sandbox/keys.json /etc/llm-sandbox/keys.json.lock /etc/llm-sandbox/keys.json.new
 	rm -rf --one-file-system /var/lib/llm-sandbox
 	rmdir /etc/llm-sandbox 2>/dev/null || true
