@@ -24,7 +24,7 @@ type cpuWeigher interface {
 
 var _ cpuWeigher = (*runtime.Runtime)(nil)
 
-// cpuState is a running session at the end of a period.
+// cpuState is a sandbox at the end of a period.
 type cpuState struct {
 	owner  string
 	used   time.Duration
@@ -45,13 +45,14 @@ func (d *Daemon) shareCPUs(ctx context.Context) {
 	var shares tenant.CPUShares
 	var states map[string]cpuState
 	for began := time.Now(); session.Sleep(ctx, sharePeriod); began = time.Now() {
-		var use map[string]tenant.CPUUse
+		var use map[string][]float64
 		states, use = d.measureCPU(states, time.Since(began))
 		weights := shares.Next(use)
 		for id, state := range states {
 			// A wake, or a reload of systemd, resets a weight, which matters once the session works.
-			if weight := weights[state.owner]; weight != state.weight || state.busy {
-				_ = weigher.WeighCPU(id, weight) // It fails for a sandbox that has just ended.
+			weight := weights[state.owner]
+			outdated := state.busy || max(weight-state.weight, state.weight-weight) > weight/8
+			if outdated && weigher.WeighCPU(id, weight) == nil { // The cgroup may be gone, or not yet made.
 				state.weight = weight
 				states[id] = state
 			}
@@ -59,20 +60,21 @@ func (d *Daemon) shareCPUs(ctx context.Context) {
 	}
 }
 
-// measureCPU gives the state of each running session, and what each owner has used since the states before.
-func (d *Daemon) measureCPU(before map[string]cpuState, period time.Duration) (map[string]cpuState, map[string]tenant.CPUUse) {
-	states, use := map[string]cpuState{}, map[string]tenant.CPUUse{}
-	for _, s := range d.sessions.live() {
-		if s.State() == session.Hibernated {
+// measureCPU gives the state of each sandbox that works for an owner, and the
+// part of the CPUs that each busy one has used since the states before.
+func (d *Daemon) measureCPU(before map[string]cpuState, period time.Duration) (map[string]cpuState, map[string][]float64) {
+	states, use := map[string]cpuState{}, map[string][]float64{}
+	for _, s := range d.sessions.all() {
+		owner, ok := s.WorksFor()
+		if !ok {
 			continue
 		}
-		state := cpuState{owner: s.Lease().Owner, used: d.host.Runtime.CPUUsed(s.ID), weight: before[s.ID].weight}
-		spent, total := max(state.used-before[s.ID].used, 0), use[state.owner]
-		total.Part += spent.Seconds() / period.Seconds() / float64(goruntime.NumCPU())
+		state := cpuState{owner: owner, used: d.host.Runtime.CPUUsed(s.ID), weight: before[s.ID].weight}
+		spent, parts := state.used-before[s.ID].used, use[owner]
 		if state.busy = spent > busyCPU; state.busy {
-			total.Busy++
+			parts = append(parts, spent.Seconds()/period.Seconds()/float64(goruntime.NumCPU()))
 		}
-		states[s.ID], use[state.owner] = state, total
+		states[s.ID], use[owner] = state, parts
 	}
 	return states, use
 }

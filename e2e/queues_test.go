@@ -2,7 +2,10 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -58,11 +61,18 @@ func TestABusyKeyKeepsNoOtherWaiting(t *testing.T) {
 func TestABusyKeysSessionsWeighLess(t *testing.T) {
 	t.Parallel()
 	d := start(t)
-	busy, quiet := d.Session(), d.Key("quiet").Create(lean)
+	busy, quiet := d.Create(lean), d.Key("quiet").Create(lean)
+	goesFirst := func(s *harness.Session) bool { return s.CPUWeight() > 8000 }
+	eventually(t, "idle sessions to go first", func() bool { return goesFirst(busy) && goesFirst(quiet) })
 	spinning := given(busy.API.Start(t.Context(), api.ExecRequest{Command: "while :; do :; done", TimeoutSeconds: 60}))(t)
-	eventually(t, "the busy session to weigh less", func() bool { return 2*busy.CPUWeight() < quiet.CPUWeight() })
+	eventually(t, "the busy session to weigh less", func() bool { return !goesFirst(busy) && goesFirst(quiet) })
 	busy.Do("POST /processes/"+spinning.ID+"/signal", `{"signal":"KILL"}`).OK()
-	eventually(t, "it to weigh as much again", func() bool { return 10*busy.CPUWeight() > 9*quiet.CPUWeight() })
+	eventually(t, "it to go first again", func() bool { return goesFirst(busy) })
+
+	d.Stop()
+	check(t, errors.Join(os.Remove(d.KeysFile()), os.Remove(filepath.Join(d.StateDir, "keys-required"))))
+	d.Start()
+	equal(t, "the weight once keys are turned off", busy.CPUWeight(), 100)
 }
 
 func TestACellsWaitCountsAgainstItsTimeout(t *testing.T) {

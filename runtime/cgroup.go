@@ -133,6 +133,7 @@ func (c cgroup) kill() (err error) {
 	if err == nil {
 		// Dying takes CPU time too, and nothing else can use it now.
 		_ = c.write(c.pick("cpu.cfs_quota_us", "cpu.max"), c.pick("-1", "max"))
+		_ = c.weigh(defaultWeight)
 	}
 	return err
 }

@@ -151,8 +151,9 @@ func (r *Runtime) Yield(id string, yield bool) error {
 }
 
 // WeighCPU sets a sandbox's part of the CPUs beside the others, from 1 to 10,000. A new sandbox has 100.
-func (r *Runtime) WeighCPU(id string, weight int) error {
-	c := r.cgroups.of(id)
+func (r *Runtime) WeighCPU(id string, weight int) error { return r.cgroups.of(id).weigh(weight) }
+
+func (c cgroup) weigh(weight int) error {
 	return c.write(c.pick("cpu.shares", "cpu.weight"), c.pick(strconv.Itoa(weight*1024/defaultWeight), strconv.Itoa(weight)))
 }
 

@@ -41,10 +41,13 @@ func (s *Session) control(file string) string {
 	return ""
 }
 
-// CPUWeight gives the session's weight beside other sandboxes, in the units of cgroup v1 or v2.
+// CPUWeight gives the session's weight beside other sandboxes, in the units of cgroup v2.
 func (s *Session) CPUWeight() int {
 	s.t.Helper()
-	weight, err := strconv.Atoi(s.control("cpu.shares") + s.control("cpu.weight"))
+	if shares, err := strconv.Atoi(s.control("cpu.shares")); err == nil {
+		return shares * 100 / 1024
+	}
+	weight, err := strconv.Atoi(s.control("cpu.weight"))
 	check(s.t, err)
 	return weight
 }

@@ -29,6 +29,17 @@ const (
 	standstill = link.KillGrace + time.Second
 )
 
+// WorksFor gives the owner on whose behalf the sandbox uses the CPUs, if there is one.
+func (s *Session) WorksFor() (owner string, ok bool) {
+	switch state, key := s.State(), s.bootsFor.Load(); {
+	case state == Booting && key != nil:
+		return key.ID, true
+	case state.Live() && state != Hibernated:
+		return s.Lease().Owner, true
+	}
+	return "", false
+}
+
 // watchCall watches the guest until ctx, which is a call's, ends, or until it
 // gives the call up. The call has one raise for while it runs, and one for the
 // kill at its deadline.

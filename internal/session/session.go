@@ -65,6 +65,8 @@ type Session struct {
 	diskUsed                         atomic.Int64
 	outOfMemory                      atomic.Bool
 	fromTemplate                     atomic.Bool
+	// bootsFor is the key whose create waits for the boot, if one does.
+	bootsFor atomic.Pointer[tenant.Key]
 	// restoredBytes is the memory that a restore may still be loading, and restoredFrom the size of its checkpoint.
 	restoredBytes, restoredFrom atomic.Int64
 

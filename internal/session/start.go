@@ -9,6 +9,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/internal/snapshot"
+	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
 // bootTimeout bounds a start, with room for a host that is overloaded.
@@ -20,6 +21,7 @@ var ErrBootMemory = errors.New("ask for more memory_mb, or free memory on the ho
 // Boot starts the sandbox, as a copy of from unless that is the zero value, and
 // waits for its guest. If that fails, the session has ended.
 func (s *Session) Boot(ctx context.Context, from snapshot.Checkpoint) error {
+	s.bootsFor.Store(tenant.KeyOf(ctx))
 	err := s.change(ctx, func(ctx context.Context) error {
 		if err := s.start(ctx, from); err != nil {
 			return err
@@ -186,6 +188,7 @@ func (s *Session) Recover(l *Lease) {
 			s.watchLink()
 			s.restoreMemoryLimit()
 			s.limitCPU(0)
+			s.warn("reset the CPU weight", s.unlessDead(s.host.Runtime.Yield(s.ID, false))) // Keys may have been turned off.
 		}
 		s.watch()
 	}

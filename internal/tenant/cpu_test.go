@@ -2,43 +2,51 @@ package tenant
 
 import (
 	"math"
+	"slices"
 	"testing"
 )
 
-// settle has owners with so many busy sessions compete for all the CPUs, as the kernel would let them.
-func settle(shares *CPUShares, sessions map[string]int) (use map[string]CPUUse, weights map[string]int) {
-	use = map[string]CPUUse{}
-	for owner, n := range sessions {
-		use[owner] = CPUUse{Busy: n}
-	}
-	for range 20 {
+// compete has owners with so many computing sessions divide the CPUs by their weights, as the kernel
+// would. Each also has the sessions in others, whose use is fixed. It gives the owners' last parts and weights.
+func compete(shares *CPUShares, periods int, sessions map[string]int, others map[string][]float64) (parts map[string]float64, weights map[string]int) {
+	parts = map[string]float64{}
+	for range periods {
+		use, total := map[string][]float64{}, 0
+		for owner, n := range sessions {
+			use[owner] = append(slices.Repeat([]float64{parts[owner] / float64(max(n, 1))}, n), others[owner]...)
+		}
 		weights = shares.Next(use)
-		total := 0
 		for owner, n := range sessions {
 			total += n * weights[owner]
 		}
 		for owner, n := range sessions {
-			use[owner] = CPUUse{Part: float64(n*weights[owner]) / float64(total), Busy: n}
+			parts[owner] = float64(n*weights[owner]) / float64(max(total, 1))
 		}
 	}
-	return use, weights
+	return parts, weights
 }
 
 func TestBusyKeysGetEqualCPUHoweverManySessionsTheyHave(t *testing.T) {
-	use, _ := settle(new(CPUShares), map[string]int{"": 1, "few": 3, "many": 100})
-	for owner, u := range use {
-		if math.Abs(u.Part-1.0/3) > 0.03 {
-			t.Errorf("%q has %.2f of the CPUs", owner, u.Part)
+	polling := map[string][]float64{"few": slices.Repeat([]float64{0.001}, 30)}
+	parts, _ := compete(new(CPUShares), 60, map[string]int{"": 1, "few": 3, "many": 100}, polling)
+	for owner, part := range parts {
+		if math.Abs(part-1.0/3) > 0.04 {
+			t.Errorf("%q has %.2f of the CPUs", owner, part)
 		}
 	}
 }
 
 func TestAKeyThatUsesLittleGoesFirst(t *testing.T) {
 	var shares CPUShares
-	if _, weights := settle(&shares, map[string]int{"busy": 16, "quiet": 0}); weights["quiet"] != MaxWeight || weights["busy"] != MaxWeight/busyFactor/16 {
-		t.Errorf("the weights are %v", weights)
+	expect := func(when string, weights map[string]int, light, heavy string, times int) {
+		if weights[light] < MaxWeight*0.9 || weights[heavy]*times > MaxWeight {
+			t.Errorf("%s, the weights are %v", when, weights)
+		}
 	}
-	if _, weights := settle(&shares, map[string]int{"busy": 0, "quiet": 5000}); weights["busy"] < MaxWeight*0.9 || weights["quiet"] != 1 {
-		t.Errorf("when the two have changed places, the weights are %v", weights)
-	}
+	_, weights := compete(&shares, 40, map[string]int{"a": 16, "b": 0}, nil)
+	expect("under steady load", weights, "b", "a", 500)
+	_, weights = compete(&shares, 2, map[string]int{"a": 0, "b": 0}, nil)
+	expect("after a short pause", weights, "b", "a", 200)
+	_, weights = compete(&shares, 40, map[string]int{"a": 0, "b": 5000}, nil)
+	expect("when the two have changed places", weights, "a", "b", MaxWeight)
 }

@@ -52,7 +52,7 @@ func (c *Charge) Hold(memoryMB int) error {
 	defer c.ledger.mu.Unlock()
 	used := c.ledger.used[c.owner]
 	if c.held.Sessions == 0 && key.MaxSessions > 0 && used.Sessions >= key.MaxSessions {
-		return api.Errorf(api.CodeQuotaExceeded, "key %s has %d sessions on this host, and may have %d: delete one, or ask the operator to raise --max-sessions",
+		return api.Errorf(api.CodeQuotaExceeded, "key %s has %d of its %d sessions on this host: delete one, or ask the operator to raise --max-sessions",
 			key.Name, used.Sessions, key.MaxSessions)
 	}
 	if more := memoryMB - c.held.MemoryMB; more > 0 && key.MaxMemoryMB > 0 && used.MemoryMB+more > key.MaxMemoryMB {
