@@ -67,7 +67,7 @@ func (d *Daemon) admitRequest(owner, name string) (*config.Service, context.Cont
 // setUpServices has the sessions' connections to their services go to one proxy.
 func (d *Daemon) setUpServices() {
 	proxy := &services.Proxy{Observe: d.observeService}
-	conns := &serviceConns{bySession: map[string]int{}}
+	conns := newServiceConns()
 	d.shared.ServeService = func(ctx context.Context, s *session.Session, name string, conn net.Conn) {
 		l := s.Lease()
 		route := services.Route{
@@ -91,29 +91,29 @@ const (
 	assuredServiceConns = 4
 )
 
-// serviceConns counts the connections to services.
+// serviceConns counts the connections to services, by session. It does not go by
+// [tenant.Places.Assured], whose eighth of the limit is more than a session may have.
 type serviceConns struct {
-	mu        sync.Mutex
-	total     int
-	bySession map[string]int
+	mu     sync.Mutex
+	places tenant.Places
+}
+
+func newServiceConns() *serviceConns {
+	return &serviceConns{places: tenant.Places{Limit: maxHostServiceConns}}
 }
 
 func (c *serviceConns) take(id string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.total >= maxHostServiceConns && c.bySession[id] >= assuredServiceConns {
+	if c.places.Free() <= 0 && c.places.Held(id) >= assuredServiceConns {
 		return false
 	}
-	c.total++
-	c.bySession[id]++
+	c.places.Take(id)
 	return true
 }
 
 func (c *serviceConns) release(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.total--
-	if c.bySession[id]--; c.bySession[id] == 0 {
-		delete(c.bySession, id)
-	}
+	c.places.Return(id)
 }

@@ -34,7 +34,7 @@ func TestACreateRefusesServicesThatItCannotHave(t *testing.T) {
 }
 
 func TestOthersCannotTakeAllOfASessionsConnectionsToServices(t *testing.T) {
-	conns := serviceConns{bySession: map[string]int{}}
+	conns := newServiceConns()
 	for i := range maxHostServiceConns {
 		conns.take(strconv.Itoa(i % 16))
 	}
@@ -48,7 +48,7 @@ func TestOthersCannotTakeAllOfASessionsConnectionsToServices(t *testing.T) {
 	for range taken {
 		conns.release("late")
 	}
-	if conns.release("0"); len(conns.bySession) != 16 || !conns.take("1") {
+	if conns.release("0"); conns.places.Held("late") != 0 || !conns.take("1") {
 		t.Error("connections that have ended still count")
 	}
 }
