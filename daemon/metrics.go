@@ -17,7 +17,7 @@ type metrics struct {
 
 	requests, refusals, ended, commands, denied, obtained *prometheus.CounterVec
 	created, memoryKills                                  prometheus.Counter
-	keyRequests, serviceRequests                          *prometheus.CounterVec
+	keyRequests, serviceRequests, forwarded               *prometheus.CounterVec
 	requestTime, commandTime                              *prometheus.HistogramVec
 }
 
@@ -59,6 +59,7 @@ func (d *Daemon) newMetrics() *metrics {
 	}
 	m.keyRequests = counter("key_requests_total", "Requests answered, by the name of their key.", "key", "status")
 	m.serviceRequests = counter("service_requests_total", "Requests of sandboxes to services, by the class of their status.", "service", "status")
+	m.forwarded = counter("forwarded_total", "Requests that were passed to a peer, or should have been.", "peer", "status")
 	registry.MustRegister(prometheus.CollectorFunc(d.collectKeys))
 	// A rate cannot see the first spike of a series that begins with it.
 	for _, kind := range []string{"exec", "run"} {
@@ -89,6 +90,11 @@ func (d *Daemon) ObserveRequest(method, route string, status int, code api.Code,
 // ObserveKey counts a request that bore the key of that name.
 func (d *Daemon) ObserveKey(name string, status int) {
 	d.metrics.keyRequests.WithLabelValues(name, strconv.Itoa(status)).Inc()
+}
+
+// ObserveForward counts a request that was meant for a peer.
+func (d *Daemon) ObserveForward(peer string, status int) {
+	d.metrics.forwarded.WithLabelValues(peer, strconv.Itoa(status)).Inc()
 }
 
 func (d *Daemon) observeService(name string, status int) {

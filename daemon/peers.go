@@ -2,11 +2,7 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"strconv"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
@@ -35,14 +31,3 @@ func (d *Daemon) UnnameSnapshot(ctx context.Context, name, id string) error {
 
 // Serving ends when a stop ends the streams that would never end by themselves.
 func (d *Daemon) Serving() context.Context { return d.shared.Serving() }
-
-// ForwardObserver gives the function that counts a request that was meant for a peer.
-func (d *Daemon) ForwardObserver() func(peer string, status int) {
-	forwarded := prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "llm_sandbox_forwarded_total", Help: "Requests that were passed to a peer, or should have been.",
-	}, []string{"peer", "status"})
-	if earlier, ok := errors.AsType[prometheus.AlreadyRegisteredError](d.metrics.registry.Register(forwarded)); ok {
-		forwarded = earlier.ExistingCollector.(*prometheus.CounterVec)
-	}
-	return func(peer string, status int) { forwarded.WithLabelValues(peer, strconv.Itoa(status)).Inc() }
-}

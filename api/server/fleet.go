@@ -20,14 +20,13 @@ type fleetService interface {
 	NamedSnapshot(ctx context.Context, name string) (api.Snapshot, error)
 	UnnameSnapshot(ctx context.Context, name, id string) error
 	Serving() context.Context
-	ForwardObserver() func(peer string, status int)
+	ObserveForward(peer string, status int)
 }
 
 // member is this host as one of a fleet.
 type member struct {
 	fleetService
 	*fleet.Fleet
-	observeForward func(peer string, status int)
 }
 
 // newMember gives nil for a service that cannot be one.
@@ -36,7 +35,7 @@ func newMember(service Service, log *slog.Logger) *member {
 	if !ok {
 		return nil
 	}
-	return &member{more, fleet.New(service.Settings, log), more.ForwardObserver()}
+	return &member{more, fleet.New(service.Settings, log)}
 }
 
 func (m *member) peers() fleet.Peers {

@@ -47,7 +47,7 @@ type firstHost struct {
 func (firstHost) HoldsIdempotencyKey(context.Context, string) bool     { return false }
 func (firstHost) UnnameSnapshot(context.Context, string, string) error { return nil }
 func (firstHost) Serving() context.Context                             { return context.Background() }
-func (firstHost) ForwardObserver() func(string, int)                   { return func(string, int) {} }
+func (firstHost) ObserveForward(string, int)                           {}
 
 func (firstHost) NamedSnapshot(context.Context, string) (api.Snapshot, error) {
 	return api.Snapshot{}, nil

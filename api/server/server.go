@@ -180,7 +180,7 @@ func New(service Service, log *slog.Logger) http.Handler {
 // observe counts a request. What a peer has answered, the peer has counted.
 func (c *call) observe(code api.Code, took time.Duration) {
 	if c.peer != "" {
-		c.member.observeForward(c.peer, c.status)
+		c.member.ObserveForward(c.peer, c.status)
 	}
 	if c.relayed {
 		return
