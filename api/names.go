@@ -2,12 +2,13 @@ package api
 
 import "regexp"
 
-var operatorName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,62}$`)
+// nameForm is what the names of data sets, services and snapshots have in common.
+var nameForm = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,62}$`)
 
 // NameRule is the refusal of a name that no data set or service can have.
 const NameRule = "Name should have 1 to 63 lower-case letters, digits, '_', '.' or '-', begin with a letter or a digit, and be neither all nor none"
 
 // ValidName reports whether a data set or a service can have that name. A right uses the words all and none.
 func ValidName(name string) bool {
-	return operatorName.MatchString(name) && name != "all" && name != "none"
+	return nameForm.MatchString(name) && name != "all" && name != "none"
 }

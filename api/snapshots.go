@@ -51,15 +51,12 @@ func ValidSnapshotID(id string) bool {
 	return len(id) >= SnapshotRandomDigits && isHex(id, min(len(id), SnapshotRandomDigits+maxNodeDigits))
 }
 
-var (
-	snapshotName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,62}$`)
-	likeAnID     = regexp.MustCompile(`^[0-9a-f]{16,}$`)
-)
+var likeAnID = regexp.MustCompile(`^[0-9a-f]{16,}$`)
 
 // SnapshotNameRule is the refusal of a name that is not valid.
 const SnapshotNameRule = "Name should have 1 to 63 lower-case letters, digits, '_', '.' or '-', begin with a letter or a digit, and not be 16 or more hex digits alone"
 
 // ValidSnapshotName reports whether a snapshot can have that name. None can be taken for an id.
 func ValidSnapshotName(name string) bool {
-	return snapshotName.MatchString(name) && !likeAnID.MatchString(name)
+	return nameForm.MatchString(name) && !likeAnID.MatchString(name)
 }

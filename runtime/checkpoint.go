@@ -18,6 +18,8 @@ import (
 	"github.com/containerd/continuity/fs"
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 const (
@@ -88,7 +90,7 @@ func (r *Runtime) Checkpoint(ctx context.Context, sb Sandbox, name string, note 
 	if err := errors.Join(copyLookups(r.dir(sb.ID), partial), c.seal(partial, sb.Owner)); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(partial, r.checkpointDir(name)), syncPath(filepath.Dir(partial)))
+	return errors.Join(os.Rename(partial, r.checkpointDir(name)), fsync.Path(filepath.Dir(partial)))
 }
 
 func copyLookups(fromDir, toDir string) error {
@@ -163,7 +165,7 @@ func (r *Runtime) DropCheckpoint(name string) error {
 	} else if !exists(partial) {
 		return nil
 	}
-	return syncPath(filepath.Dir(dir))
+	return fsync.Path(filepath.Dir(dir))
 }
 
 // RemoveCheckpoint removes whatever exists of a checkpoint.

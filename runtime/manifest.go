@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 const (
@@ -71,14 +73,6 @@ func sumFiles(dir string) (map[string]uint32, error) {
 	return sums, err
 }
 
-func syncPath(name string) error {
-	f, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}
-
 // seal adds the manifest to gVisor's files in dir, and puts all on the disk.
 func (c *Checkpoint) seal(dir, owner string) (err error) {
 	version := sharedVersion
@@ -96,7 +90,7 @@ func (c *Checkpoint) seal(dir, owner string) (err error) {
 	files, err := os.ReadDir(dir)
 	var syncs errgroup.Group
 	for _, file := range files {
-		syncs.Go(func() error { return syncPath(filepath.Join(dir, file.Name())) })
+		syncs.Go(func() error { return fsync.Path(filepath.Join(dir, file.Name())) })
 	}
 	if err == nil {
 		c.Sums, err = sumFiles(dir)
@@ -110,7 +104,7 @@ func (c *Checkpoint) seal(dir, owner string) (err error) {
 	}
 	text, _ := json.Marshal(manifest{version, crc32.Checksum(body, castagnoli), body}) // body is valid.
 	file := filepath.Join(dir, manifestName)
-	return errors.Join(os.WriteFile(file, text, 0o600), syncPath(file), syncPath(dir))
+	return errors.Join(os.WriteFile(file, text, 0o600), fsync.Path(file), fsync.Path(dir))
 }
 
 // ReadCheckpoint reads the manifest of a checkpoint. If there is none of that

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/containerd/continuity/fs"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 // A release is a copy of the programs that a sandbox runs from, named by their
@@ -53,7 +55,7 @@ func installRelease(libDir, releasesDir string) (string, error) {
 	}
 	for _, program := range programs {
 		to := filepath.Join(partial, inRelease(program))
-		if err := errors.Join(fs.CopyFile(to, filepath.Join(libDir, program)), os.Chmod(to, 0o755), syncPath(to)); err != nil {
+		if err := errors.Join(fs.CopyFile(to, filepath.Join(libDir, program)), os.Chmod(to, 0o755), fsync.Path(to)); err != nil {
 			return "", err
 		}
 	}

@@ -112,10 +112,14 @@ func nodeID(value string) (string, error) {
 	return value, want(len(value) <= 4 && strings.Trim(value, "0123456789abcdef") == "", "1 to 4 lower-case hex digits")
 }
 
-// listOf reads entries that commas or spaces part.
+// splitList gives the entries that commas or spaces part.
+func splitList(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
 func listOf[T any](parse parser[T]) parser[[]T] {
 	return func(value string) ([]T, error) {
-		return each(strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }), parse)
+		return each(splitList(value), parse)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 )
 
 const (
@@ -28,7 +27,7 @@ type Peer struct {
 
 // peers names a bad entry by its place, since its text may hold a password.
 func peers(value string) (list []Peer, _ error) {
-	entries := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	entries := splitList(value)
 	if len(entries) > maxPeers {
 		return nil, fmt.Errorf("want at most %d hosts", maxPeers)
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 // Source is what a set is copied from.
@@ -91,8 +92,8 @@ func (s *Store) publish(partial string, set api.Dataset) error {
 	if err := os.WriteFile(next, text, 0o600); err != nil {
 		return err
 	}
-	if err := errors.Join(syncPath(next), os.Rename(partial, filepath.Join(dir, set.Version)), syncPath(dir), syncPath(s.Dir)); err != nil {
+	if err := errors.Join(fsync.Path(next), os.Rename(partial, filepath.Join(dir, set.Version)), fsync.Path(dir), fsync.Path(s.Dir)); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(next, filepath.Join(dir, currentFile)), syncPath(dir))
+	return errors.Join(os.Rename(next, filepath.Join(dir, currentFile)), fsync.Path(dir))
 }

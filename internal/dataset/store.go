@@ -22,6 +22,7 @@ import (
 	"sync"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 const (
@@ -171,7 +172,7 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		if err := os.Rename(filepath.Join(s.Dir, name), filepath.Join(s.Dir, removedPrefix+newID())); err != nil {
 			return err
 		}
-		return syncPath(s.Dir)
+		return fsync.Path(s.Dir)
 	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return notFound(name)
@@ -193,12 +194,4 @@ func folders(dir string) (names []string, err error) {
 		return nil, nil
 	}
 	return names, err
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

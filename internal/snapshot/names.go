@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 // A name is a symbolic link, called OWNER.NAME, whose target is a snapshot's id. One rename
@@ -31,15 +33,7 @@ func (s *Store) SetName(owner, name, id string) (moved bool, err error) {
 	if err := os.Rename(link, s.linkOf(owner, name)); err != nil {
 		return false, err
 	}
-	return true, errors.Join(syncDir(dir), syncDir(filepath.Dir(dir)))
-}
-
-func syncDir(dir string) error {
-	f, err := os.Open(dir) //nolint:gosec // It is the daemon's own.
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return true, errors.Join(fsync.Path(dir), fsync.Path(filepath.Dir(dir)))
 }
 
 // resolve gives the id that a key's name stands for, if any. That snapshot may be gone.

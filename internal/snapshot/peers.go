@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
@@ -35,5 +36,5 @@ func (s *Store) Unname(ctx context.Context, name, id string) error {
 	if err := os.Remove(s.linkOf(owner, name)); err != nil {
 		return err
 	}
-	return syncDir(s.namesDir())
+	return fsync.Path(s.namesDir())
 }

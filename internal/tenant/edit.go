@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/fsync"
 )
 
 // lockPatience bounds the wait for other edits, each of which takes milliseconds.
@@ -100,9 +102,7 @@ func replaceFile(path string, data []byte) error {
 		return errors.Join(err, os.Remove(next))
 	}
 	// The edit is in force by now, so a folder that cannot be synced does not fail it.
-	if folder, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = errors.Join(folder.Sync(), folder.Close())
-	}
+	_ = fsync.Path(filepath.Dir(path))
 	return nil
 }
 
