@@ -116,6 +116,11 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	d.metrics.created.Inc()
 	s.Log().Info("session created", "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
 		"strict", s.Shape.Strict, "profile", session.Profile(s.Shape), "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
+	// `dataset rm` lists the live sessions after its removal. So it finds this one, or this finds the set gone.
+	if err := d.checkDataExists(shape); err != nil {
+		s.End(session.Deleted)
+		return nil, session.BackendError(ctx, err)
+	}
 	return s, nil
 }
 
