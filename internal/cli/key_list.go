@@ -41,11 +41,11 @@ func keyListCommand() *cobra.Command {
 		out.row("NAME", "ID", "SESSIONS", "MEMORY", "SNAPSHOT DISK", "NETWORK", "IMAGES", "PROFILES", "DATA SETS", "SERVICES", "OLD SECRET")
 		for _, k := range keys {
 			item, old := listedKey{
-				k.Name, k.ID, k.CreatedAt, k.MaxSessions, k.MaxMemoryMB, k.MaxSnapshotMB, k.Network, k.Images, k.Profiles,
+				k.Name, k.ID, k.CreatedAt.Time, k.MaxSessions, k.MaxMemoryMB, k.MaxSnapshotMB, k.Network, k.Images, k.Profiles,
 				append(tenant.Grant{}, k.Datasets...), append(tenant.Grant{}, k.Services...), time.Time{},
 			}, "-"
-			if k.Previous != nil && time.Now().Before(k.Previous.Until) {
-				item.OldSecretUntil, old = k.Previous.Until, span(time.Until(k.Previous.Until))+" left"
+			if k.Previous != nil && time.Now().Before(k.Previous.Until.Time) {
+				item.OldSecretUntil, old = k.Previous.Until.Time, span(time.Until(k.Previous.Until.Time))+" left"
 			}
 			listed = append(listed, item)
 			out.row(k.Name, k.ID, quota(k.MaxSessions, ""), quota(k.MaxMemoryMB, " MB"), quota(k.MaxSnapshotMB, " MB"),

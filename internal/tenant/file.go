@@ -19,9 +19,10 @@ const (
 	MaxKeys = 10_000
 )
 
-type keysFile struct {
-	Version int   `json:"version"`
-	Keys    []Key `json:"keys"`
+// keysFile is written with each K a Key. It is read with each still JSON, so that an error can name its key.
+type keysFile[K any] struct {
+	Version int `json:"version"`
+	Keys    []K `json:"keys"`
 }
 
 // ReadFile gives the keys of a file. A file with nothing in it has none.
@@ -47,7 +48,7 @@ func ReadFile(path string) ([]Key, error) {
 
 // Format gives the content of a file that holds those keys, unless it could not be read back.
 func Format(keys []Key) ([]byte, error) {
-	data, _ := json.MarshalIndent(keysFile{fileVersion, append([]Key{}, keys...)}, "", "  ") // It holds only plain values.
+	data, _ := json.MarshalIndent(keysFile[Key]{fileVersion, append([]Key{}, keys...)}, "", "  ") // It holds only plain values.
 	_, err := parse(data)
 	return append(data, '\n'), err
 }
@@ -61,7 +62,7 @@ func parse(data []byte) ([]Key, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, nil
 	}
-	var file keysFile
+	var file keysFile[json.RawMessage]
 	err := json.Unmarshal(data, &file)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, fmt.Errorf("line %d is not JSON: %w", lineAt(data, syntax.Offset), err)
@@ -72,12 +73,25 @@ func parse(data []byte) ([]Key, error) {
 	if err := checkMembers(json.NewDecoder(bytes.NewReader(data)), data); err != nil {
 		return nil, err
 	}
-	strict := json.NewDecoder(bytes.NewReader(data))
-	strict.DisallowUnknownFields()
-	if err := strict.Decode(&file); err != nil {
+	if err := decode(data, &file); err != nil {
 		return nil, err
 	}
-	return file.Keys, checkKeys(file.Keys)
+	return parseKeys(file.Keys)
+}
+
+func parseKeys(entries []json.RawMessage) ([]Key, error) {
+	if len(entries) > MaxKeys {
+		return nil, fmt.Errorf("there are more than %d keys", MaxKeys)
+	}
+	keys := make([]Key, len(entries))
+	for i, entry := range entries {
+		if err := decode(entry, &keys[i]); err != nil && validKeyName(keys[i].Name) {
+			return nil, fmt.Errorf("key %d (%s): %w", i+1, keys[i].Name, err)
+		} else if err != nil {
+			return nil, fmt.Errorf("key %d: %w", i+1, err)
+		}
+	}
+	return keys, checkKeys(keys)
 }
 
 // checkMembers reads one value of valid JSON, and refuses what encoding/json would take in silence:
@@ -111,9 +125,6 @@ func checkMembers(in *json.Decoder, data []byte) error {
 func lineAt(data []byte, offset int64) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
 
 func checkKeys(keys []Key) error {
-	if len(keys) > MaxKeys {
-		return fmt.Errorf("there are more than %d keys", MaxKeys)
-	}
 	type part struct{ kind, value string }
 	seen := map[part]bool{}
 	for i, key := range keys {

@@ -25,7 +25,7 @@ type Key struct {
 	Name      string    `json:"name"`
 	SHA256    string    `json:"sha256"`
 	Previous  *Previous `json:"previous,omitempty"`
-	CreatedAt time.Time `json:"created_at"`
+	CreatedAt Time      `json:"created_at"`
 
 	// A quota of 0 is none.
 	MaxSessions   int `json:"max_sessions,omitempty"`
@@ -42,8 +42,8 @@ type Key struct {
 
 // Previous is the secret that a rotation has replaced, which works for a while longer.
 type Previous struct {
-	SHA256 string    `json:"sha256"`
-	Until  time.Time `json:"until"`
+	SHA256 string `json:"sha256"`
+	Until  Time   `json:"until"`
 }
 
 // Network is how much of the network a key's sessions may ask for.
@@ -68,7 +68,7 @@ var (
 
 // NewKey gives a key with no quotas and the host's rights, and its secret.
 func NewKey(name string) (key Key, secret string) {
-	key = Key{ID: randomHex(8), Name: name, CreatedAt: time.Now().UTC().Truncate(time.Second), Network: NetworkPublic}
+	key = Key{ID: randomHex(8), Name: name, CreatedAt: Time{time.Now().UTC().Truncate(time.Second)}, Network: NetworkPublic}
 	secret = key.Rotate(0)
 	return key, secret
 }
@@ -76,7 +76,7 @@ func NewKey(name string) (key Key, secret string) {
 // Rotate gives the key a new secret. The one before it works for grace longer, and any earlier one no more.
 func (k *Key) Rotate(grace time.Duration) (secret string) {
 	if k.Previous = nil; grace > 0 {
-		k.Previous = &Previous{SHA256: k.SHA256, Until: time.Now().UTC().Add(grace)}
+		k.Previous = &Previous{SHA256: k.SHA256, Until: Time{time.Now().UTC().Add(grace)}}
 	}
 	secret = SecretPrefix + randomHex(32)
 	k.SHA256 = hash(secret)
@@ -95,10 +95,14 @@ func randomHex(bytes int) string {
 	return hex.EncodeToString(random)
 }
 
+func validKeyName(name string) bool {
+	return keyName.MatchString(name) && !strings.HasPrefix(name, SecretPrefix)
+}
+
 // Check names the first thing that is wrong with a key. It quotes no hash, where a secret may have been pasted.
 func (k *Key) Check() error {
 	switch {
-	case !keyName.MatchString(k.Name) || strings.HasPrefix(k.Name, SecretPrefix):
+	case !validKeyName(k.Name):
 		return errors.New("the name should have 1 to 63 letters, digits, '_', '.' or '-', begin with a letter or a digit, and be no secret")
 	case !keyID.MatchString(k.ID):
 		return errors.New("the id should be 16 lower-case hex digits")

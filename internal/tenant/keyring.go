@@ -132,7 +132,7 @@ func (r *Keyring) expire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.graced = slices.DeleteFunc(r.graced, func(p Previous) bool {
-		over := time.Now().After(p.Until)
+		over := time.Now().After(p.Until.Time)
 		if over {
 			r.secrets[p.SHA256].revoke(ErrRevoked)
 			delete(r.secrets, p.SHA256)
@@ -150,7 +150,7 @@ func (r *Keyring) replace(keys []Key) {
 	for _, key := range keys {
 		byID[key.ID] = carry(r.keys, key.ID, &key)
 		byHash[key.SHA256] = carry(r.secrets, key.SHA256, &key)
-		if p := key.Previous; p != nil && time.Now().Before(p.Until) {
+		if p := key.Previous; p != nil && time.Now().Before(p.Until.Time) {
 			byHash[p.SHA256] = carry(r.secrets, p.SHA256, &key)
 			r.graced = append(r.graced, *p)
 		}
