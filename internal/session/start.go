@@ -12,7 +12,8 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
 )
 
-// bootTimeout bounds a start, with room for a host that is overloaded.
+// bootTimeout bounds a start, with room for a host that is overloaded. A template's restore needs
+// all of it too: a slow one looks like one that hangs, and one that is given up loses the template.
 const bootTimeout = time.Minute
 
 // ErrBootMemory marks a boot that failed for want of memory.
