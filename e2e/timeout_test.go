@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,4 +95,32 @@ func TestTheNextDaemonHibernatesWhatTimedOut(t *testing.T) {
 	for _, s := range sessions {
 		s.Exec("cmp /tmp/a b && wc -c <b").Prints(fmt.Sprintln(5 << 20))
 	}
+}
+
+// A full quota would end a session only after five minutes of tries. A removed data set ends it at the next.
+func TestASessionThatCannotHibernateAtItsTimeoutEnds(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, "SANDBOX_SNAPSHOT_QUOTA_MB=32", "SANDBOX_MAX_SESSIONS=1")
+	datasetCLI(t, d, "add", "sales", salesFolder(t, "rows"))
+	d.Start()
+	s := d.Create(withSales(pausing))
+	s.Exec("head -c 40M /dev/urandom >large").OK()
+	failedTries := func(cause string) int {
+		return len(slices.DeleteFunc(d.Records("hibernate a session at its timeout"), func(record map[string]any) bool {
+			return record["session"] != s.ID || !strings.Contains(fmt.Sprint(record["error"]), cause)
+		}))
+	}
+	timeOut(t, s)
+	eventually(t, "a second try", func() bool { return failedTries("SANDBOX_SNAPSHOT_QUOTA_MB") >= 2 })
+	equal(t, "the state between tries", described(s).State, api.StateRunning)
+	d.Do("POST /sessions", "{}").Refused(429, api.CodeTooManySessions)
+
+	datasetCLI(t, d, "rm", "sales")
+	eventually(t, "the session to end", func() bool { return errorOf(s.API.Get(t.Context())) != nil })
+	s.Ended(api.ReasonHibernationFailed)
+	equal(t, "tries that the log blames on the set", failedTries("removed data set sales"), 1)
+	d.CheckNoLeaks()
+	d.Create(lean).Delete()
+	d.Restart()
+	s.Ended(api.ReasonHibernationFailed)
 }
