@@ -27,27 +27,37 @@ type Containerd struct {
 
 var shared = &Containerd{dir: filepath.Join(root, "c")}
 
-// prepare starts containerd, and has one daemon import the image so that tests do not race to.
+// prepare starts containerd with the default image in it, so that tests do not race to import that.
 var prepare = sync.OnceValue(func() error {
-	if err := os.Mkdir(shared.dir, 0o700); err != nil {
+	store, err := imageStore()
+	if err != nil {
+		return fmt.Errorf("unpack the image into the build cache: %w", err)
+	}
+	if err := errors.Join(os.Mkdir(shared.dir, 0o700), copyImageStore(store, shared.rootDir())); err != nil {
 		return err
 	}
 	if err := shared.start(); err != nil {
 		return err
 	}
-	first, err := newDaemon(nil)
-	if err != nil {
-		return err
-	}
-	if err := first.TryStart(); err != nil {
-		return fmt.Errorf("%w\n%s", err, tail(first.Log()))
-	}
-	firstRuntimes = filepath.Join(first.StateDir, "runtimes")
-	if err := first.end(syscall.SIGTERM); err != nil {
-		return err
-	}
-	return first.races()
+	stateDir, err := shared.serveOnce()
+	firstRuntimes = filepath.Join(stateDir, "runtimes")
+	return err
 })
+
+// serveOnce starts and stops a daemon, which imports the image if c lacks it.
+func (c *Containerd) serveOnce() (stateDir string, err error) {
+	d, err := newDaemon(nil)
+	if err != nil {
+		return "", err
+	}
+	d.Set("SANDBOX_CONTAINERD_ADDRESS=" + c.Address())
+	if err := d.TryStart(); err != nil {
+		return "", fmt.Errorf("%w\n%s", err, tail(d.Log()))
+	}
+	return d.StateDir, errors.Join(d.end(syscall.SIGTERM), d.races())
+}
+
+func (c *Containerd) rootDir() string { return filepath.Join(c.dir, "containerd") }
 
 // firstRuntimes is where the run's first daemon copied gVisor and the guest.
 var firstRuntimes string
