@@ -11,6 +11,10 @@ SHELL := bash
 VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --tags --always --dirty 2>/dev/null || echo dev)
 
 go = $(or $(shell GO='$(GO)' packaging/find-go.sh),$(error Go is needed))
+UNITS = $(shell GOFLAGS=-buildvcs=false GOTOOLCHAIN=auto $(go) list -e ./... | grep -Ev '/e2e(/|$$)')
+# together runs two quoted commands at once, and fails if either does.
+together = printf '%s\n' $(1) | xargs -P2 -L1 env
+MAKEFLAGS += --no-print-directory
 export GOTOOLCHAIN := auto
 export GOFLAGS += -buildvcs=false
 
@@ -27,14 +31,20 @@ build: ## Build the binaries into bin/
 run: setup build ## Serve on 127.0.0.1:8900, in the foreground (root)
 	exec bin/llm-sandbox serve --dev
 
-test: setup build lint unit e2e ## Run the linters and every test (root)
+# The daemon's unit tests take a core for a minute, and their clock is fake, so no load upsets them.
+# They run beside the first end-to-end tests, which run one at a time and leave a core idle.
+test: setup build ## Run the linters and every test (root)
+	@packaging/test-tools.sh unit
+	@packaging/test-tools.sh e2e
+	@$(call together,'$(MAKE) lint' '$(MAKE) unit UNITS="$(filter-out %/daemon,$(UNITS))"')
+	@$(call together,'nice $(MAKE) unit UNITS=./daemon' '$(MAKE) -o setup -o build e2e')
 
 lint: ## Run golangci-lint, shellcheck, ruff and mypy
 	@packaging/lint.sh
 
 unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 	@packaging/test-tools.sh unit
-	CGO_ENABLED=1 $(go) test -race $(if $(RUN),-run '$(value RUN)') $$($(go) list -e ./... | grep -Ev '/e2e(/|$$)') | awk -f e2e/failures.awk
+	CGO_ENABLED=1 $(go) test -race -timeout 25m $(if $(RUN),-run '$(value RUN)') $(UNITS) | awk -f e2e/failures.awk
 
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
