@@ -9,7 +9,7 @@ import (
 // Callers of the Python service read and search files with scripts that print JSON, and ignore `truncated`.
 func TestAdvisedSettingsGiveLongOutputsWhole(t *testing.T) {
 	t.Parallel()
-	s := start(t, strings.Fields(examples(t, "docs/settings.md", "sh")[0])...).Session()
+	s := start(t, append(strings.Fields(examples(t, "docs/settings.md", "sh")[0]), oneCPU(t))...).Session()
 
 	// In JSON each of these letters takes six bytes.
 	text := strings.Repeat(strings.Repeat("строка", 40)+"\n", 2000)

@@ -92,7 +92,7 @@ class Own:
 
 func TestCellsThatNeedNoIPython(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	s := d.Session()
 	warmUp(t, d, s)
 	n := notebook{t, s, "warm"}
@@ -183,7 +183,7 @@ func TestCellMagics(t *testing.T) {
 
 func TestCellDisplays(t *testing.T) {
 	t.Parallel()
-	n := notebook{t, start(t).Session(), "main"}
+	n := notebook{t, start(t, oneCPU(t)).Session(), "main"}
 	contains(t, "tqdm's bar", n.run("from tqdm.notebook import tqdm\nfor _ in tqdm(range(2)): pass").Stderr, "2/2")
 	n.gives("import io, PIL.Image; picture = PIL.Image.new('RGB', (30, 20)); picture.save('p.png')")
 	equal(t, "a PIL image", sizeOfPNG(t, n.shows("picture", 1)[0]), image.Pt(30, 20))
@@ -219,7 +219,7 @@ func TestCellDisplays(t *testing.T) {
 
 func TestCellFiguresFitTheirRoom(t *testing.T) {
 	t.Parallel()
-	n := notebook{t, start(t).Session(), "main"}
+	n := notebook{t, start(t, oneCPU(t)).Session(), "main"}
 	n.gives(`import numpy, matplotlib.pyplot as plt
 def noise(inches):
     plt.figure(figsize=(inches, inches)).figimage(numpy.random.rand(inches * 100, inches * 100, 3))`)
@@ -243,7 +243,7 @@ def noise(inches):
 
 func TestCellShowsFiguresOfAPyplotThatCameWithAnotherPackage(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy,pylab")
+	d := start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy,pylab")
 	s := d.Session()
 	warmUp(t, d, s)
 	n := notebook{t, s, "main"}
@@ -264,7 +264,7 @@ func TestCellTasksRunHoweverTheyAreStarted(t *testing.T) {
 
 func TestCellSurvivesATextFarOutsideItsFigure(t *testing.T) {
 	t.Parallel()
-	n := notebook{t, start(t).Session(), "main"}
+	n := notebook{t, start(t, oneCPU(t)).Session(), "main"}
 	size := sizeOfPNG(t, n.shows("import matplotlib.pyplot as plt; plt.plot([0, 1]); plt.text(40, 40, 'x');", 1)[0])
 	if size.X*size.Y > 17_000_000 {
 		t.Errorf("the image has %v pixels", size)
@@ -273,7 +273,7 @@ func TestCellSurvivesATextFarOutsideItsFigure(t *testing.T) {
 
 func TestCellFindsWhatWasInstalled(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	n := notebook{t, s, "main"}
 	s.Write("/tmp/wheel.py", `import sys, zipfile
 name = sys.argv[1]

@@ -19,7 +19,7 @@ import (
 // imageChecks runs a file of e2e/testdata/image in a session. Warnings and log lines fail it too.
 func imageChecks(t *testing.T, name string) {
 	t.Helper()
-	s := start(t).Create(api.CreateRequest{MemoryMB: 1024})
+	s := start(t, oneCPU(t)).Create(api.CreateRequest{MemoryMB: 1024})
 	s.Write(name, string(given(os.ReadFile(filepath.Join("testdata", "image", name)))(t)))
 	equal(t, "stderr", s.ExecFor(80, "pytest -q -s -p no:logging -p no:cacheprovider "+name).OK().Stderr, "")
 }
@@ -42,7 +42,7 @@ func TestDefaultImageDrawsCJKLabels(t *testing.T) {
 // What these imports load costs every session time and memory.
 func TestDefaultImageImportsNoOptionalPackage(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	s.Exec(`/usr/bin/python3 -c '
 import sys, pandas, matplotlib.pyplot as plt
 pandas.Series([-1, 2]).plot(title="é")
@@ -105,7 +105,7 @@ func walkDefaultImage(t *testing.T, visit func(*tar.Header, io.Reader)) {
 func TestCodingImageCompilesAndRunsNode(t *testing.T) {
 	t.Parallel()
 	const image = "llm-sandbox-coding:latest"
-	d := start(t, "SANDBOX_ALLOWED_IMAGES="+image)
+	d := start(t, oneCPU(t), "SANDBOX_ALLOWED_IMAGES="+image)
 	build := exec.CommandContext(t.Context(), "./coding-image.sh")
 	build.Stderr = os.Stderr
 	archive := given(os.Open(strings.TrimSpace(string(given(build.Output())(t)))))(t)

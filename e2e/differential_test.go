@@ -91,13 +91,13 @@ func sameText(t *testing.T, what, warm, plain string) {
 	t.Errorf("%s differs at byte %d:\n warm %.600q\nplain %.600q", what, same, warm[from:], plain[from:])
 }
 
-// compareCases runs the cases of a kind in a session with that env, and in one that also turns the warm Python off.
-func compareCases(t *testing.T, d *harness.Daemon, kind string, env map[string]string) {
+// compareCases runs the cases of a kind in a session with that env, and in one of reference that also turns the warm Python off.
+func compareCases(t *testing.T, d, reference *harness.Daemon, kind string, env map[string]string) {
 	cases := differentialCases(t, kind)
 	off := map[string]string{"SANDBOX_WARM_PYTHON": "0"}
 	maps.Copy(off, env)
-	plainSession := d.Create(api.CreateRequest{Env: off})
-	plainOutcomes := runCases(t, d, plainSession, cases)
+	plainSession := reference.Create(api.CreateRequest{Env: off})
+	plainOutcomes := runCases(t, reference, plainSession, cases)
 	plainSession.Delete()
 
 	eventually(t, "a warm pool", func() bool { return d.Status().PoolWarm > 0 })
@@ -125,9 +125,9 @@ func compareCases(t *testing.T, d *harness.Daemon, kind string, env map[string]s
 
 func TestWarmPythonGivesWhatPlainPythonGives(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_POOL_SIZE=1")
+	d, reference := start(t, "SANDBOX_POOL_SIZE=1"), start(t, oneCPU(t))
 	for _, kind := range []string{"scripts", "commands", "packages"} {
-		compareCases(t, d, kind, nil)
+		compareCases(t, d, reference, kind, nil)
 	}
-	compareCases(t, d, "env", map[string]string{"TZ": "Asia/Tokyo", "PYTHONPATH": "lib", "GREETING": "héllo"})
+	compareCases(t, d, reference, "env", map[string]string{"TZ": "Asia/Tokyo", "PYTHONPATH": "lib", "GREETING": "héllo"})
 }

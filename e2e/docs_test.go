@@ -36,7 +36,7 @@ func examples(t *testing.T, page, language string) (blocks []string) {
 // The examples of a page build on each other, so those of one language run as one program.
 func TestDocsExamplesRun(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	for _, page := range []string{"README.md", "docs/api.md", "docs/workbench.md", "docs/profiles.md", "docs/clients.md", "docs/snapshots.md"} {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			python := examples(t, page, "python")

@@ -30,7 +30,7 @@ import (
 
 func TestDefaultImageHasItsTools(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	s.Exec(`for tool in python python3 pip pytest bash sort gawk sed grep rg jq git curl make patch file ps sqlite3 zip xz; do
 		$tool --version > /dev/null || echo "no $tool"
 	done; unzip -v > /dev/null`).Prints("")
@@ -41,7 +41,7 @@ func TestDefaultImageHasItsTools(t *testing.T) {
 
 func TestDefaultImageHasItsModules(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	s.Run(`
 import os, matplotlib.pyplot as plt, numpy, openpyxl, pandas, pytest, requests, tabulate, yaml
 print("openblas" in open("/proc/self/maps").read(), numpy.linalg.det(numpy.eye(3)))

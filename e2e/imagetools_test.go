@@ -10,7 +10,7 @@ const fullProfileHint = `create the session with profile "full"`
 
 func TestDefaultImageCommitsWithNoSetUp(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	for _, profile := range []api.Profile{api.ProfileDefault, api.ProfileStrict} {
 		d.Create(api.CreateRequest{Profile: profile}).
 			Exec("touch a; (git init; git add .; git commit -m x) > /dev/null; git log --format='%an %ae %s %D'").
@@ -20,7 +20,7 @@ func TestDefaultImageCommitsWithNoSetUp(t *testing.T) {
 
 func TestDefaultImageSudo(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	s := d.Session()
 	for command, want := range map[string]string{
 		`sudo id -u`:                                          "0\n",
@@ -77,7 +77,7 @@ sudo apt-get update`
 
 func TestDefaultImageAptGoesOnAfterAPackageThatNeedsCapabilities(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	s.Exec(localMirror).OK()
 	for _, command := range []string{"apt-get install -y dependent", "sudo apt install -y late", "apt-get install -y early"} {
 		s.ExecFor(80, command).Ends(api.StatusExited, 100).Complains(fullProfileHint)
@@ -88,7 +88,7 @@ func TestDefaultImageAptGoesOnAfterAPackageThatNeedsCapabilities(t *testing.T) {
 
 func TestDefaultImageHasTheRealSudoAndAptInTheFullProfile(t *testing.T) {
 	t.Parallel()
-	s := start(t).Create(api.CreateRequest{Profile: api.ProfileFull, MemoryMB: 512, DiskMB: 256})
+	s := start(t, oneCPU(t)).Create(api.CreateRequest{Profile: api.ProfileFull, MemoryMB: 512, DiskMB: 256})
 	s.Exec(localMirror).OK()
 	s.Exec("useradd -m tester && echo 'tester ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/tester").OK()
 	const tester = "sudo -u tester "

@@ -10,7 +10,7 @@ import (
 
 func TestAnalystJob(t *testing.T) {
 	t.Parallel()
-	pythonTests(t, "test_analyst.py", callerEnv(start(t))...)
+	pythonTests(t, "test_analyst.py", callerEnv(start(t, oneCPU(t)))...)
 }
 
 // pricelist cannot be installed without root's capabilities: it adds an account, gives that a folder, and acts as it.
@@ -29,7 +29,7 @@ func TestCoderJob(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	w.ServeApt(pricelist...)
-	d := w.Start(previewsOn)
+	d := w.Start(oneCPU(t), previewsOn)
 	// The coder runs on the world's host, since nothing else reaches the daemon.
 	coder := func(test, env string) string {
 		t.Helper()

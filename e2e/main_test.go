@@ -16,6 +16,7 @@ func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 
 var (
 	start      = harness.Start
+	oneCPU     = harness.OneCPU
 	eventually = harness.Eventually
 )
 

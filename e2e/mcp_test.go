@@ -176,7 +176,7 @@ for name, sides in {"bomb": (60000, 60000), "row": (30000000, 1)}.items():
 
 func TestMCPSendsOnlyImagesThatModelsTake(t *testing.T) {
 	t.Parallel()
-	h := connectMCP(t, start(t, "SANDBOX_MAX_OUTPUT_BYTES=16777216"))
+	h := connectMCP(t, start(t, oneCPU(t), "SANDBOX_MAX_OUTPUT_BYTES=16777216"))
 	defer h.Close()
 	h.ok("python", "code", makeImages)
 	for path, want := range map[string]string{

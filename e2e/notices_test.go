@@ -41,7 +41,7 @@ func TestRepliesWarnOfWhatDidNotTakeEffect(t *testing.T) {
 
 func TestASessionWithNoNetworkSaysSo(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	const notice = "llm-sandbox: this session has no network"
 	for _, command := range []string{
 		"pip install --retries 0 --index-url http://index.test/ x", "pip install --retries 0 --index-url http://index.test/ x 2>&1 | tail -1",

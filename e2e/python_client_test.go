@@ -48,7 +48,7 @@ func pythonTests(t *testing.T, file string, env ...string) {
 
 func TestPythonClientInstallsAndDoesARealJob(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	// pip builds in the source's folder, so it gets a copy.
 	source, site := t.TempDir(), t.TempDir()
 	check(t, os.CopyFS(source, os.DirFS(pythonClient())))

@@ -121,7 +121,7 @@ func holdsNoSecret(t *testing.T, what, text string) {
 
 func TestCodeUsesServicesWithoutNetworkOrCredentials(t *testing.T) {
 	t.Parallel()
-	u, d := newUpstreams(t), harness.New(t, "SANDBOX_LOG_LEVEL=debug", "SANDBOX_PREVIEW_DOMAIN=http://preview.example",
+	u, d := newUpstreams(t), harness.New(t, oneCPU(t), "SANDBOX_LOG_LEVEL=debug", "SANDBOX_PREVIEW_DOMAIN=http://preview.example",
 		"SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_TEMPLATES=0", "SANDBOX_PYTHON_PRELOAD=json")
 	writeServices(t, d, u.file(operatorSecret))
 	d.Start()

@@ -14,7 +14,7 @@ import (
 
 func TestSumAColumn(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	s := d.Session()
 	s.Write("data.csv", "item,amount\na,10\nb,20\nc,12\n")
 	s.Exec(`awk -F, 'NR > 1 { sum += $2 } END { print sum }' data.csv`).Prints("42\n")

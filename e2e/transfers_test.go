@@ -207,7 +207,7 @@ func TestArchiveStaysInItsFolder(t *testing.T) {
 // Both would change owners or users, which root cannot without capabilities.
 func TestTarAndAptWorkWithoutCapabilities(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	s.Write("foreign.tar", tarOf(t, tarFile("theirs", "text")).String())
 	s.Exec("tar -xf foreign.tar && cat theirs").Prints("text")
 

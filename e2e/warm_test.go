@@ -29,7 +29,9 @@ func preloads(module string) string {
 // warmUp returns when the session's scripts find numpy loaded.
 func warmUp(t *testing.T, d *harness.Daemon, s *harness.Session) {
 	t.Helper()
-	eventually(t, "a warm Python", func() bool { return s.Run(preloads("numpy")).OK().Stdout == "True\n" && ranWarm(d) })
+	// Until then an import would only take CPU from the fork server's own.
+	const notYet = "import time\nif 'numpy' not in open('/proc/self/maps').read(): time.sleep(0.2); raise SystemExit\n"
+	eventually(t, "a warm Python", func() bool { return s.Run(notYet+preloads("numpy")).OK().Stdout == "True\n" && ranWarm(d) })
 }
 
 func TestWarmPythonIsPlainPython(t *testing.T) {
@@ -41,7 +43,7 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 		t.Fatalf("only %d scripts", len(scripts))
 	}
 	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy")
-	s := d.Session()
+	s, reference := d.Session(), start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy").Session()
 	warmUp(t, d, s)
 	scriptPath := regexp.MustCompile(`/\.llm-sandbox/run/\d+/script\.py`)
 	for _, script := range scripts {
@@ -51,9 +53,8 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 		if !ranWarm(d) {
 			t.Errorf("%s: did not run warm", name)
 		}
-		s.Write("script.py", code)
-		plain := s.Exec("PATH=${PATH#*:} exec python3 script.py")
-		s.Exec("rm script.py").OK()
+		reference.Write("script.py", code)
+		plain := reference.Exec("PATH=${PATH#*:} exec python3 script.py")
 		warm.Stderr = scriptPath.ReplaceAllString(warm.Stderr, "/workspace/script.py")
 		if warm.DurationMS = plain.DurationMS; warm.Result != plain.Result {
 			t.Errorf("%s:\n warm %+v\nplain %+v", name, warm.Result, plain.Result)
@@ -63,7 +64,7 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 
 func TestPackagesAreLoadedHoweverPythonIsStarted(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_TEMPLATES=0")
+	d := start(t, oneCPU(t), "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_TEMPLATES=0")
 	eventually(t, "a warm pool", func() bool { return d.Status().PoolWarm > 0 })
 	s := d.Create(api.CreateRequest{Env: map[string]string{"TZ": "Asia/Tokyo", "PYTHONPATH": "lib", "GREETING": "hello"}})
 	code := preloads("json, pandas, matplotlib.pyplot")
@@ -89,10 +90,10 @@ func TestWarmPythonCanBeTurnedOff(t *testing.T) {
 	t.Parallel()
 	const plain = "/usr/bin/python3\nFalse\n"
 	command := `bash -lc 'command -v python3'; python3 -c '` + preloads("json") + "'"
-	d := start(t, "SANDBOX_PYTHON_PRELOAD=none")
+	d := start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=none")
 	d.Session().Exec(command).Prints(plain)
 
-	d = start(t, "SANDBOX_PYTHON_PRELOAD=json")
+	d = start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=json")
 	d.Create(api.CreateRequest{Env: map[string]string{"SANDBOX_WARM_PYTHON": "0"}}).Exec(command).Prints(plain)
 	s := d.Session()
 	eventually(t, "a warm Python", func() bool { return strings.HasSuffix(s.Exec(command).OK().Stdout, "True\n") })
@@ -147,7 +148,7 @@ echo 'import os; os.environ["FROM_IMPORT"] = "yes"' > sets_a_variable.py`).OK()
 
 func TestWarmPythonIsNotPredictable(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy.random")
+	d := start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy.random")
 	seen := map[string]bool{}
 	for _, profile := range []api.Profile{api.ProfileDefault, api.ProfileStrict} {
 		s := d.Create(api.CreateRequest{Profile: profile})

@@ -36,7 +36,7 @@ unit)
 	;;
 e2e)
 	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft jq:jq:jq
-	need chromium:chromium:chromium
+	need chromium:chromium:chromium taskset:util-linux:util-linux
 	need_nginx
 	need_pip
 	# The tests have no network, so Go and apt must fetch what these need now.

@@ -23,26 +23,32 @@ import (
 type Containerd struct {
 	*process
 	dir string
+	cpu string // to which it is bound, if any
 }
 
 var shared = &Containerd{dir: filepath.Join(root, "c")}
 
-// prepare starts containerd with the default image in it, so that tests do not race to import that.
+// prepare starts the shared containerd, and has one daemon make the copy that linkRuntimes needs.
 var prepare = sync.OnceValue(func() error {
-	store, err := imageStore()
-	if err != nil {
-		return fmt.Errorf("unpack the image into the build cache: %w", err)
-	}
-	if err := errors.Join(os.Mkdir(shared.dir, 0o700), copyImageStore(store, shared.rootDir())); err != nil {
-		return err
-	}
-	if err := shared.start(); err != nil {
+	if err := shared.startWithImage(); err != nil {
 		return err
 	}
 	stateDir, err := shared.serveOnce()
 	firstRuntimes = filepath.Join(stateDir, "runtimes")
 	return err
 })
+
+// startWithImage is the first start of a containerd, which finds the default image unpacked.
+func (c *Containerd) startWithImage() error {
+	store, err := imageStore()
+	if err != nil {
+		return fmt.Errorf("unpack the image into the build cache: %w", err)
+	}
+	if err := errors.Join(os.Mkdir(c.dir, 0o700), copyImageStore(store, c.rootDir())); err != nil {
+		return err
+	}
+	return c.start()
+}
 
 // serveOnce starts and stops a daemon, which imports the image if c lacks it.
 func (c *Containerd) serveOnce() (stateDir string, err error) {
@@ -101,7 +107,11 @@ func (c *Containerd) Start(t testing.TB) {
 }
 
 func (c *Containerd) start() (err error) {
-	if c.process, err = spawn(nil, c.dir, []string{"SANDBOX_STATE_DIR=" + c.dir}, Bin("llm-sandbox"), "containerd"); err != nil {
+	command := []string{Bin("llm-sandbox"), "containerd"}
+	if c.cpu != "" {
+		command = append([]string{"taskset", "--cpu-list", c.cpu}, command...)
+	}
+	if c.process, err = spawn(nil, c.dir, []string{"SANDBOX_STATE_DIR=" + c.dir}, command[0], command[1:]...); err != nil {
 		return err
 	}
 	if err := c.await(func() error { return dial("unix", c.Address()) }); err != nil {

@@ -1,7 +1,7 @@
 // Package harness runs the built llm-sandbox binary on real containerd and gVisor.
 //
 // A package calls [Main] from TestMain. The run then has network, mount and PID namespaces of its
-// own and one containerd. [Start] gives a test its own daemon and state folder, checks every reply
+// own and a shared containerd. [Start] gives a test its own daemon and state folder, checks every reply
 // against openapi.yaml, and ends the test with a leak check. Sessions get a network only in a [World].
 package harness
 
@@ -43,7 +43,7 @@ func Main(m *testing.M) int {
 		code, err = runInit()
 	default:
 		if code = m.Run(); code == 0 {
-			err = shared.checkEmpty()
+			err = checkAllEmpty()
 		}
 	}
 	if err != nil {
