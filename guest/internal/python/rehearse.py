@@ -30,7 +30,7 @@ figure.savefig(io.BytesIO(), format="png")
 
 def steps(*packages: str) -> Iterator[None]:
     """Do the steps of those of the packages that are loaded, one at a time."""
-    for package in sys.modules.keys() & packages:
+    for package in filter(sys.modules.__contains__, packages):
         names = {"io": io, package: sys.modules[package]}
         for step in STEPS[package].splitlines():
             exec(step, names)

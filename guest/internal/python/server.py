@@ -37,12 +37,14 @@ def serve(packages: list[str]) -> "launch.Step":
     for name in packages:
         with contextlib.suppress(ImportError):  # The image may lack it.
             __import__(name)
-    list(rehearse.steps(*rehearse.STEPS))
+    # pandas comes last, since matplotlib's new classes void caches that a script would then fill again, all over memory.
+    list(rehearse.steps("matplotlib", "json", "pandas"))
     leave.preloaded.update(sys.modules)
     with socket.socket(fileno=3) as guest:
         folders = folders_to_watch()
         recorder.hide(packages)
         # Collections would write to every object, and so copy its page.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # So would each eviction from these.
         gc.collect()
         gc.freeze()
         guest.sendall(json.dumps(folders).encode() + b"\n")
