@@ -80,38 +80,45 @@ func TestSteadyLoad(t *testing.T) {
 	}
 }
 
-// burst times 20 creates at once, until the last has answered its first command.
-func burst(t *testing.T, create func() sandbox) times {
+// burst times 20 creates at once, until the last has answered its first command. It then
+// times a command in each of them again, which is what the burst would take if creates were free.
+func burst(t *testing.T, create func() sandbox) (whole, commands times) {
 	made := make([]sandbox, 20)
-	took := measure(1, func() { awaitIdleHost(t) }, func() {
+	command := func(i int) { made[i].exec(fmt.Sprint("echo ", i), fmt.Sprintln(i)) }
+	whole = measure(1, func() { awaitIdleHost(t) }, func() {
 		together(t, len(made), func(i int) {
 			made[i] = create()
-			made[i].exec(fmt.Sprint("echo ", i), fmt.Sprintln(i))
+			command(i)
 		})
 	})
+	commands = measure(1, nil, func() { together(t, len(made), command) })
 	together(t, len(made), func(i int) { made[i].delete() })
-	return took
+	return whole, commands
 }
 
 func TestBursts(t *testing.T) {
-	var first, second, theirs times
+	var first, second, floor, theirs times
 	for range samples(3) {
 		// A daemon has only one second time.
 		t.Run("daemon", func(t *testing.T) {
 			service := serviceOf(t, harness.Start(t, defaultPool))
 			service.awaitPool()
 			if theirs == nil {
-				theirs = burst(t, newBaseline(t, service.daemon).sandbox)
+				theirs, _ = burst(t, newBaseline(t, service.daemon).sandbox)
 			}
-			first = append(first, burst(t, service.sandbox)...)
+			whole, _ := burst(t, service.sandbox)
+			first = append(first, whole...)
 			time.Sleep(refillDelay)
 			awaitIdleHost(t)
-			t.Logf("%d sandboxes wait for the second burst", service.daemon.Status().PoolReady)
-			second = append(second, burst(t, service.sandbox)...)
+			status := service.daemon.Status()
+			t.Logf("%d sandboxes wait for the second burst, %d of them warm", status.PoolReady, status.PoolWarm)
+			whole, commands := burst(t, service.sandbox)
+			second, floor = append(second, whole...), append(floor, commands...)
 		})
 	}
 	if !t.Failed() {
 		compare("20 creates at once, each with a first command, the first time", first, theirs, 0)
 		compare("the same, the second time, once the host is idle again", second, theirs, 10)
+		compare("its 20 commands alone, in sessions that exist", floor, theirs, 0)
 	}
 }

@@ -17,7 +17,7 @@ var (
 	byScript    = table{header: "| Row | Script | p50, ms | Baseline p50, ms | Times as fast |\n|---|---|--:|--:|--:|"}
 	comparisons = table{header: "| Call | p50, ms | p99, ms | Baseline p50, ms | Baseline p99, ms | Times as fast | Goal, times |\n|---|--:|--:|--:|--:|--:|--:|"}
 	rates       = table{header: "| Load | Jobs a second | Baseline, jobs a second | Times as fast | Goal, times |\n|---|--:|--:|--:|--:|"}
-	releases    = table{header: "| Call | p50, ms | The last release, ms | Times as fast |\n|---|--:|--:|--:|"}
+	releases    = table{header: "| Call | p50, ms | The last release, ms | Times as fast | Faster in rounds |\n|---|--:|--:|--:|--:|"}
 	figures     = table{header: "| What | Measured | Goal |\n|---|---|---|"}
 )
 
