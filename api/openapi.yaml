@@ -1047,7 +1047,7 @@ components:
       type: string
       nullable: true
       pattern: "^([A-Za-z0-9_][A-Za-z0-9_.$-]{0,31})?$"
-      description: An account's name or a uid, in the full profile alone. The default is the image's `USER`, or else root.
+      description: An account's name or a uid, in the full profile alone. The default is the session's `default_user`, the image's `USER`, or else root.
 
     Env:
       type: object
@@ -1154,6 +1154,7 @@ components:
           nullable: true
           maxLength: 4095
           description: The program that runs commands, with `-c`. A context needs a POSIX shell.
+        default_user: {$ref: "#/components/schemas/User"}
         on_timeout:
           type: string
           enum: [delete, hibernate]
@@ -1219,6 +1220,7 @@ components:
         max_pids: {type: integer}
         labels: {$ref: "#/components/schemas/Labels"}
         renew_on_use: {type: boolean}
+        default_user: {type: string, description: Absent unless its create named one.}
         on_timeout: {type: string, enum: [hibernate], description: Absent if the timeout deletes the session.}
         created_at: {type: string, format: date-time}
         expires_at:

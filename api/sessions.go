@@ -24,6 +24,8 @@ type CreateRequest struct {
 	OnTimeout OnTimeout `json:"on_timeout,omitempty"`
 	// Shell is the program that runs its commands.
 	Shell string `json:"shell,omitempty"`
+	// DefaultUser is the account of the calls that name none, in the full profile. Its Python is the one that is ready ahead.
+	DefaultUser string `json:"default_user,omitempty"`
 	// Snapshot is the id or the name of the one that the session begins as a copy of.
 	// It gives the defaults for all but the network and the timeout.
 	Snapshot string `json:"snapshot,omitempty"`
@@ -90,6 +92,8 @@ type Session struct {
 	CreatedAt  time.Time         `json:"created_at"`
 	ExpiresAt  time.Time         `json:"expires_at"`
 	Usage      Usage             `json:"usage"`
+	// DefaultUser is empty unless its create named one.
+	DefaultUser string `json:"default_user,omitempty"`
 	// Key is the name of the key that owns it, or the id of one that has been removed. It is empty for the shared token.
 	Key string `json:"key,omitempty"`
 	// Denied has the last few names and addresses that the network has refused it, each once, newest last.

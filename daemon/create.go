@@ -85,6 +85,9 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 		}
 	}
 	shape := shapeOf(settings, o.CreateRequest)
+	if err := checkUser(session.Profile(shape), shape.User); err != nil {
+		return nil, err
+	}
 	o.owner = tenant.OwnerOf(ctx)
 	if err := d.checkRights(o.owner, image, session.Profile(shape), shape.Network); err != nil {
 		return nil, err

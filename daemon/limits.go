@@ -31,6 +31,7 @@ func shapeOf(s *Settings, req api.CreateRequest) runtime.Shape {
 		Pids:     s.MaxPids,
 		Strict:   profile == api.ProfileStrict,
 		Full:     profile == api.ProfileFull,
+		User:     req.DefaultUser,
 		Network:  req.Network,
 	}
 	if shape.MemoryMB >= minWarmMemoryMB {

@@ -119,6 +119,7 @@ func (d *Daemon) inherit(ctx context.Context, req *api.CreateRequest) (snapshot.
 	}
 	fixed("image", req.Image == "" || runtime.SameImage(req.Image, from.Note.Image))
 	fixed("profile", req.Profile == "" || req.Profile == session.Profile(from.Shape))
+	fixed("default_user", req.DefaultUser == "" || req.DefaultUser == from.Shape.User)
 	fixed("disk_mb", req.DiskMB == 0 || req.DiskMB == from.Shape.DiskMB)
 	fixed("datasets", len(req.Datasets) == 0 || slices.Equal(distinct(req.Datasets), from.Shape.DatasetNames()))
 	if faults != nil {

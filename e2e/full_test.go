@@ -163,6 +163,26 @@ func TestEachUserGetsAWarmPythonOfTheirOwn(t *testing.T) {
 	s.Until("test \"$(ps -C python3 -o user= | sort -u | xargs)\" = 'a b c'")
 }
 
+func TestTheDefaultUsersFirstScriptIsWarm(t *testing.T) {
+	t.Parallel()
+	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy", "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0")
+	asUser := api.CreateRequest{Profile: api.ProfileFull, DefaultUser: "user"}
+	d.Create(asUser)
+	d.Create(asUser) // Now the pool keeps this kind too.
+	eventually(t, "a warm pool", func() bool { return d.Status().PoolWarm == 2 })
+	s := d.Create(asUser)
+	s.Exec(`bash -lc 'python3 -c "import numpy, os; print(os.getuid(), os.environ[\"HOME\"])"'`).Prints("1000 /home/user\n")
+	equal(t, "whether it ran warm", ranWarm(d), true)
+	s.As("root").Exec("id -un").Prints("root\n")
+
+	snapshot := snapshotOf(t, d, s)
+	copied := d.Create(api.CreateRequest{Snapshot: snapshot})
+	copied.Exec("id -un").Prints("user\n")
+	equal(t, "a copy's default user", given(copied.API.Get(t.Context()))(t).DefaultUser, "user")
+	d.Do("POST /sessions", `{"snapshot":"`+snapshot+`","default_user":"root"}`).Refused(422, api.CodeInvalidRequest, "default_user")
+	d.Do("POST /sessions", `{"default_user":"user"}`).Refused(400, api.CodeNotSupported, "full")
+}
+
 func TestFullSurvivesCheckpoints(t *testing.T) {
 	t.Parallel()
 	d := start(t, "SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_PYTHON_PRELOAD=numpy", "SANDBOX_PROFILE=full", harness.WithTemplates)

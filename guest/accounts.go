@@ -32,7 +32,7 @@ func setUpAccounts(table *process.Table) error {
 		err = errors.Join(err, addAccount())
 	}
 	rules := sudoers
-	if u, unknown := table.User(""); unknown == nil && u.UID != 0 {
+	if u, unknown := table.ImageUser(); unknown == nil && u.UID != 0 {
 		rules += fmt.Sprintf("#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", u.UID)
 	}
 	return errors.Join(err, os.WriteFile(sudoersFile, []byte(rules), 0o440))

@@ -28,6 +28,8 @@ type Shape struct {
 	Strict bool `json:"strict,omitempty"`
 	// Full gives root the capabilities of files and users, and lets setuid programs work.
 	Full bool `json:"full,omitempty"`
+	// User takes the place of the image's USER as the default of calls, with Full.
+	User string `json:"user,omitempty"`
 	// Network gives the sandbox whatever link Start's caller puts in its namespace.
 	Network bool `json:"network,omitempty"`
 	// Preload names the packages of the warm Python, with spaces between.
@@ -54,7 +56,7 @@ type places struct {
 func ociSpec(shape Shape, image Image, at places) *specs.Spec {
 	told := link.Boot{MaxPids: shape.Pids, MemoryMB: shape.MemoryMB, Strict: shape.Strict, Preload: strings.Fields(shape.Preload)}
 	if shape.Full {
-		told.Full, told.User = true, image.User
+		told.Full, told.User, told.DefaultUser = true, image.User, shape.User
 	}
 	boot, _ := json.Marshal(told) // It holds only plain values.
 	limits := shape.Limits()

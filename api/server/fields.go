@@ -293,8 +293,9 @@ func (f field) stringMap(keys *regexp.Regexp, keyRule string, maxItems, maxBytes
 var userName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.$-]{0,31}$`)
 
 // user gives "" for the session's default user.
-func (o object) user() string {
-	f := o.nullable("user")
+func (o object) user() string { return o.nullable("user").account() }
+
+func (f field) account() string {
 	return f.matching(func(name string) bool { return name == "" || userName.MatchString(name) }, "User should be the name of an account, or a uid")
 }
 

@@ -19,7 +19,7 @@ const (
 func createSession(c *call) action {
 	body := c.body()
 	req := body.sandbox()
-	req.TimeoutSeconds, req.Shell = body.lifetime(), body.shell()
+	req.TimeoutSeconds, req.Shell, req.DefaultUser = body.lifetime(), body.shell(), body.nullable("default_user").account()
 	req.OnTimeout = oneOf(body.nullable("on_timeout"), api.OnTimeoutDelete, api.OnTimeoutHibernate)
 	req.Env, req.RenewOnUse = body.nullable("env").environment(), body.nullable("renew_on_use").boolean()
 	if req.IdempotencyKey = c.r.Header.Get(idempotencyHeader); req.IdempotencyKey != "" && len(req.IdempotencyKey) < api.MinIdempotencyKey {

@@ -56,9 +56,10 @@ type Boot struct {
 	Preload []string `json:"preload,omitempty"`
 	// Strict has calls run as StrictUser.
 	Strict bool `json:"strict,omitempty"`
-	// Full lets calls run as any account. User is the image's USER, and their default.
-	Full bool   `json:"full,omitempty"`
-	User string `json:"user,omitempty"`
+	// Full lets calls run as any account. User is the image's USER, and their default unless there is a DefaultUser.
+	Full        bool   `json:"full,omitempty"`
+	User        string `json:"user,omitempty"`
+	DefaultUser string `json:"default_user,omitempty"`
 }
 
 // Op names a kind of call.

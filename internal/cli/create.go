@@ -71,6 +71,7 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 	f.set.StringSliceVar(&f.req.Datasets, "datasets", nil, "the `names` of data sets to have under /data, separated by commas")
 	f.set.StringSliceVar(&f.services, "services", nil, "the `names` of services that code may call, separated by commas")
 	f.set.StringVar((*string)(&f.req.Profile), "profile", "", "the `profile`: default, strict or full")
+	f.set.StringVar(&f.req.DefaultUser, "default-user", "", "the `account` of calls that name none, in the full profile")
 	f.set.StringVar(&f.req.Shell, "shell", "", "the `program` that runs the session's commands")
 	f.set.Var(pairs{&f.req.Env}, "env", "set a variable for every call; may be repeated")
 	f.set.Var(pairs{&f.req.Labels}, "label", "label the session for operators; may be repeated")

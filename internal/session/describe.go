@@ -27,7 +27,7 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 		s.askDiskUsed(ctx)
 	}
 	described := api.Session{
-		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: Profile(s.Shape),
+		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: Profile(s.Shape), DefaultUser: s.Shape.User,
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
 		MemoryMB: shape.MemoryMB, CPUs: shape.CPUs, DiskMB: shape.DiskMB, MaxPids: shape.Pids,
 		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: deadline.UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,

@@ -177,6 +177,7 @@ class Info:
     session_id: str = ""
     # The name of the key that owns it, or None for the shared token.
     key: str | None = None
+    default_user: str | None = None
     datasets: list[str] = field(default_factory=list)
     services: list[str] = field(default_factory=list)
     # What the network has refused it last, each with `host`, `at` and perhaps `port`.

@@ -25,7 +25,12 @@ type User struct {
 }
 
 // User gives the account of that name or uid, or for "" the session's default.
-func (t *Table) User(name string) (User, error) {
+func (t *Table) User(name string) (User, error) { return t.account(cmp.Or(name, t.boot.DefaultUser)) }
+
+// ImageUser gives the account that the image names as its USER.
+func (t *Table) ImageUser() (User, error) { return t.account("") }
+
+func (t *Table) account(name string) (User, error) {
 	home := os.Getenv("HOME")
 	switch {
 	case t.boot.Strict:
