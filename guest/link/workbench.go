@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -11,29 +10,6 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
-
-// MaxResultBytes bounds the results of a run in a context, whatever the output cap.
-const MaxResultBytes = 8 << 20
-
-// CellReport follows the Exit of a run in a context, as data. python/_cell_report.py writes it.
-type CellReport struct {
-	// Results is an array, of which decoding drops what is too many.
-	Results   [64]*api.Display `json:"results"`
-	Error     *api.ScriptError `json:"error"`
-	ExitCode  uint8            `json:"exit_code"`
-	Truncated bool             `json:"truncated"`
-}
-
-// MaxReport bounds the CellReport of a command.
-func (c Command) MaxReport() int64 { return min(c.MaxOutput, MaxResultBytes) + 1<<20 }
-
-func receiveReport(s *Stream, cmd Command, exit *Exit) error {
-	data, err := io.ReadAll(io.LimitReader(s.Data(), cmd.MaxReport()))
-	if err == nil && len(data) > 0 && json.Unmarshal(data, &exit.Cell) != nil {
-		return fmt.Errorf("%w: not the report of a run", ErrProtocol)
-	}
-	return err
-}
 
 // Job names a background process, and says what is wanted of it.
 type Job struct {
