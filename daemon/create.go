@@ -23,16 +23,21 @@ type order struct {
 	lifetime    time.Duration
 	idempotency session.Idempotency
 	oneShot     bool
+	e2b         *E2B
 	owner       string
 	charge      *tenant.Charge
 }
 
 // Create starts a session. A retry with the same idempotency key gets the same one, while that lives.
 func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created, error) {
-	o := order{CreateRequest: req, lifetime: clampSeconds(req.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)}
-	if req.IdempotencyKey != "" {
-		body, _ := json.Marshal(req) // It holds only plain values.
-		o.idempotency = session.Idempotency{Key: digest([]byte(req.IdempotencyKey)), Request: digest(body)}
+	return d.createOnce(ctx, order{CreateRequest: req})
+}
+
+func (d *Daemon) createOnce(ctx context.Context, o order) (api.Created, error) {
+	o.lifetime = clampSeconds(o.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)
+	if o.IdempotencyKey != "" {
+		body, _ := json.Marshal(o.CreateRequest) // It holds only plain values.
+		o.idempotency = session.Idempotency{Key: digest([]byte(o.IdempotencyKey)), Request: digest(body)}
 		release, err := d.retries.Acquire(ctx, tenant.OwnerOf(ctx)+o.idempotency.Key)
 		if err != nil {
 			return api.Created{}, err
@@ -199,7 +204,7 @@ func (o order) lease(settings *Settings) *session.Lease {
 	l := &session.Lease{
 		Owner: o.owner, Charge: o.charge,
 		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
-		Shell: o.Shell, Services: o.Services, Idempotency: o.idempotency, OneShot: o.oneShot,
+		Shell: o.Shell, Services: o.Services, Idempotency: o.idempotency, OneShot: o.oneShot, E2B: o.e2b,
 	}
 	if o.RenewOnUse {
 		l.RenewFor = o.lifetime

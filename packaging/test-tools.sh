@@ -37,11 +37,13 @@ unit)
 e2e)
 	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft jq:jq:jq
 	need chromium:chromium:chromium taskset:util-linux:util-linux
+	need node:nodejs:nodejs npm:npm:npm
 	need_nginx
 	need_pip
 	# The tests have no network, so Go and apt must fetch what these need now.
 	"$REPO/e2e/released.sh" programs >/dev/null
 	"$REPO/e2e/coding-image.sh" >/dev/null
+	"$REPO/e2e/e2b-sdks.sh" >/dev/null
 	;;
 *) die "usage: $0 unit|e2e" ;;
 esac

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -28,6 +29,8 @@ func (a access) public() bool { return a == probe || a == documentation || a == 
 
 func (a access) check(c *call) error {
 	switch {
+	case c.e2b != nil:
+		return c.authenticateE2B()
 	case a == operator:
 		return peerOf(c.r).check()
 	case a == documentation && !c.settings.ExposeDocs:
@@ -77,14 +80,14 @@ func (c *call) actAsCaller() (done func()) {
 
 // apart reports whether the route has queues of its own, since no number of calls may keep it out.
 func (rt route) apart() bool {
-	return rt.access == question || rt.pattern == "/sessions" || rt.pattern == "/sessions/{id}"
+	return rt.access == question || slices.Contains([]string{"/sessions", "/sessions/{id}", "/sandboxes", "/v2/sandboxes", "/sandboxes/{id}"}, rt.pattern)
 }
 
 // admit counts a request in the budget, or refuses it at once.
 func (c *call) admit() error {
 	// Each key has queues of its own, so that it takes no place in those of a session that it does not own.
 	owner := tenant.OwnerOf(c.ctx()) + " "
-	switch id := owner + c.param("id").text; {
+	switch id := owner + c.subject(); {
 	case c.route.access.public(), c.route.access == operator:
 		return nil
 	case c.route.access == lasting:

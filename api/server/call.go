@@ -15,6 +15,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/e2b"
 	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
@@ -25,7 +26,8 @@ type call struct {
 	w        http.ResponseWriter
 	r        *http.Request
 	route    route
-	service  Service // nil on the admin socket
+	e2b      *e2b.Route // nil in our own protocol
+	service  Service    // nil on the admin socket
 	settings *daemon.Settings
 	exchange *ingress.Exchange
 

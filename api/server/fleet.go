@@ -81,7 +81,7 @@ func (c *call) owner() (_ *fleet.Peer, id string) {
 	if len(peers) == 0 {
 		return nil, ""
 	}
-	if id = c.param("id").text; api.ValidSessionID(id) {
+	if id = c.subject(); api.ValidSessionID(id) {
 		c.session = id
 		return peers.Owner(id), id
 	}
@@ -107,18 +107,20 @@ func (c *call) passToOwner(owner *fleet.Peer, id string) (err error) {
 	var how fleet.Forwarding
 	switch size := c.r.ContentLength; {
 	case size == 0:
-	case size > 0 && size <= ingress.SmallBody && c.route.access == private:
+	case size > 0 && size <= ingress.SmallBody && c.route.access == private && !c.bearsSandboxToken():
 		if how.Body, err = c.exchange.ReadBody(c.settings.MaxRequestBytes); err != nil {
 			return err
 		}
 	default: // The owner bounds its size and its pace.
 		c.r.Body = c.streamBody()
 	}
-	if c.route.endless() {
+	if c.endless() {
 		defer context.AfterFunc(c.member.Serving(), c.exchange.Abort)()
 	}
 	if c.route.access == visitor {
 		how.Header = http.Header{visitorHeader: {"1"}} // An owner with another domain would serve its API.
+	}
+	if c.route.access == visitor || c.bearsSandboxToken() {
 		how.Accept = c.dismissIfRefused
 	}
 	err = c.pass(owner, how)
@@ -144,8 +146,12 @@ func (c *call) dismissIfRefused(reply *http.Response) error {
 	return nil
 }
 
-// endless reports whether a stop cuts a request to the route, since that may never end by itself.
-func (rt route) endless() bool {
+// endless reports whether a stop cuts the request, since that may never end by itself.
+func (c *call) endless() bool {
+	if c.e2b != nil {
+		return c.e2b.Endless
+	}
+	rt := c.route
 	transfer := strings.HasSuffix(rt.pattern, "/files/raw") || strings.HasSuffix(rt.pattern, "/archive")
 	return rt.access == visitor || (rt.access == lasting && !transfer)
 }
@@ -154,6 +160,8 @@ func (rt route) endless() bool {
 func (c *call) admitFor(peer *fleet.Peer, id string) error {
 	kind := "calls"
 	switch {
+	case c.bearsSandboxToken():
+		kind = "calls with a sandbox's token"
 	case c.route.apart():
 		kind = c.r.Method + " " + c.route.pattern
 	case c.route.access == lasting:

@@ -13,6 +13,7 @@ import (
 	"github.com/julienschmidt/httprouter"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // fault notes one thing that is wrong with the request. kind follows pydantic's
@@ -85,8 +86,8 @@ func (c *call) body() object {
 	case len(data) == 0:
 	case !utf8.Valid(data): // encoding/json would replace such bytes, and so damage a file in silence.
 		c.reject("json_invalid", "Body should be UTF-8: send other bytes as base64", "body")
-	case tooManyValues(data):
-		c.reject("too_long", fmt.Sprintf("Body should have at most %d fields and items", maxValues), "body")
+	case ingress.TooManyValues(data):
+		c.reject("too_long", fmt.Sprintf("Body should have at most %d fields and items", ingress.MaxValues), "body")
 	default:
 		err := json.Unmarshal(data, &body.values)
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -101,7 +102,7 @@ func (c *call) body() object {
 // skipBody takes the body of a route that has none. Any fields in it are ignored.
 func (c *call) skipBody() {
 	body := object{call: c, loc: []string{"body"}}
-	if data := c.takeBody(); !tooManyValues(data) && json.Unmarshal(data, &body.values) == nil {
+	if data := c.takeBody(); !ingress.TooManyValues(data) && json.Unmarshal(data, &body.values) == nil {
 		c.track(body)
 	}
 }
@@ -117,24 +118,4 @@ func (c *call) takeBody() []byte {
 		c.read = data
 	}
 	return data
-}
-
-// maxValues bounds the fields and items of a body, each of which costs far
-// more memory than its few bytes.
-const maxValues = 10_000
-
-// tooManyValues counts the commas outside strings, before anything is built from data.
-func tooManyValues(data []byte) bool {
-	commas, quoted := 0, false
-	for i := 0; i < len(data) && commas < maxValues; i++ {
-		switch b := data[i]; {
-		case b == '\\':
-			i++
-		case b == '"':
-			quoted = !quoted
-		case b == ',' && !quoted:
-			commas++
-		}
-	}
-	return commas >= maxValues
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/e2b"
 	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
@@ -145,12 +146,12 @@ var routes = []route{
 	{http.MethodGet, "/openapi.json", documentation, document("application/json", specJSON)},
 }
 
-// New gives the handler of the public API, and of previews.
+// New gives the handler of the public API, of E2B's protocol and of previews.
 func New(service Service, log *slog.Logger) http.Handler {
 	budget, self := ingress.NewBudget(service.Settings()), newMember(service, log)
-	serve := func(rt route) http.HandlerFunc {
+	serveEither := func(rt route, theirs *e2b.Route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			c := &call{w: w, r: r, route: rt, service: service, settings: service.Settings(), exchange: budget.Begin(w, r), member: self}
+			c := &call{w: w, r: r, route: rt, e2b: theirs, service: service, settings: service.Settings(), exchange: budget.Begin(w, r), member: self}
 			if c.peers = self.peers(); len(c.peers) > 0 { // To a host that stands alone, the hop's header is like any other.
 				c.hopped, c.misdirected = fleet.Arrive(w, r, c.settings.NodeID)
 			}
@@ -160,10 +161,11 @@ func New(service Service, log *slog.Logger) http.Handler {
 			}
 		}
 	}
-	router, visits := newRouter(routes, serve), serve(visitRoute)
+	serve := func(rt route) http.HandlerFunc { return serveEither(rt, nil) }
+	router, visits := withE2B(service, newRouter(routes, serve), serveEither), serve(visitRoute)
 	afterHop := router
 	if self != nil {
-		afterHop = newRouter(slices.Concat(routes, questionRoutes), serve)
+		afterHop = withE2B(service, newRouter(slices.Concat(routes, questionRoutes), serve), serveEither)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
@@ -195,6 +197,8 @@ func (c *call) observe(code api.Code, took time.Duration) {
 	}
 }
 
+var toRouter = strings.NewReplacer("{path}", "*path", "{", ":", "}", "")
+
 func newRouter(routes []route, serve func(route) http.HandlerFunc) http.Handler {
 	router := &httprouter.Router{
 		RedirectTrailingSlash:  true,
@@ -202,7 +206,6 @@ func newRouter(routes []route, serve func(route) http.HandlerFunc) http.Handler 
 		NotFound:               serve(route{access: anyone, handle: plain(noRoute)}),
 		MethodNotAllowed:       serve(route{access: anyone, handle: plain(wrongMethod)}),
 	}
-	toRouter := strings.NewReplacer("{path}", "*path", "{", ":", "}", "")
 	for _, rt := range routes {
 		router.Handler(rt.method, toRouter.Replace(rt.pattern), serve(rt))
 	}

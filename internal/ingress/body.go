@@ -156,3 +156,23 @@ func (b *Body) Failure() error {
 	}
 	return b.end
 }
+
+// MaxValues bounds the fields and items of a JSON body, each of which costs far
+// more memory than its few bytes.
+const MaxValues = 10_000
+
+// TooManyValues counts the commas outside strings, before anything is built from data.
+func TooManyValues(data []byte) bool {
+	commas, quoted := 0, false
+	for i := 0; i < len(data) && commas < MaxValues; i++ {
+		switch b := data[i]; {
+		case b == '\\':
+			i++
+		case b == '"':
+			quoted = !quoted
+		case b == ',' && !quoted:
+			commas++
+		}
+	}
+	return commas >= MaxValues
+}

@@ -48,6 +48,7 @@ type Lease struct {
 	RenewFor    time.Duration `json:"renew_for,omitempty"`
 	Idempotency Idempotency   `json:"mark,omitzero"`
 	Previews    []Preview     `json:"previews,omitempty"`
+	E2B         *E2B          `json:"e2b,omitempty"`
 	// Services may hold a caller's credentials, so no checkpoint has them.
 	Services []api.Service `json:"services,omitempty"`
 	// ServicePorts is where the guest listens for each. ServiceEnv holds their variables, which stay when
@@ -67,6 +68,14 @@ type Lease struct {
 	// OneShot leaves the lease out of the record, so the session does not
 	// outlive the daemon: its caller could not come back to it.
 	OneShot bool `json:"-"`
+}
+
+// E2B is what a session has besides, if it was made through E2B's protocol.
+type E2B struct {
+	// Secret is what its tokens are derived from. No checkpoint has it.
+	Secret string `json:"secret"`
+	// Template is the name by which the caller asked for it.
+	Template string `json:"template"`
 }
 
 // Idempotency is how a retried create is known. It holds hashes, since a key is a secret.

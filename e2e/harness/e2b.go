@@ -1,0 +1,48 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// E2BReleases names the releases of E2B's SDKs that e2e/testdata/e2b/sdks pins.
+var E2BReleases = []string{"current", "old"}
+
+var e2bSDKs = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command(filepath.Join(Checkout(), "e2e", "e2b-sdks.sh")).Output() //nolint:noctx // It outlives the first test.
+})
+
+// E2BSDK gives the folder in which a release of the SDKs is installed.
+func E2BSDK(t testing.TB, release string) string {
+	t.Helper()
+	Require(t)
+	folder, err := e2bSDKs()
+	if err != nil {
+		check(t, fmt.Errorf("find E2B's SDKs, which `packaging/test-tools.sh e2e` installs: %w", err))
+	}
+	return filepath.Join(strings.TrimSpace(string(folder)), release)
+}
+
+// E2BEnv points E2B's SDKs at the daemon, with its key, and leaves them no address of E2B's own.
+func (d *Daemon) E2BEnv() []string {
+	url := "http://" + d.Address
+	return []string{
+		"E2B_API_URL=" + url, "E2B_SANDBOX_URL=" + url, "E2B_VOLUME_API_URL=" + url, "E2B_DOMAIN=e2b.invalid",
+		"E2B_API_KEY=e2b_" + strings.TrimPrefix(d.Token, "llmsbx_"),
+	}
+}
+
+// AdoptAll is Adopt for every session that the daemon has now.
+func (d *Daemon) AdoptAll() {
+	d.t.Helper()
+	list, err := d.Admin().Sessions(context.Background())
+	check(d.t, err)
+	for _, s := range list.Sessions {
+		d.Adopt(s.SessionID)
+	}
+}

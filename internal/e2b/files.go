@@ -1,0 +1,5 @@
+package e2b
+
+type fileCore interface{}
+
+var fileRoutes []Route

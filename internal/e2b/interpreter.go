@@ -1,0 +1,5 @@
+package e2b
+
+type interpreterCore interface{}
+
+var interpreterRoutes []Route

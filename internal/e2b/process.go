@@ -1,0 +1,5 @@
+package e2b
+
+type processCore interface{}
+
+var processRoutes []Route
