@@ -1,4 +1,4 @@
-"""Writing what a sandbox sends onto this machine. A sandbox is a stranger."""
+"""This machine's side of a transfer. A sandbox is a stranger, and so is what it sends."""
 
 from __future__ import annotations
 
@@ -26,6 +26,13 @@ def whole_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def pack(folder: Path, archive: IO[bytes]) -> None:
+    """Write a tar of what a folder holds."""
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for child in sorted(folder.iterdir()):
+            tar.add(child, child.name)
 
 
 def unpack(archive: IO[bytes], folder: Path, max_bytes: int) -> list[str]:

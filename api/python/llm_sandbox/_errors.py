@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import http.client
 import inspect
 import json
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +20,15 @@ class SandboxError(Exception):
 
 class TransportError(SandboxError):
     """The daemon could not be reached, or its reply was cut or made no sense."""
+
+
+@contextlib.contextmanager
+def transport(action: str) -> Iterator[None]:
+    """Turn the many errors of sockets and HTTP into one."""
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as error:
+        raise TransportError(f"{action}: {error}") from error
 
 
 class APIError(SandboxError):

@@ -11,9 +11,17 @@ from datetime import datetime
 from email.message import Message
 from typing import Any, TypeVar
 
-from ._errors import CommandError
+from ._errors import CommandError, TransportError
 
 T = TypeVar("T")
+
+
+def parse(data: bytes) -> Any:
+    """Read the JSON of a reply."""
+    try:
+        return json.loads(data)
+    except ValueError:
+        raise TransportError(f"the reply is not llm-sandbox's JSON: {data[:200]!r}") from None
 
 
 def build(kind: type[T], reply: dict[str, Any], **converted: Any) -> T:

@@ -5,9 +5,56 @@ from __future__ import annotations
 import threading
 import time
 
-from ._client import Reply
+from ._blocking import blocking, finish
+from ._body import AsyncReply
 from ._errors import TransportError
 from ._replies import FileEvent, build
+
+
+class AsyncWatch:
+    """An iterator that waits for each change. Use it in `async with`, or `close` it.
+
+    It ends when it is closed or the folder itself has gone, and raises TimeoutError at its timeout.
+    A wait that is cancelled loses no change.
+    """
+
+    def __init__(self, reply: AsyncReply, path: str, timeout: float) -> None:
+        self._reply, self._path, self._deadline = reply, path, time.monotonic() + timeout
+        self._ended = False
+
+    async def __aenter__(self) -> AsyncWatch:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> AsyncWatch:
+        return self
+
+    async def __anext__(self) -> FileEvent:
+        if change := await self._change():
+            return change
+        raise StopAsyncIteration
+
+    async def _change(self) -> FileEvent | None:
+        if self._ended:
+            return None
+        try:
+            event = build(FileEvent, await self._reply._event(self._deadline))
+        except TransportError:
+            if self._ended:
+                return None
+            if time.monotonic() >= self._deadline:
+                raise TimeoutError(f"the watch of {self._path!r} has reached its timeout") from None
+            raise
+        if event.path == self._path and event.type == "remove":
+            self._ended = True
+        return event
+
+    async def close(self) -> None:
+        """End it, also while another thread or task waits for a change."""
+        self._ended = True
+        await self._reply.close()
 
 
 class Watch:
@@ -16,11 +63,9 @@ class Watch:
     It ends when it is closed or the folder itself has gone, and raises TimeoutError at its timeout.
     """
 
-    def __init__(self, reply: Reply, path: str, timeout: float) -> None:
-        self._reply, self._path, self._deadline = reply, path, time.monotonic() + timeout
-        self._events = reply.events(self._deadline)
+    def __init__(self, core: AsyncWatch) -> None:
+        self._core = core
         self._reading = threading.Lock()
-        self._ended = False
 
     def __enter__(self) -> Watch:
         return self
@@ -33,23 +78,8 @@ class Watch:
 
     def __next__(self) -> FileEvent:
         with self._reading:
-            if self._ended:
-                raise StopIteration
-            try:
-                event = build(FileEvent, next(self._events))
-            except TransportError:
-                if self._ended:
-                    raise StopIteration from None
-                if time.monotonic() >= self._deadline:
-                    raise TimeoutError(f"the watch of {self._path!r} has reached its timeout") from None
-                raise
-            if event.path == self._path and event.type == "remove":
-                self._ended = True
-            return event
+            if change := finish(self._core._change()):
+                return change
+        raise StopIteration
 
-    def close(self) -> None:
-        """End it, also while another thread waits for a change."""
-        self._ended = True
-        self._reply.cut()
-        with self._reading:
-            self._reply.close()
+    close = blocking(AsyncWatch.close)
