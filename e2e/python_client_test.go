@@ -38,23 +38,46 @@ func callerEnv(d *harness.Daemon) []string {
 	return []string{"LLM_SANDBOX_URL=http://" + d.Address, "LLM_SANDBOX_TOKEN=" + d.Token, "PYTHONPATH=" + pythonClient()}
 }
 
-// pythonTests runs one file of testdata/python. A socket or file that the client leaves open fails it.
+// pythonTests runs one file of testdata/python. A socket, file or task that the client leaves behind fails it.
 func pythonTests(t *testing.T, file string, env ...string) {
 	t.Helper()
 	folder := filepath.Join(harness.Checkout(), "e2e", "testdata", "python")
 	output := runCaller(t, env, systemPython, "-W", "error", "-m", "unittest", "discover", "-s", folder, "-p", file)
-	lacks(t, "the output", output, "Ran 0 tests", "ResourceWarning")
+	lacks(t, "the output", output, "Ran 0 tests", "ResourceWarning", "never awaited", "never retrieved", "Exception in callback")
+}
+
+// installWheel builds the client's wheel, installs that in a new folder, and gives the setting by which Python finds it.
+func installWheel(t *testing.T) string {
+	t.Helper()
+	// pip builds in the source's folder, so it gets a copy.
+	source, wheels, site := t.TempDir(), t.TempDir(), t.TempDir()
+	check(t, os.CopyFS(source, os.DirFS(pythonClient())))
+	runCaller(t, nil, systemPython, "-m", "pip", "wheel", "--no-index", "--no-build-isolation", "--wheel-dir", wheels, source)
+	runCaller(t, nil, systemPython, "-m", "pip", "install", "--no-index", "--find-links", wheels, "--target", site, "llm-sandbox-client")
+	return "PYTHONPATH=" + site
+}
+
+// inEachForm runs a file that takes the client from either_form.py.
+func inEachForm(t *testing.T, file string, env ...string) {
+	t.Helper()
+	for _, form := range []string{"sync", "async"} {
+		t.Run(file+"/"+form, func(t *testing.T) { pythonTests(t, file, append(env, "CLIENT_FORM="+form)...) })
+	}
 }
 
 func TestPythonClientInstallsAndDoesARealJob(t *testing.T) {
 	t.Parallel()
 	d := start(t, oneCPU(t))
-	// pip builds in the source's folder, so it gets a copy.
-	source, site := t.TempDir(), t.TempDir()
-	check(t, os.CopyFS(source, os.DirFS(pythonClient())))
-	runCaller(t, nil, systemPython, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", site, source)
-	given(os.Stat(filepath.Join(site, "llm_sandbox", "py.typed")))(t)
-	pythonTests(t, "test_job.py", append(callerEnv(d), "PYTHONPATH="+site)...)
+	env := append(callerEnv(d), installWheel(t))
+	for _, file := range []string{"test_job.py", "test_async.py", "test_forms.py"} {
+		t.Run(file, func(t *testing.T) { pythonTests(t, file, env...) })
+	}
+	inEachForm(t, "test_terminal.py", env...)
+	t.Run("types", func(t *testing.T) {
+		user := filepath.Join(harness.Checkout(), "e2e", "testdata", "python", "typed_user.py")
+		runCaller(t, env, "mypy", "--strict", "--cache-dir=/dev/null", "--python-version=3.9", user)
+	})
+	noSessionsLeft(t, d)
 }
 
 func TestPythonClientCalls(t *testing.T) {
@@ -129,5 +152,5 @@ func TestPythonClientOnTLSAndUnixSocketWaitsForRoom(t *testing.T) {
 func TestPythonClientSurvivesBadReplies(t *testing.T) {
 	t.Parallel()
 	harness.Require(t)
-	pythonTests(t, "test_faults.py", "PYTHONPATH="+pythonClient())
+	inEachForm(t, "test_faults.py", "PYTHONPATH="+pythonClient())
 }

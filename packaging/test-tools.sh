@@ -40,6 +40,7 @@ e2e)
 	need node:nodejs:nodejs npm:npm:npm
 	need_nginx
 	need_pip
+	need mypy:mypy:python3-mypy
 	# The tests have no network, so Go and apt must fetch what these need now.
 	"$REPO/e2e/released.sh" programs >/dev/null
 	"$REPO/e2e/coding-image.sh" >/dev/null

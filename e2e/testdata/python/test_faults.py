@@ -1,6 +1,8 @@
 """Replies that a sound daemon never gives, from a server that only plays them back."""
 
+import base64
 import contextlib
+import hashlib
 import http.server
 import io
 import os
@@ -9,9 +11,11 @@ import tempfile
 import threading
 import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from llm_sandbox import APIError, Client, QuotaError, Sandbox, SandboxError, TransportError, list_snapshots, run_once
+from either_form import Client, Sandbox, list_snapshots, run_once
+from llm_sandbox import APIError, QuotaError, SandboxError, TransportError
 
 BUSY = b'HTTP/1.1 503 Busy\r\nRetry-After: 0\r\n\r\n{"code": "overloaded", "detail": "wait"}'
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -20,7 +24,10 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 @contextlib.contextmanager
 def playing(*replies, **options):
-    """Give a sandbox whose calls get these replies, the last one again and again, and the headers that it sent."""
+    """Give a sandbox whose calls get these replies, the last one again and again, and the headers that it sent.
+
+    A reply is bytes, or a function of the request's handler.
+    """
     seen = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -28,9 +35,11 @@ def playing(*replies, **options):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             self.headers["Route"] = f"{self.command} {self.path}"
             seen.append(self.headers)
-            self.wfile.write(replies[min(len(seen), len(replies)) - 1])
+            reply = replies[min(len(seen), len(replies)) - 1]
+            with contextlib.suppress(ConnectionError):
+                reply(self) if callable(reply) else self.wfile.write(reply)
 
-        do_POST = do_DELETE = do_GET
+        do_POST = do_PUT = do_HEAD = do_DELETE = do_GET
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -38,6 +47,24 @@ def playing(*replies, **options):
             yield Sandbox.attach("0" * 16, client=Client(f"http://127.0.0.1:{server.server_port}", **options)), seen
         finally:
             server.shutdown()
+
+
+def held(reply):
+    """Give a reply after which the server is silent until the client hangs up."""
+    return lambda handler: (handler.wfile.write(reply), handler.rfile.read())
+
+
+def websocket(*replies):
+    """Give a reply that accepts a WebSocket, and goes on with these."""
+
+    def accept(handler):
+        key = handler.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        proof = base64.b64encode(hashlib.sha1(key.encode()).digest())
+        handler.wfile.write(b"HTTP/1.1 101 Yes\r\nSec-WebSocket-Accept: %b\r\n\r\n" % proof)
+        for reply in replies:
+            reply(handler) if callable(reply) else handler.wfile.write(reply)
+
+    return accept
 
 
 def tar(*entries):
@@ -165,3 +192,132 @@ class Faults(unittest.TestCase):
             self.assertRaisesRegex(ValueError, "unix:PATH", Client, url)
         self.assertRaisesRegex(ValueError, "control", Client, token="a\nb")
         self.assertRaisesRegex(TransportError, "absent", Sandbox, client=Client(f"unix:{self.here}/absent"))
+
+    def test_silence_ends_at_the_timeout(self):
+        for start in (b"", OK, CHUNKED + b"4\r\nha"):
+            with self.subTest(start), playing(held(start), timeout=0.1) as (s, _):
+                self.assertRaisesRegex(TransportError, "timed out", s.files.read, "file")
+
+    def test_a_reply_that_is_not_http(self):
+        for reply in (
+            b"SSH-2.0\r\n",
+            b"HTTP/1.1 many\r\n\r\n",
+            b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 200,
+            b"HTTP/1.1 200 OK\r\nA: " + bytes(1 << 17),
+            CHUNKED + b"-1\r\n",
+            CHUNKED + b"1\r\nlong\r\n",
+        ):
+            with self.subTest(reply[:60]), playing(held(reply)) as (s, _):
+                self.assertRaisesRegex(TransportError, "^(?!.*timed out)", s.files.read, "file")
+        with playing(b"HTTP/1.1 200 OK\r\n") as (s, _):
+            self.assertRaisesRegex(TransportError, "cut", s.files.read, "file")
+
+    def test_a_reply_ends_where_it_says(self):
+        sized = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n"
+        for method, reply, body in (
+            ("GET", b"HTTP/1.1 100 Continue\r\n\r\n" + sized + b"abc", b"ab"),
+            ("GET", CHUNKED + b"1;note\r\na\r\nA\r\n0123456789\r\n0\r\nTrailer: x\r\n\r\n", b"a0123456789"),
+            ("GET", b"HTTP/1.1 204 Nothing\r\n\r\n", b""),
+            ("HEAD", sized, b""),
+            ("HEAD", CHUNKED, b""),
+        ):
+            with self.subTest(reply), playing(held(reply)) as (s, _):
+                self.assertEqual(s.request(80, method=method).body, body)
+
+    def test_a_host_name_and_a_closed_port(self):
+        with playing(OK + b"{}") as (s, seen):
+            client = Client(s.client.url.replace("127.0.0.1", "localhost") + "/below/")
+            self.assertEqual((client.call("GET", "/route"), seen[0]["Route"]), ({}, "GET /below/route"))
+        self.assertRaisesRegex(TransportError, "refused", client.call, "GET", "/route")
+
+    def test_a_header_cannot_hold_a_line_break(self):
+        with playing(OK) as (s, seen):
+            self.assertRaises(ValueError, s.request, 80, headers={"A": "b\r\nC: d"})
+        self.assertEqual(seen, [])
+
+    def test_a_file_is_sent_again_from_where_it_stood(self):
+        bodies, file = [], io.BytesIO(b"skipped, sent")
+
+        def taking(reply):
+            return lambda handler: (bodies.append(handler.rfile.read(14)), handler.wfile.write(reply))
+
+        file.seek(9)
+        with playing(taking(BUSY), taking(OK)) as (s, _):
+            s.files.write("file", file)
+        self.assertEqual(bodies, [b"4\r\nsent\r\n0\r\n\r\n"] * 2)
+
+
+class TerminalFaults(unittest.TestCase):
+    EXIT = b'\x81\x0f{"exit_code":3}'
+
+    def test_fragments_and_pings_after_a_refusal(self):
+        pongs = []
+        first = b"\x02\x01a" + b"\x89\x01p"
+        rest = b"\x8a\x00" + b"\x80\x7e\x01\x00" + bytes(256) + b"\x82\x00" + self.EXIT
+        reply = websocket(first, lambda handler: pongs.append(handler.rfile.read(7)), rest)
+        with playing(BUSY, reply) as (s, _), s.terminal() as terminal:
+            self.assertEqual((list(terminal), terminal.exit_code), ([b"a" + bytes(256)], 3))
+        (pong,) = pongs
+        self.assertEqual((pong[:2], pong[2] ^ pong[6]), (b"\x8a\x81", ord("p")))
+
+    def test_a_timeout_within_a_frame_loses_nothing(self):
+        reply = websocket(b"\x82\x04ha", lambda handler: handler.rfile.read(7), b"lf")
+        with playing(reply) as (s, _), s.terminal() as terminal:
+            self.assertRaises(TimeoutError, terminal.read, 0.1)
+            terminal.send("x")
+            self.assertEqual(terminal.read(), b"half")
+
+    def test_no_flood_puts_off_a_timeout(self):
+        for frame in (b"\x8a\x00", b"\x82\x00", b"\x00\x00"):
+
+            def flood(handler, frame=frame):
+                handler.wfile.write(b"\x02\x00" if frame == b"\x00\x00" else b"")
+                while True:
+                    handler.wfile.write(frame * 1000)
+
+            with self.subTest(frame), playing(websocket(flood)) as (s, _), s.terminal() as terminal:
+                self.assertRaises(TimeoutError, terminal.read, 0.05)
+                self.assertRaises(TimeoutError, terminal.wait, 0.05)
+
+    def test_a_break_does_not_pass_for_an_exit(self):
+        half = b"\x7f" + (600_000).to_bytes(8, "big") + bytes(600_000)
+        for frames, why in (
+            (b"", "cut"),
+            (b"\x82\x04ha", "cut"),
+            (b"\x88\x06\x03\xe9gone", "1001 'gone'"),
+            (b"\x82\x7f" + b"\x7f" * 8, "too large"),
+            (b"\x02" + half + b"\x80" + half, "too large"),
+            (b"\x89\x7e\x01\x00", "too large"),
+            (b"\xc2\x00", "no frame"),
+            (b"\x80\x00", "out of place"),
+            (b"\x81\x02{}", "no exit code"),
+        ):
+            with self.subTest(why), playing(websocket(frames)) as (s, _), s.terminal() as terminal:
+                self.assertRaisesRegex(TransportError, why, terminal.read)
+                self.assertRaisesRegex(TransportError, why, terminal.wait)
+                self.assertIsNone(terminal.exit_code)
+
+    def test_a_false_handshake(self):
+        for reply in (OK, b"HTTP/1.1 101 Yes\r\nSec-WebSocket-Accept: guess\r\n\r\n"):
+            with self.subTest(reply), playing(held(reply)) as (s, _):
+                self.assertRaisesRegex(TransportError, "passes Upgrade", s.terminal)
+
+    def test_senders_that_wait_together_keep_their_frames_whole(self):
+        frames, size = [], 1 << 18
+
+        def take(handler):
+            for _ in range(64):
+                head, mask, data = (handler.rfile.read(count) for count in (10, 4, size))
+                frames.append((head[:2], data[0] ^ mask[0], data == data[:4] * (size // 4)))
+
+        with playing(websocket(take, self.EXIT)) as (s, _), s.terminal() as terminal, ThreadPoolExecutor(4) as threads:
+            list(threads.map(terminal.send, [bytes([n]) * size * 16 for n in range(4)]))
+            self.assertEqual(terminal.wait(60), 3)
+        self.assertEqual(sorted(frames), [(b"\x82\xff", n // 16, True) for n in range(64)])
+
+    def test_keys_that_nobody_takes_end_the_terminal(self):
+        over = threading.Event()
+        with playing(websocket(lambda _: over.wait(60)), timeout=0.3) as (s, _), s.terminal() as terminal:
+            self.assertRaisesRegex(TransportError, "timed out", terminal.send, bytes(32 << 20))
+            self.assertRaisesRegex(TransportError, "closed", terminal.read)
+            over.set()

@@ -37,6 +37,7 @@ class Job(unittest.TestCase):
         with tempfile.TemporaryDirectory() as here, Sandbox(memory_mb=1024) as s:
             self.analyse(s, Path(here))
             self.develop(s, Path(here, "project"))
+            self.debug(s)
 
     def analyse(self, s, here):
         sales = here / "sales.csv"
@@ -76,3 +77,13 @@ class Job(unittest.TestCase):
         self.assertEqual(s.request(8000).status, 501)
         server.signal()
         self.assertEqual(server.wait(60), 143)
+
+    def debug(self, s):
+        with s.terminal() as terminal:
+            terminal.send("cd project; python3 -c 'import pdb, shop; pdb.runcall(shop.total, [20, 22])'; exit\n")
+            screen = b""
+            while b"(Pdb)" not in screen:
+                screen += next(terminal)
+            terminal.send("p 'sum', sum(prices)\ncontinue\n")
+            self.assertIn(b"('sum', 42)", b"".join(terminal))
+            self.assertEqual(terminal.exit_code, 0)

@@ -1,5 +1,6 @@
 """A key named team, which may have two sessions and no full profile."""
 
+import asyncio
 import os
 import time
 import unittest
@@ -12,6 +13,8 @@ from llm_sandbox import (
     Sandbox,
     SandboxError,
     SandboxWarning,
+    async_list_sessions,
+    async_list_snapshots,
     delete_snapshot,
     list_sessions,
     list_snapshots,
@@ -19,6 +22,13 @@ from llm_sandbox import (
 )
 
 LABELS = {"job": "a=b&c d+é", "step": "1"}
+
+
+def gathered(items):
+    async def gather():
+        return [each async for each in items]
+
+    return asyncio.run(gather())
 
 
 class Keys(unittest.TestCase):
@@ -29,6 +39,8 @@ class Keys(unittest.TestCase):
             self.assertEqual(first.info().key, "team")
             self.assertEqual([each.session_id for each in list_sessions(page_size=1)], [first.id, second.id])
             self.assertEqual([each.session_id for each in list_sessions(labels=LABELS)], [first.id])
+            pages = gathered(async_list_sessions(page_size=1))
+            self.assertEqual([each.session_id for each in pages], [first.id, second.id])
             self.assertRaisesRegex(ValueError, "'='", list, list_sessions(labels={"job=a": "b"}))
             first.files.write("note", "kept")
             made = first.snapshot(name="1st.base", timeout=600)
@@ -40,6 +52,7 @@ class Keys(unittest.TestCase):
         (listed,) = list_snapshots(labels=LABELS)
         self.assertEqual((listed, listed.name, listed.session_id, listed.labels), (made, "1st.base", first.id, LABELS))
         self.assertEqual(list(list_snapshots(labels={"step": "2"})), [])
+        self.assertEqual([each.id for each in gathered(async_list_snapshots(labels=LABELS))], [made.id])
         self.assertEqual(run_once("print(open('note').read())", snapshot="1st.base").stdout, "kept\n")
         delete_snapshot("1st.base")
         self.assertRaisesRegex(APIError, "snapshot_not_found", Sandbox, snapshot="1st.base")
