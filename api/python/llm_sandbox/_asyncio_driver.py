@@ -12,7 +12,7 @@ import inspect
 import os
 import selectors
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ._connection import CONNECT_SECONDS, Connection
@@ -25,6 +25,7 @@ class AsyncioDriver:
     """The Driver of an AsyncClient."""
 
     async def dial(self, host: str, port: int) -> socket.socket:
+        found: Sequence[tuple[Any, ...]]
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
         except socket.gaierror:  # A name takes a thread.

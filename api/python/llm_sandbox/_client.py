@@ -116,7 +116,7 @@ class AsyncClient(Settings):
             if self._tls:
                 await connection.start_tls(self._tls, request.host)
             # The daemon may refuse a body before it has all of it. Its reply then says why.
-            with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLError):
                 await request.send_on(connection, self._driver, timeout)
             incoming = Incoming(connection, timeout)
             status, fields = await incoming.head(method)

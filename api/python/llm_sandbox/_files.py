@@ -9,7 +9,7 @@ from typing import IO
 
 from ._archive import pack, unpack, whole_file
 from ._blocking import blocking, converted
-from ._body import MAX_BYTES
+from ._body import MAX_BYTES, Reply
 from ._client import AsyncClient, Client, query
 from ._errors import SandboxError
 from ._replies import Entry, entry
@@ -130,7 +130,7 @@ class Files:
         return AsyncFiles(self._client._core, self._session)
 
     def _watch(self, core: AsyncWatch) -> Watch:
-        return Watch(core)
+        return Watch(Reply(core._reply), core._path, core._timeout)
 
     write = blocking(AsyncFiles.write)
     read = blocking(AsyncFiles.read)

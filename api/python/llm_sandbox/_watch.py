@@ -6,7 +6,7 @@ import threading
 import time
 
 from ._blocking import blocking, finish
-from ._body import AsyncReply
+from ._body import AsyncReply, Reply
 from ._errors import TransportError
 from ._replies import FileEvent, build
 
@@ -19,7 +19,8 @@ class AsyncWatch:
     """
 
     def __init__(self, reply: AsyncReply, path: str, timeout: float) -> None:
-        self._reply, self._path, self._deadline = reply, path, time.monotonic() + timeout
+        self._reply, self._path, self._timeout = reply, path, timeout
+        self._deadline = time.monotonic() + timeout
         self._ended = False
 
     async def __aenter__(self) -> AsyncWatch:
@@ -63,8 +64,8 @@ class Watch:
     It ends when it is closed or the folder itself has gone, and raises TimeoutError at its timeout.
     """
 
-    def __init__(self, core: AsyncWatch) -> None:
-        self._core = core
+    def __init__(self, reply: Reply, path: str, timeout: float) -> None:
+        self._core = AsyncWatch(reply._core, path, timeout)
         self._reading = threading.Lock()
 
     def __enter__(self) -> Watch:

@@ -50,7 +50,7 @@ class Forms(unittest.TestCase):
                     self.same(plain, twin)
                     continue
                 self.assertEqual({ASYNC_NAMES.get(name, name) for name in members(plain)}, members(twin))
-                if plain.__name__ not in ("Reply", "Terminal", "Watch"):  # Only a call makes these.
+                if plain.__name__ not in ("Reply", "Terminal"):  # Only a call makes these.
                     self.assertEqual(signature(plain), signature(twin))
                 for name in members(plain):
                     if callable(getattr(plain, name)):
