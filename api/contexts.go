@@ -7,6 +7,8 @@ type ContextKind string
 const (
 	ContextPython ContextKind = "python"
 	ContextShell  ContextKind = "shell"
+	// ContextJavaScript is made only through E2B's protocol.
+	ContextJavaScript ContextKind = "javascript"
 )
 
 // Context describes a Python or a shell that keeps its state from call to call.
@@ -15,6 +17,8 @@ type Context struct {
 	Kind ContextKind `json:"kind"`
 	// User is set in the full profile.
 	User string `json:"user,omitempty"`
+	// Workdir is where it starts, if that is not the workspace.
+	Workdir string `json:"workdir,omitempty"`
 	// Running says that a cell or a command runs in it.
 	Running bool `json:"running"`
 }

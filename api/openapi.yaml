@@ -1716,7 +1716,13 @@ components:
       required: [name, kind, running]
       properties:
         name: {type: string}
-        kind: {type: string, enum: [python, shell]}
+        kind:
+          type: string
+          enum: [python, shell, javascript]
+          description: Only E2B's protocol makes a `javascript` one.
+        workdir:
+          type: string
+          description: Where it starts, if E2B's protocol has made it.
         user:
           type: string
           description: Only in the full profile.

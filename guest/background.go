@@ -102,25 +102,33 @@ func (g *guest) controlJob(req link.Job, s *link.Stream) error {
 	if err != nil {
 		return err
 	}
+	if err := poke(j.process, j.stdin, data, req.EOF, req.Signal); err != nil {
+		return err
+	}
+	return s.Send(j.describe())
+}
+
+// poke writes to a process, closes its input and signals it, each if asked to. stdin may be nil.
+func poke(p *process.Process, stdin *os.File, data []byte, eof bool, signal int) error {
 	if len(data) > 0 {
-		_ = j.stdin.SetWriteDeadline(time.Now().Add(stdinTimeout))
-		if n, err := j.stdin.Write(data); errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = stdin.SetWriteDeadline(time.Now().Add(stdinTimeout))
+		if n, err := stdin.Write(data); errors.Is(err, os.ErrDeadlineExceeded) {
 			return api.Errorf(api.CodeStdinClosed, "the process took only %d bytes in %v", n, stdinTimeout)
 		} else if err != nil {
 			return api.Errorf(api.CodeStdinClosed, "the process has ended, or its input is closed")
 		}
 	}
-	if req.EOF {
-		_ = j.stdin.Close() // It may be closed already.
+	if eof {
+		_ = stdin.Close() // It may be closed already.
 	}
-	switch signal := syscall.Signal(req.Signal); signal {
+	switch signal := syscall.Signal(signal); signal {
 	case 0:
 	case syscall.SIGKILL:
-		j.process.Kill("")
+		p.Kill("")
 	default:
-		j.process.Signal(signal)
+		p.Signal(signal)
 	}
-	return s.Send(j.describe())
+	return nil
 }
 
 func (g *guest) sendOutput(req link.Job, s *link.Stream) error {

@@ -148,12 +148,26 @@ func (g *guest) warmUp(shell string) bool {
 
 // runStep has the command's context run it, in place of a process of its own.
 func (g *guest) runStep(c *command, s *link.Stream, conn net.Conn) error {
+	// A quick cell is spared the frame.
+	const reportAfter = 50 * time.Millisecond
 	exit, report, err := g.contexts.Run(s.Context(), contexts.Step{
 		Command: c.Command, User: c.process.User, File: c.script.file, Dir: c.spec.Dir, Stdio: c.stdio, Stdout: s.Stdout(), Stderr: s.Stderr(),
+		Accepted: func() func() bool { return s.ProgressAfter(reportAfter) },
 		LinkLost: func() bool { return errors.Is(conn.SetDeadline(time.Time{}), net.ErrClosed) },
 	})
 	if err != nil {
 		return err
 	}
 	return errors.Join(s.Send(exit), s.SendData(bytes.NewReader(report)))
+}
+
+func (g *guest) resetContext(cmd link.Command, s *link.Stream) error {
+	user, err := g.table.User(cmd.User)
+	if err != nil {
+		return err
+	}
+	if err := g.contexts.Reset(contexts.Step{Command: cmd, User: user}); err != nil {
+		return err
+	}
+	return s.Send(struct{}{})
 }

@@ -42,6 +42,7 @@ func expandHome(name link.Path, home string) link.Path {
 var fileCalls = map[link.Op]func(link.File, *link.Stream) error{
 	link.OpRead: readFile, link.OpWrite: writeFile, link.OpRemove: removeFile, link.OpPack: pack, link.OpUnpack: unpack,
 	link.OpList: listFiles, link.OpStat: statFile, link.OpMkdir: makeFolder, link.OpMove: moveFile, link.OpWatch: watchFolder,
+	link.OpDescribe: describeFiles,
 }
 
 // fileCall makes a call with the rights of its user.
@@ -50,6 +51,7 @@ func (g *guest) fileCall(call func(link.File, *link.Stream) error, file link.Fil
 	if err != nil {
 		return err
 	}
+	user.Privileged = file.Privileged
 	asSent, home := file.Path, cmp.Or(file.Home, user.Home)
 	file.Path, file.Destination = expandHome(file.Path, home), expandHome(file.Destination, home)
 	return fileError(asSent, user.Do(func() error { return call(file, s) }))
@@ -150,7 +152,7 @@ func readFile(file link.File, s *link.Stream) error {
 }
 
 func writeFile(file link.File, s *link.Stream) error {
-	if err := replaceFile(resolve(file.Path), file.Mode, s.Data()); err != nil {
+	if err := replaceFileWith(resolve(file.Path), file.Mode, file.Attributes, s.Data()); err != nil {
 		return err
 	}
 	return s.Send(struct{}{})
@@ -158,6 +160,11 @@ func writeFile(file link.File, s *link.Stream) error {
 
 // replaceFile puts content at name in one step, or changes nothing there.
 func replaceFile(name string, mode *uint32, content io.Reader) error {
+	return replaceFileWith(name, mode, nil, content)
+}
+
+// replaceFileWith also gives the file extended attributes.
+func replaceFileWith(name string, mode *uint32, attributes map[string]string, content io.Reader) error {
 	target, old, err := followLinks(name)
 	if err != nil {
 		return err
@@ -189,7 +196,7 @@ func replaceFile(name string, mode *uint32, content io.Reader) error {
 	}
 	defer tmp.Close()
 	if _, err = io.Copy(tmp, content); err == nil {
-		err = cmp.Or(syscall.Fchmod(int(tmp.Fd()), permissions), keepOwner(tmp, old))
+		err = cmp.Or(setAttributes(tmp, attributes), syscall.Fchmod(int(tmp.Fd()), permissions), keepOwner(tmp, old))
 	}
 	// Closed before it has its name: a file open for writing cannot be run.
 	if err = errors.Join(err, tmp.Close()); err == nil {

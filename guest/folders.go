@@ -33,10 +33,16 @@ func (o owners) name(uid uint32) string {
 
 // describe describes a link by its target, if that exists.
 func (o owners) describe(name string) (api.Entry, error) {
+	entry, _, err := o.inspect(name)
+	return entry, err
+}
+
+// inspect also gives what the entry is made from.
+func (o owners) inspect(name string) (api.Entry, fs.FileInfo, error) {
 	entry := api.Entry{Name: path.Base(name)}
 	info, err := os.Lstat(name)
 	if err != nil {
-		return entry, err
+		return entry, nil, err
 	}
 	if info.Mode()&fs.ModeSymlink != 0 {
 		entry.LinkTarget, _ = os.Readlink(name) // It may have gone.
@@ -52,7 +58,7 @@ func (o owners) describe(name string) (api.Entry, error) {
 	if modified := info.ModTime().UTC(); modified.Year() >= 1 && modified.Year() <= 9999 { // JSON has no others.
 		entry.Modified = modified
 	}
-	return entry, nil
+	return entry, info, nil
 }
 
 func sendEntry(name string, s *link.Stream) error {

@@ -27,6 +27,8 @@ type guest struct {
 	python   *python.Runner
 	contexts *contexts.Contexts
 	jobs     jobs
+	spawns   spawns
+	watches  keptWatches
 	services *services
 	// expires is the session's deadline, once the daemon has given one.
 	expires atomic.Pointer[time.Time]
@@ -126,6 +128,22 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		return g.controlJob(req.Job, s)
 	case link.OpOutput:
 		return g.sendOutput(req.Job, s)
+	case link.OpSpawn:
+		return g.spawn(req, s)
+	case link.OpAttach:
+		return g.spawns.attach(req.Control, s)
+	case link.OpControl:
+		return g.spawns.control(req.Control, s)
+	case link.OpSpawned:
+		return g.spawns.list(s)
+	case link.OpResetContext:
+		return g.resetContext(req.Command, s)
+	case link.OpKeepWatch:
+		return g.fileCall(g.watches.keep, req.File, s)
+	case link.OpPollWatch:
+		return g.watches.poll(req.File.Watch, s)
+	case link.OpDropWatch:
+		return g.watches.drop(req.File.Watch, s)
 	case link.OpTerminal:
 		return g.terminal(req, s)
 	case link.OpDial:

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +33,10 @@ var errTooFast = api.Errorf(api.CodeLimitReached, "changes came faster than they
 type watcher struct {
 	root      string
 	recursive bool
-	fd        int
+	// details has each change described, as it is when it is sent.
+	details bool
+	events  *os.File
+	fd      int
 	// folders gives each watched one by its descriptor, as a path from root.
 	folders map[int32]string
 	unsent  chan api.FileEvent
@@ -43,34 +47,56 @@ type watcher struct {
 	}
 }
 
-// watchFolder sends a folder's changes until the daemon hangs up, or the folder is gone.
-func watchFolder(file link.File, s *link.Stream) error {
+// newWatcher gives one that misses no change from now on. run must follow.
+func newWatcher(folder link.File) (*watcher, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	w := &watcher{
+		root: resolve(folder.Path), recursive: folder.Recursive, details: folder.Details, events: os.NewFile(uintptr(fd), "inotify"), fd: fd,
+		folders: map[int32]string{}, unsent: make(chan api.FileEvent, maxUnsent),
+	}
+	if err := w.add(".", false); err != nil {
+		_ = w.events.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// run fills unsent until ctx ends or the folder is gone, and then closes it.
+func (w *watcher) run(ctx context.Context) error {
+	defer close(w.unsent)
+	defer w.events.Close() // At once, since its queue would grow.
+	defer context.AfterFunc(ctx, func() { _ = w.events.SetReadDeadline(time.Unix(1, 0)) })()
+	return w.read(w.events)
+}
+
+func (w *watcher) changeOf(event api.FileEvent) link.Change {
+	change := link.Change{FileEvent: event}
+	if w.details && event.Type != api.FileRemoved && event.Type != api.FileRenamed {
+		if detail, err := newDescriber().describe(w.root + "/" + event.Path); err == nil {
+			change.Detail = &detail
+		}
+	}
+	return change
+}
+
+// watchFolder sends a folder's changes until the daemon hangs up, or the folder is gone.
+func watchFolder(folder link.File, s *link.Stream) error {
+	w, err := newWatcher(folder)
 	if err != nil {
 		return err
 	}
-	events := os.NewFile(uintptr(fd), "inotify")
-	defer events.Close()
-	w := &watcher{root: resolve(file.Path), recursive: file.Recursive, fd: fd, folders: map[int32]string{}, unsent: make(chan api.FileEvent, maxUnsent)}
-	if err := w.add(".", false); err != nil {
-		return err
-	}
-	if err := s.Send(struct{}{}); err != nil {
-		return err
-	}
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		for change := range w.unsent {
-			_ = s.Send(change) // If the daemon has gone, that is seen next.
+	_ = s.Send(struct{}{}) // If the daemon has gone, that is seen next.
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	sending.Go(func() {
+		for event := range w.unsent {
+			_ = s.Send(w.changeOf(event))
 		}
-	}()
-	defer context.AfterFunc(s.Context(), func() { _ = events.SetReadDeadline(time.Unix(1, 0)) })()
-	err = w.read(events)
-	_ = events.Close() // Before the wait, in which its queue would grow.
-	close(w.unsent)
-	<-sent
-	return err
+	})
+	return w.run(s.Context())
 }
 
 // add watches a folder. Of one that is new, it reports what has come into it already.

@@ -24,6 +24,8 @@ type Command struct {
 	User string `json:"user,omitempty"`
 	// Context names the Python or the shell that runs the source and keeps its state.
 	Context string `json:"context,omitempty"`
+	// Notebook is set for a context that behaves as a notebook's kernel does.
+	Notebook *Notebook `json:"notebook,omitempty"`
 	// Env is the session's and CallEnv the call's own, as NAME=value.
 	Env     []string `json:"env,omitempty"`
 	CallEnv []string `json:"call_env,omitempty"`
@@ -40,6 +42,16 @@ type Command struct {
 	MaxOutput int64 `json:"max_output"`
 	// KeepTail is how much of that is kept for the end of the output.
 	KeepTail int64 `json:"keep_tail,omitempty"`
+}
+
+// Notebook is what such a context has besides. Its cells give RichResults, and no traceback in stderr.
+type Notebook struct {
+	// JavaScript says that Command.Shell is Node.js.
+	JavaScript bool `json:"javascript,omitempty"`
+	// Existing refuses a context that has not been made.
+	Existing bool `json:"existing,omitempty"`
+	// Dir is where the interpreter of a new context starts. It is made if it is missing.
+	Dir string `json:"dir,omitempty"`
 }
 
 // IsPython reports whether the source is a Python script.
@@ -65,6 +77,8 @@ type Exit struct {
 	// ContextReset says that a context's variables were lost.
 	ContextReset bool        `json:"context_reset,omitempty"`
 	Cell         *CellReport `json:"-"`
+	// Step counts the cells of a Notebook since its interpreter started, with this one.
+	Step int `json:"step,omitempty"`
 	// Warm says that the script ran in the warm Python.
 	Warm bool `json:"warm,omitempty"`
 	// Background says that the command has left processes running.
@@ -81,10 +95,33 @@ type CellReport struct {
 	Error     *api.ScriptError `json:"error"`
 	ExitCode  uint8            `json:"exit_code"`
 	Truncated bool             `json:"truncated"`
+	// RichResults take the place of Results in a Notebook.
+	RichResults [64]*RichDisplay `json:"rich_results"`
+}
+
+// RichDisplay is a result with the forms that programs read.
+type RichDisplay struct {
+	api.Display
+	// Main marks the value of the cell's last expression.
+	Main       bool   `json:"main,string"`
+	PDF        string `json:"application/pdf"`
+	JavaScript string `json:"application/javascript"`
+	// These should hold JSON: a list or a dict, the columns of a DataFrame, and the data of a figure.
+	JSON  string `json:"application/json"`
+	Table string `json:"table"`
+	Chart string `json:"chart"`
+}
+
+// ResultRoom gives the bytes that the results of a cell may take.
+func (c Command) ResultRoom() int64 {
+	if c.Notebook != nil {
+		return MaxResultBytes
+	}
+	return min(c.MaxOutput, MaxResultBytes)
 }
 
 // MaxReport bounds the CellReport of a command.
-func (c Command) MaxReport() int64 { return min(c.MaxOutput, MaxResultBytes) + 1<<20 }
+func (c Command) MaxReport() int64 { return c.ResultRoom() + 1<<20 }
 
 func receiveReport(s *Stream, cmd Command, exit *Exit) error {
 	data, err := io.ReadAll(io.LimitReader(s.Data(), cmd.MaxReport()))

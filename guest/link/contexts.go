@@ -11,7 +11,8 @@ import (
 type Contexts [api.MaxContexts]*api.Context
 
 func checkContext(c api.Context) error {
-	if (c.Kind != api.ContextPython && c.Kind != api.ContextShell) || len(c.Name) > maxName || len(c.User) > maxName {
+	known := c.Kind == api.ContextPython || c.Kind == api.ContextShell || c.Kind == api.ContextJavaScript
+	if !known || len(c.Name) > maxName || len(c.User) > maxName || len(c.Workdir) > 3*api.MaxPathBytes {
 		return fmt.Errorf("%w: a context that cannot be", ErrProtocol)
 	}
 	return nil
@@ -52,4 +53,9 @@ func (c *Client) Interrupt(ctx context.Context, name string) (described api.Cont
 // DeleteContext ends a context, if it exists.
 func (c *Client) DeleteContext(ctx context.Context, name string) error {
 	return c.ask(ctx, Request{Op: OpDeleteContext, Command: Command{Context: name}}, &struct{}{})
+}
+
+// ResetContext makes the context of a command that has a Notebook, or ends its interpreter and any cell that runs.
+func (c *Client) ResetContext(ctx context.Context, cmd Command) error {
+	return c.ask(ctx, Request{Op: OpResetContext, Command: cmd}, &struct{}{})
 }

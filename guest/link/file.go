@@ -26,6 +26,17 @@ type File struct {
 	Recursive bool `json:"recursive,omitempty"`
 	// Limit is the most bytes to read.
 	Limit int64 `json:"limit,omitempty"`
+
+	// Privileged gives the call root's rights. What it makes still belongs to User. All that follows needs it.
+	Privileged bool `json:"privileged,omitempty"`
+	// Attributes are the extended attributes of a written file.
+	Attributes map[string]string `json:"attributes,omitempty"`
+	// Depth is how many levels below a folder to describe, in place of the folder itself.
+	Depth int `json:"depth,omitempty"`
+	// Details has a watch describe what has changed.
+	Details bool `json:"details,omitempty"`
+	// Watch is the id of one that the guest keeps.
+	Watch string `json:"watch,omitempty"`
 }
 
 // Path is the name of a file. It travels escaped, since it need not be UTF-8.

@@ -63,33 +63,45 @@ func (c *Client) askEntry(ctx context.Context, op Op, file File) (entry api.Entr
 	return entry, err
 }
 
-// Watch calls begun, and then emit for each change in a folder. Their paths are relative to it.
-// It returns nil after the removal of ".", which is the folder itself.
-func (c *Client) Watch(ctx context.Context, folder File, begun func() error, emit func(api.FileEvent) error) error {
-	return c.open(ctx, Request{Op: OpWatch, File: folder}, func(s *Stream) error {
-		err := begun()
-		for err == nil {
-			var event api.FileEvent
-			if err = s.Receive(&event); err == nil && !possibleEvent(event) {
-				err = fmt.Errorf("%w: a change that no folder has", ErrProtocol)
-			}
-			if err == nil {
-				err = emit(event)
-			}
-			if event.Path == "." {
-				break
-			}
-		}
-		return err
-	})
+// MaxAttributeBytes bounds the names and values of a file's extended attributes.
+const MaxAttributeBytes = 4 << 10
+
+// Detail is an entry whose Path and LinkTarget are absolute, with more of what is known of it.
+type Detail struct {
+	api.Entry
+	Group string `json:"group,omitempty"`
+	// Dangling says that it is a link to nothing.
+	Dangling bool `json:"dangling,omitempty"`
+	// Attributes are the extended ones whose names begin with "user.".
+	Attributes map[string]string `json:"attributes,omitempty"`
 }
 
-func possibleEvent(e api.FileEvent) bool {
-	switch e.Type {
-	case api.FileCreated, api.FileWritten, api.FileRemoved, api.FileRenamed, api.FileChmod:
-		// Callers join the path to one of their own.
-		inside := !strings.Contains("/"+e.Path+"/", "/../") && !strings.Contains("/"+e.Path+"/", "//")
-		return inside && e.Error == nil && len(e.Path) <= 4*api.MaxPathBytes && !strings.ContainsRune(e.Path, 0)
+// Bytes gives about the memory that its texts take.
+func (d Detail) Bytes() int {
+	const attributeBytes = 32
+	size := len(d.Name) + len(d.Path) + len(d.LinkTarget) + len(d.Owner) + len(d.Group)
+	for name, value := range d.Attributes {
+		size += attributeBytes + len(name) + len(value)
 	}
-	return false
+	return size
+}
+
+func (d Detail) possible() bool { return possibleEntry(d.Entry) && d.Bytes() <= 64<<10 }
+
+// Describe hands use what lies at a path, or with file.Depth what lies below it, sorted by name in each folder.
+func (c *Client) Describe(ctx context.Context, file File, use func(Detail) error) error {
+	return c.call(ctx, Request{Op: OpDescribe, File: file}, func(s *Stream) error {
+		for {
+			var detail Detail
+			if _, err := s.receiveWithin(&detail, MaxAttributeBytes); err != nil || detail.Path == "" {
+				return err
+			}
+			if !detail.possible() {
+				return fmt.Errorf("%w: an entry that no folder has", ErrProtocol)
+			}
+			if err := use(detail); err != nil {
+				return err
+			}
+		}
+	})
 }

@@ -4,12 +4,14 @@ import "github.com/llm-sandbox/llm-sandbox/api"
 
 // Level counts the additions to the protocol. A guest says its own in Hello, and
 // one that says none has level 0. It would ignore a field that it does not know.
-const Level = 2
+const Level = 3
 
 // needs gives the level of the guests that understand a request, and what callers call the feature.
 // Users need no entry, since every guest of the full profile has them.
 func (r Request) needs() (level int, feature string) {
 	switch {
+	case r.File.Privileged, r.Command.Notebook != nil, r.Op == OpSpawn, r.Op == OpAttach, r.Op == OpControl, r.Op == OpSpawned:
+		return 3, "E2B's protocol"
 	case r.Op == OpStat, r.Op == OpMkdir, r.Op == OpMove, r.Op == OpWatch, r.Op == OpInterrupt:
 		return 1, string(r.Op)
 	case r.Op == OpContexts:

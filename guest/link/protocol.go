@@ -125,8 +125,24 @@ const (
 	OpStat  Op = "stat"
 	OpMkdir Op = "mkdir"
 	OpMove  Op = "move"
-	// OpWatch is answered with an empty message, and then an api.FileEvent for each change.
+	// OpWatch is answered with an empty message, and then a Change for each change.
 	OpWatch Op = "watch"
+	// OpDescribe is answered with a Detail for each entry, and then an empty one.
+	OpDescribe Op = "describe"
+	// OpKeepWatch and OpDropWatch are answered with an empty message, and OpPollWatch with
+	// a Change for each change, and then an empty one.
+	OpKeepWatch Op = "keep_watch"
+	OpPollWatch Op = "poll_watch"
+	OpDropWatch Op = "drop_watch"
+	// OpSpawn and OpAttach are answered with a pid, output and an Exit.
+	OpSpawn  Op = "spawn"
+	OpAttach Op = "attach"
+	// OpControl takes a spawned process's input as data, and is answered with an empty message.
+	OpControl Op = "control"
+	// OpSpawned is answered with a Spawned for each process that runs, and then an empty one.
+	OpSpawned Op = "spawned"
+	// OpResetContext makes a context, or ends the interpreter of one. It is answered with an empty message.
+	OpResetContext Op = "reset_context"
 )
 
 // Request begins a call.
@@ -136,6 +152,8 @@ type Request struct {
 	File    File             `json:"file,omitzero"`
 	Expires time.Time        `json:"expires,omitzero"`
 	Job     Job              `json:"job,omitzero"`
+	Spawn   Spawn            `json:"spawn,omitzero"`
+	Control Control          `json:"control,omitzero"`
 	Size    api.TerminalSize `json:"size,omitzero"`
 	Port    uint16           `json:"port,omitempty"`
 	// Services holds their names, and none of their credentials.

@@ -76,3 +76,12 @@ func (s *Stream) Progress() error {
 	s.reported = time.Now()
 	return s.write(kindProgress, nil)
 }
+
+// ProgressAfter tells the daemon once that the call moves, unless stop is called within delay.
+func (s *Stream) ProgressAfter(delay time.Duration) (stop func() bool) {
+	return time.AfterFunc(delay, func() {
+		if s.reporting {
+			_ = s.write(kindProgress, nil) // The call's next write fails too.
+		}
+	}).Stop
+}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -49,7 +50,7 @@ var guestCodes = []api.Code{
 	api.CodePathNotFound, api.CodeIsDirectory, api.CodeNotADirectory, api.CodeNotARegularFile,
 	api.CodeInvalidPath, api.CodePermissionDenied, api.CodeDiskFull, api.CodeBackend,
 	api.CodeInvalidArchive, api.CodeProcessNotFound, api.CodeStdinClosed, api.CodeLimitReached, api.CodePortNotListening,
-	api.CodeUnknownUser, api.CodeContextNotFound, api.CodeContextConflict, api.CodePathExists,
+	api.CodeUnknownUser, api.CodeContextNotFound, api.CodeContextConflict, api.CodePathExists, api.CodeNotSupported,
 }
 
 type failure struct {
@@ -170,6 +171,22 @@ func (s *Stream) Receive(v any) error {
 		return err
 	}
 	return decode(k, payload, v)
+}
+
+// receiveWithin is Receive for a message that may have only so many fields and items, each of which costs
+// far more memory than its few bytes. It gives the size of the message.
+func (s *Stream) receiveWithin(v any, values int) (int, error) {
+	k, payload, err := s.read()
+	if err != nil {
+		return 0, err
+	}
+	tokens := json.NewDecoder(bytes.NewReader(payload))
+	for range 2 * values {
+		if _, err := tokens.Token(); err != nil {
+			return len(payload), decode(k, payload, v)
+		}
+	}
+	return 0, fmt.Errorf("%w: a message of more than %d values", ErrProtocol, values)
 }
 
 func decode(k kind, payload []byte, v any) error {

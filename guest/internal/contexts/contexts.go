@@ -1,4 +1,4 @@
-// Package contexts keeps the Pythons and the shells that run one step after another in the same state.
+// Package contexts keeps the Pythons, shells and Nodes that run one step after another in the same state.
 package contexts
 
 import (
@@ -32,6 +32,8 @@ type Contexts struct {
 type entry struct {
 	name, user string
 	kind       api.ContextKind
+	// dir is where its interpreter starts, or empty for the workspace.
+	dir string
 	// life ends when the context is deleted.
 	life   context.Context
 	delete context.CancelFunc
@@ -44,7 +46,9 @@ type entry struct {
 	// process and interpreter are nil while there is none.
 	process     *process.Process
 	interpreter interpreter
-	// shell is the program of a shell context.
+	// steps counts those of the interpreter.
+	steps int
+	// shell is the program of a context that is no Python.
 	shell string
 	// serviceEnv is the services' part of the interpreter's variables.
 	serviceEnv []string
@@ -54,8 +58,8 @@ type entry struct {
 
 // running is how Interrupt reaches a step.
 type running struct {
-	// interrupt has room for one request, and done is closed at the step's end.
-	interrupt, done chan struct{}
+	// interrupt and kill have room for one request, and done is closed at the step's end.
+	interrupt, kill, done chan struct{}
 }
 
 // Step is a cell or a command.
@@ -67,6 +71,8 @@ type Step struct {
 	// Stdio must be named, beside File, for a shell.
 	Stdio          *process.Stdio
 	Stdout, Stderr io.Writer
+	// Accepted is called once the context is known to exist, and what it gives at the step's end.
+	Accepted func() (ended func() bool)
 	// LinkLost tells a daemon that has gone from a caller who has hung up.
 	LinkLost func() bool
 }
@@ -79,10 +85,7 @@ func New(table *process.Table, runner *python.Runner) *Contexts {
 func (cs *Contexts) open(step Step) (*entry, error) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	kind := api.ContextShell
-	if step.IsPython() {
-		kind = api.ContextPython
-	}
+	kind, notebook := step.kind(), *cmp.Or(step.Notebook, &link.Notebook{})
 	switch e := cs.byName[step.Context]; {
 	case e != nil && e.kind != kind:
 		return nil, e.conflict("is a " + string(e.kind) + " context")
@@ -90,13 +93,30 @@ func (cs *Contexts) open(step Step) (*entry, error) {
 		return nil, e.conflict("runs as " + e.user)
 	case e != nil:
 		return e, nil
+	case notebook.Existing:
+		return nil, api.Errorf(api.CodeContextNotFound, "no such context: %s", step.Context)
 	case len(cs.byName) >= api.MaxContexts:
 		return nil, api.Errorf(api.CodeLimitReached, "a session has at most %d contexts: delete one", api.MaxContexts)
 	}
-	e := &entry{name: step.Context, user: step.User.Name, kind: kind, turn: semaphore.NewWeighted(1)}
+	if notebook.JavaScript {
+		if _, err := (process.Spec{Env: cs.environ(step)}).Find(step.Shell); err != nil {
+			return nil, api.Errorf(api.CodeNotSupported, "JavaScript needs an image with Node.js, and this one has no %s on its PATH", step.Shell)
+		}
+	}
+	e := &entry{name: step.Context, user: step.User.Name, kind: kind, dir: notebook.Dir, turn: semaphore.NewWeighted(1)}
 	e.life, e.delete = context.WithCancel(context.Background())
 	cs.byName[e.name] = e
 	return e, nil
+}
+
+func (s Step) kind() api.ContextKind {
+	switch {
+	case s.IsPython():
+		return api.ContextPython
+	case s.Notebook != nil && s.Notebook.JavaScript:
+		return api.ContextJavaScript
+	}
+	return api.ContextShell
 }
 
 func (e *entry) conflict(because string) error {
@@ -104,7 +124,7 @@ func (e *entry) conflict(because string) error {
 }
 
 func (e *entry) describe() *api.Context {
-	return &api.Context{Name: e.name, Kind: e.kind, User: e.user, Running: e.running.Load() != nil}
+	return &api.Context{Name: e.name, Kind: e.kind, User: e.user, Workdir: e.dir, Running: e.running.Load() != nil}
 }
 
 // List describes the contexts.
@@ -152,6 +172,27 @@ func (cs *Contexts) Delete(name string) {
 	}
 }
 
+// Reset makes the context of a step, or else ends its interpreter and any step that runs in it.
+func (cs *Contexts) Reset(step Step) error {
+	e, err := cs.open(step)
+	if err != nil {
+		return err
+	}
+	for !e.turn.TryAcquire(1) {
+		if now := e.running.Load(); now != nil {
+			select {
+			case now.kill <- struct{}{}:
+			default:
+			}
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	defer e.turn.Release(1)
+	e.stop()
+	e.lost = nil
+	return nil
+}
+
 // Reseed has each context draw new random numbers before its next step.
 func (cs *Contexts) Reseed() {
 	cs.mu.Lock()
@@ -168,6 +209,9 @@ func (cs *Contexts) Run(ctx context.Context, step Step) (exit link.Exit, report 
 		step.Stdio.Abandon()
 		return exit, nil, err
 	}
+	if step.Notebook != nil {
+		defer step.Accepted()()
+	}
 	// The daemon sends one step at a time, but an abandoned one may still run.
 	deadline := time.Now().Add(cmp.Or(step.Timeout, process.Forever))
 	waiting, cancel := context.WithDeadline(ctx, deadline)
@@ -181,7 +225,7 @@ func (cs *Contexts) Run(ctx context.Context, step Step) (exit link.Exit, report 
 		step.Stdio.Abandon()
 		return exit, nil, e.conflict("runs " + e.shell)
 	}
-	now := &running{interrupt: make(chan struct{}, 1), done: make(chan struct{})}
+	now := &running{interrupt: make(chan struct{}, 1), kill: make(chan struct{}, 1), done: make(chan struct{})}
 	e.running.Store(now)
 	defer close(now.done)
 	defer e.running.Store(nil)
@@ -191,7 +235,11 @@ func (cs *Contexts) Run(ctx context.Context, step Step) (exit link.Exit, report 
 		return step.Stdio.Finish(process.NotStarted(err)), nil, nil
 	}
 	p := e.process
+	e.steps++
 	exit, report = e.await(ctx, step, progress, deadline)
+	if step.Notebook != nil {
+		exit.Step = e.steps
+	}
 	exit.Background, exit.Warm, exit.ContextReset = true, p.Warm.Swap(false), e.lost != nil
 	var note string
 	if e.lost != nil && e.lost.Note() != "" {

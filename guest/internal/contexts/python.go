@@ -9,7 +9,6 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
-	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
 // notebook is a Python that runs cells. python/_cell_loop.py has the other side.
@@ -33,30 +32,39 @@ func (n notebook) begin(cell Step, changes changes) (progress, error) {
 		return progress{}, err
 	}
 	size, _ := code.Seek(0, io.SeekEnd)
-	order := map[string]any{
-		"size": size, "env": cell.CallEnv, "room": min(cell.MaxOutput, link.MaxResultBytes),
-		"reseed": changes.reseed, "lasting_env": changes.env,
-	}
-	if cell.Workdir != "" {
-		order["workdir"] = cell.Dir
-	}
+	order := orderOf(cell, changes)
+	order["size"], order["rich"] = size, cell.Notebook != nil
 	_ = process.SendFDs(n.conn, []byte{0}, cell.Stdio.FDs()...)
 	said := newProgress()
 	go func() {
 		defer code.Close()
 		_ = json.NewEncoder(n.conn).Encode(order)
 		_, _ = io.Copy(n.conn, io.NewSectionReader(code, 0, size))
-		lines := bufio.NewReader(io.LimitReader(n.conn, cell.MaxReport()))
-		line, err := lines.ReadBytes('\n')
-		if len(line) == 1 {
-			said.begun <- struct{}{}
-			line, err = lines.ReadBytes('\n')
-		}
-		if err == nil && json.Valid(line) {
-			said.ended <- outcome{report: line}
-		}
+		said.readReport(n.conn, cell)
 	}()
 	return said, nil
+}
+
+// orderOf gives what a Python and a Node are both told of a cell.
+func orderOf(cell Step, changes changes) map[string]any {
+	order := map[string]any{"env": cell.CallEnv, "room": cell.ResultRoom(), "reseed": changes.reseed, "lasting_env": changes.env}
+	if cell.Workdir != "" {
+		order["workdir"] = cell.Dir
+	}
+	return order
+}
+
+// readReport passes on an empty line, which says that the cell has begun, and then the line of its report.
+func (p progress) readReport(from io.Reader, cell Step) {
+	lines := bufio.NewReader(io.LimitReader(from, cell.MaxReport()))
+	line, err := lines.ReadBytes('\n')
+	if len(line) == 1 {
+		p.begun <- struct{}{}
+		line, err = lines.ReadBytes('\n')
+	}
+	if err == nil && json.Valid(line) {
+		p.ended <- outcome{report: line}
+	}
 }
 
 func (n notebook) interrupt() { n.process.Interrupt() }

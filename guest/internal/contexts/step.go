@@ -1,7 +1,9 @@
 package contexts
 
 import (
+	"cmp"
 	"context"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,7 +14,7 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
 
-// interpreter is the guest's end of a context's Python or shell.
+// interpreter is the guest's end of a context's Python, shell or Node.
 type interpreter interface {
 	// begin hands it a step. One that has gone is seen by its exit.
 	begin(step Step, changes changes) (progress, error)
@@ -80,7 +82,10 @@ func (cs *Contexts) followServices(e *entry, step Step) (env []string) {
 }
 
 func (cs *Contexts) start(e *entry, step Step) error {
-	spec := process.Spec{Env: cs.environ(step), Dir: api.Workspace}
+	spec := process.Spec{Env: cs.environ(step), Dir: cmp.Or(e.dir, api.Workspace)}
+	if e.dir != "" {
+		_ = step.User.Do(func() error { return os.MkdirAll(e.dir, 0o755) }) // The check says what is wrong.
+	}
 	if err := cs.table.CheckDir(step.User, spec.Dir); err != nil {
 		return err
 	}
@@ -92,13 +97,16 @@ func (cs *Contexts) start(e *entry, step Step) error {
 	defer p.Detach()
 	p.Resident.Store(true)
 	var started interpreter
-	if step.IsPython() {
+	switch e.kind {
+	case api.ContextPython:
 		started, err = startPython(cs.python, p, spec)
-	} else {
+	case api.ContextShell:
 		started, err = startShell(p, spec, step.Shell)
+	case api.ContextJavaScript:
+		started, err = startNode(p, spec, step.Shell)
 	}
 	if err == nil {
-		e.process, e.interpreter, e.shell, e.serviceEnv = p, started, step.Shell, step.ServiceEnv
+		e.process, e.interpreter, e.steps, e.shell, e.serviceEnv = p, started, 0, step.Shell, step.ServiceEnv
 	}
 	return err
 }
@@ -146,6 +154,9 @@ func (e *entry) await(ctx context.Context, step Step, progress progress, deadlin
 			continue
 		case <-asked:
 			interrupt()
+			continue
+		case <-e.running.Load().kill:
+			p.Kill("restarted")
 			continue
 		case end := <-progress.ended:
 			if interrupts > 0 {

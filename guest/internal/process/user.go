@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 )
@@ -22,6 +24,8 @@ type User struct {
 	Name, Home string
 	UID, GID   uint32
 	Groups     []uint32
+	// Privileged keeps root's capabilities within Do.
+	Privileged bool
 }
 
 // User gives the account of that name or uid, or for "" the session's default.
@@ -40,7 +44,8 @@ func (t *Table) account(name string) (User, error) {
 	}
 	account, group, _ := strings.Cut(cmp.Or(name, t.boot.User, "root"), ":") // An image's USER may name a group.
 	u, err := lookUp(account)
-	if uid, notNumber := strconv.ParseUint(account, 10, 31); err != nil && notNumber == nil && name == "" {
+	own, _, _ := strings.Cut(cmp.Or(t.boot.User, "root"), ":")
+	if uid, notNumber := strconv.ParseUint(account, 10, 31); err != nil && notNumber == nil && account == own {
 		u, err = User{Name: account, Home: "/", UID: uint32(uid)}, nil // An image's uid needs no account.
 	}
 	if err == nil && group != "" {
@@ -50,7 +55,7 @@ func (t *Table) account(name string) (User, error) {
 		return u, api.Errorf(api.CodeUnknownUser, "this session has no user %q: add the account with useradd, as root", cmp.Or(name, t.boot.User))
 	}
 	// A HOME that the image sets is its own user's.
-	if own, _, _ := strings.Cut(cmp.Or(t.boot.User, "root"), ":"); home != "/root" && (account == own || u.Name == own) {
+	if home != "/root" && (account == own || u.Name == own) {
 		u.Home = home
 	}
 	return u, nil
@@ -137,7 +142,19 @@ func (u User) takeThread() error {
 	if err := setOnThread(syscall.SYS_SETRESGID, u.GID); err != nil {
 		return err
 	}
-	return setOnThread(syscall.SYS_SETRESUID, u.UID)
+	if err := setOnThread(syscall.SYS_SETRESUID, u.UID); err != nil || !u.Privileged {
+		return err
+	}
+	header, sets, err := capabilities()
+	sets[0].Effective, sets[1].Effective = sets[0].Permitted, sets[1].Permitted
+	return cmp.Or(err, unix.Capset(header, &sets[0]))
+}
+
+// capabilities gives those of this thread.
+func capabilities() (header *unix.CapUserHeader, sets [2]unix.CapUserData, err error) {
+	header = &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	err = unix.Capget(header, &sets[0])
+	return header, sets, err
 }
 
 func setOnThread(call uintptr, id uint32) error {
@@ -151,7 +168,7 @@ func setOnThread(call uintptr, id uint32) error {
 // AsRoot is for one step within Do that needs the guest's own rights.
 func AsRoot(f func()) error {
 	uid := uint32(syscall.Geteuid())
-	if uid == 0 {
+	if _, sets, _ := capabilities(); uid == 0 || sets[0].Effective != 0 {
 		f()
 		return nil
 	}

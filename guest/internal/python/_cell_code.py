@@ -31,7 +31,7 @@ def run(source: str, name: str, variables: dict[str, Any]) -> Any:
     value = evaluate(source, name, variables)
     if value is not None:
         variables["_"] = value
-        _cell_display.display(value)
+        _cell_display.display_main(value)
     return value
 
 

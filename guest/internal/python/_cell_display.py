@@ -10,9 +10,9 @@ from typing import Any
 
 import _cell_imports
 import _cell_report
-from _cell_report import IMAGES, TEXT, Forms
+from _cell_report import CHART, IMAGES, JSON, MAIN, TABLE, TEXT, Forms
 
-JSON, GIF, HTML = "application/json", "image/gif", "text/html"
+GIF, HTML, PDF, JAVASCRIPT = "image/gif", "text/html", "application/pdf", "application/javascript"
 METHODS = {
     HTML: "_repr_html_",
     "text/markdown": "_repr_markdown_",
@@ -22,6 +22,7 @@ METHODS = {
     "image/svg+xml": "_repr_svg_",
     JSON: "_repr_json_",
 }
+RICH_METHODS = {PDF: "_repr_pdf_", JAVASCRIPT: "_repr_javascript_"}
 # Classes that cannot describe themselves, and the modules that do it for them.
 FIGURES = [("matplotlib.figure", "Figure", "_cell_matplotlib"), ("plotly.basedatatypes", "BaseFigure", "_cell_plotly")]
 
@@ -37,6 +38,12 @@ def display(*values: object, **options: Any) -> Any:
         if bundle := bundle_of(value):
             publish(bundle)
     return None
+
+
+def display_main(value: object) -> None:
+    """Display the value of a cell's last expression."""
+    if bundle := bundle_of(value):
+        publish({**bundle, MAIN: "true"} if _cell_report.current.rich else bundle)
 
 
 def publish(bundle: Bundle) -> None:
@@ -56,6 +63,16 @@ def ask(value: object, method: str, **options: object) -> Any:
 
 def bundle_of(value: Any) -> Bundle:
     """Describe a value in every form that it offers. Give nothing if it has displayed itself."""
+    bundle = shown_forms(value)
+    if bundle and _cell_report.current.rich:
+        bundle.update({kind: form for kind, method in RICH_METHODS.items() if (form := ask(value, method))})
+        if not isinstance(value, (str, int, float)):
+            bundle = {**_cell_imports.load("_cell_data").forms_of(value), **bundle}
+    return bundle
+
+
+def shown_forms(value: Any) -> Bundle:
+    """Give the forms of a value that are meant for people."""
     for module, name, describer in FIGURES:
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return dict(_cell_imports.load(describer).bundle_of(value))
@@ -77,10 +94,11 @@ def bundle_of(value: Any) -> Bundle:
 def forms_of(bundle: Bundle) -> Forms:
     """Give those forms of a bundle that a result can hold."""
     forms = {}
-    for media_type in (TEXT, GIF, *METHODS):
+    rich = _cell_report.current.rich
+    for media_type in (TEXT, GIF, *METHODS, *((*RICH_METHODS, TABLE, CHART, MAIN) if rich else ())):
         form = bundle.get(media_type)
         if isinstance(form, bytes):
-            form = (base64.b64encode(form) if media_type in (GIF, *IMAGES) else form).decode(errors="replace")
+            form = (base64.b64encode(form) if media_type in (GIF, PDF, *IMAGES) else form).decode(errors="replace")
         if isinstance(form, str) and media_type != JSON:
             forms[media_type] = "".join(form.split()) if media_type in IMAGES else form
     if GIF in forms:
@@ -88,5 +106,7 @@ def forms_of(bundle: Bundle) -> Forms:
     if JSON in bundle and forms.get(TEXT, "<").startswith("<"):  # Such a text only names the class.
         with contextlib.suppress(TypeError, ValueError):
             forms[TEXT] = dumps(bundle[JSON], indent=2, ensure_ascii=False, default=str)
+    if JSON in bundle and rich:
+        forms.update(_cell_imports.load("_cell_data").as_form(JSON, lambda: bundle[JSON]))
     forms.setdefault(TEXT, f"<{', '.join(map(str, bundle))}>")
     return forms

@@ -197,7 +197,7 @@ def serve() -> None:
 
     for number in range(1, sys.maxsize):
         order = await_cell(guest)
-        report = _cell_report.begin(order["room"])
+        report = _cell_report.begin(order["room"], order["rich"])
         open_streams()
         if order["reseed"]:
             reseed()

@@ -19,6 +19,8 @@ MAX_NAMED = 10
 MAX_ERROR_TEXT = 50_000
 TEXT = "text/plain"
 IMAGES = ("image/png", "image/jpeg")
+# The keys that only a rich result has: forms that hold JSON, and the mark of a cell's last expression.
+JSON, TABLE, CHART, MAIN = "application/json", "table", "chart", "main"
 
 # A result: one value, by media type.
 Forms = dict[str, str]
@@ -32,9 +34,9 @@ def size(forms: Forms) -> int:
 class Report:
     """The report of one cell."""
 
-    def __init__(self, room: int) -> None:
-        """Begin with room for that many bytes of results."""
-        self.room = room
+    def __init__(self, room: int, rich: bool) -> None:
+        """Begin with room for that many bytes of results. Rich ones also have the forms that programs read."""
+        self.room, self.rich = room, rich
         self.error: dict[str, str] | None = None
         self.exit_code = 0
         self.clear()
@@ -90,12 +92,17 @@ class Report:
         for key, forms in list(self.results.items()):
             if (needed := size(forms)) > free:
                 why = f"it takes {needed} bytes, and the output cap leaves {free}"
-                text = {TEXT: forms[TEXT]}
-                if (needed := size(text)) > free or forms.keys() & IMAGES:
+                shown = {kind: form for kind, form in forms.items() if kind not in (JSON, TABLE, CHART)}
+                text = {kind: forms[kind] for kind in (TEXT, MAIN) if kind in forms}
+                if (needed := size(shown)) <= free:
+                    self.leave_out("the data of a result", forms, why)
+                    self.results[key] = shown
+                elif (needed := size(text)) > free or forms.keys() & IMAGES:
                     self.leave_out("a result", self.results.pop(key), why)
                     continue
-                self.leave_out("all but the plain text of a result", forms, why)
-                self.results[key] = text
+                else:
+                    self.leave_out("all but the plain text of a result", forms, why)
+                    self.results[key] = text
             free -= needed
         self.held = self.room - free
 
@@ -110,8 +117,19 @@ class Report:
                 part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(tuple(hidden))]
                 part = part.__cause__ or part.__context__
             text = "".join(summary.format())
-            self.error.update(message=str(summary)[: MAX_ERROR_TEXT // 5], traceback=text[-MAX_ERROR_TEXT:])
-            sys.stderr.write(text)
+            self.error.update(message=self.message_of(str(summary)), traceback=text[-MAX_ERROR_TEXT:])
+            if not self.rich:
+                sys.stderr.write(text)
+
+    def message_of(self, whole: str) -> str:
+        """Cut an exception's message. In a rich report it may take the results' room: agents raise their answer."""
+        start = whole[: MAX_ERROR_TEXT // 5]
+        if self.rich and start != whole:
+            if (needed := len(dumps(whole))) <= self.room:
+                self.room -= needed
+                return whole
+            self.leave_out("the end of an exception's message", {TEXT: start}, f"it takes {needed} bytes")
+        return start
 
     def close(self) -> dict[str, object]:
         """Say on stderr what is left out, and give the guest's answer."""
@@ -121,8 +139,8 @@ class Report:
         with contextlib.suppress(OSError):
             for note in self.notes:
                 os.write(2, f"llm-sandbox: {note}\n".encode(errors="replace"))
-        results = list(self.results.values())
-        return {"results": results, "error": self.error, "exit_code": self.exit_code, "truncated": self.left_out > 0}
+        results = {"rich_results" if self.rich else "results": list(self.results.values())}
+        return {**results, "error": self.error, "exit_code": self.exit_code, "truncated": self.left_out > 0}
 
 
 # Tracebacks leave out the files whose names begin so.
@@ -130,8 +148,8 @@ hidden = [_cell_imports.FOLDER + os.sep, ast.__file__]
 current: Report
 
 
-def begin(room: int) -> Report:
+def begin(room: int, rich: bool) -> Report:
     """Begin the report of the next cell."""
     global current
-    current = Report(room)
+    current = Report(room, rich)
     return current

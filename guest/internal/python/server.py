@@ -44,7 +44,8 @@ def serve(packages: list[str]) -> "launch.Step":
         folders = folders_to_watch()
         recorder.hide(packages)
         # Collections would write to every object, and so copy its page.
-        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # So would each eviction from these.
+        # So would each eviction from these caches.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         gc.freeze()
         guest.sendall(json.dumps(folders).encode() + b"\n")

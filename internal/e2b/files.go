@@ -1,5 +1,0 @@
-package e2b
-
-type fileCore interface{}
-
-var fileRoutes []Route
