@@ -12,3 +12,9 @@ const NameRule = "Name should have 1 to 63 lower-case letters, digits, '_', '.' 
 func ValidName(name string) bool {
 	return nameForm.MatchString(name) && name != "all" && name != "none"
 }
+
+// userForm takes what useradd does, and a uid.
+var userForm = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.$-]{0,31}$`)
+
+// ValidUser reports whether a call can name an account so.
+func ValidUser(name string) bool { return userForm.MatchString(name) }

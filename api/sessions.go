@@ -51,6 +51,14 @@ const (
 // MinIdempotencyKey is the least length of a key. Whoever knows one can get its session.
 const MinIdempotencyKey = 32
 
+// Bounds of an Env and of Labels. The bytes are those of all names and values.
+const (
+	MaxEnvItems   = 256
+	MaxEnvBytes   = 100 << 10
+	MaxLabels     = 32
+	MaxLabelBytes = 8 << 10
+)
+
 // MaxAllowHosts is the most entries that AllowHosts may have.
 const MaxAllowHosts = 256
 

@@ -55,10 +55,17 @@ func (d *Daemon) prepare(ctx context.Context, id string, cmd *link.Command, opti
 	return s, nil
 }
 
-func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit) (result api.Result, err error) {
+func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit) (api.Result, error) {
+	result, _, err := d.commandWithExit(ctx, id, cmd, seconds, options, emit)
+	return result, err
+}
+
+func (d *Daemon) commandWithExit(
+	ctx context.Context, id string, cmd link.Command, seconds int, options api.CallOptions, emit Emit,
+) (result api.Result, exit link.Exit, err error) {
 	s, err := d.prepare(ctx, id, &cmd, options)
 	if err != nil {
-		return result, err
+		return result, exit, err
 	}
 	settings := d.Settings()
 	cmd.Timeout = clampSeconds(seconds, api.DefaultCallSeconds, settings.MaxExecSeconds)
@@ -70,7 +77,7 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 	var began time.Time
 	audit := d.audit(s, cmd)
 	stdout, stderr := newOutput(api.Stdout, cmd, emit), newOutput(api.Stderr, cmd, emit)
-	exit, err := s.Exec(ctx, cmd, stdout, stderr, func() {
+	exit, err = s.Exec(ctx, cmd, stdout, stderr, func() {
 		audit.started(ctx)
 		began = time.Now()
 	})
@@ -99,7 +106,7 @@ func (d *Daemon) command(ctx context.Context, id string, cmd link.Command, secon
 		}
 	}
 	audit.ended(ctx, result, exit.Warm, err)
-	return result, err
+	return result, exit, err
 }
 
 // addCell adds to a result what its context has reported.

@@ -37,6 +37,10 @@ func (d *Daemon) createOnce(ctx context.Context, o order) (api.Created, error) {
 	o.lifetime = clampSeconds(o.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)
 	if o.IdempotencyKey != "" {
 		body, _ := json.Marshal(o.CreateRequest) // It holds only plain values.
+		if o.e2b != nil {
+			more, _ := json.Marshal(o.e2b)
+			body = append(body, more...)
+		}
 		o.idempotency = session.Idempotency{Key: digest([]byte(o.IdempotencyKey)), Request: digest(body)}
 		release, err := d.retries.Acquire(ctx, tenant.OwnerOf(ctx)+o.idempotency.Key)
 		if err != nil {
@@ -90,7 +94,7 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 		}
 	}
 	shape := shapeOf(settings, o.CreateRequest)
-	if err := checkUser(session.Profile(shape), shape.User); err != nil {
+	if err := checkUser(session.Profile(shape), "default_user", shape.User); err != nil {
 		return nil, err
 	}
 	o.owner = tenant.OwnerOf(ctx)
@@ -204,7 +208,7 @@ func (o order) lease(settings *Settings) *session.Lease {
 	l := &session.Lease{
 		Owner: o.owner, Charge: o.charge,
 		CreatedAt: now, ExpiresAt: now.Add(o.lifetime), Image: o.Image, AllowHosts: o.AllowHosts, Env: o.Env, Labels: o.Labels,
-		Shell: o.Shell, Services: o.Services, Idempotency: o.idempotency, OneShot: o.oneShot, E2B: o.e2b,
+		Shell: o.Shell, Services: o.Services, Idempotency: o.idempotency, OneShot: o.oneShot, E2B: withSecret(o.e2b),
 	}
 	if o.RenewOnUse {
 		l.RenewFor = o.lifetime

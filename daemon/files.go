@@ -14,11 +14,12 @@ import (
 
 // findFile finds the session of a file call, and says whose file it means.
 func (d *Daemon) findFile(ctx context.Context, id, path string) (*session.Session, link.File, error) {
-	s, err := d.findAs(ctx, id, userOf(ctx))
+	as := actorOf(ctx)
+	s, err := d.findAs(ctx, id, as.user)
 	if err != nil {
 		return nil, link.File{}, err
 	}
-	return s, link.File{Path: link.Path(path), User: userOf(ctx), Home: s.Lease().Env["HOME"]}, nil
+	return s, link.File{Path: link.Path(path), User: as.user, Privileged: as.privileged, Home: s.Lease().Env["HOME"]}, nil
 }
 
 // fileCall is shortCall for a call on a path.
@@ -110,6 +111,14 @@ func (r pacedReader) Read(p []byte) (int, error) {
 func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
 	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
 		file.Mode = mode
+		return guest.WriteFile(ctx, file, paced(content))
+	})
+}
+
+// UploadWithAttributes is UploadFile for a privileged user, and gives the file extended attributes.
+func (d *Daemon) UploadWithAttributes(ctx context.Context, id, path string, content io.Reader, attributes map[string]string) error {
+	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+		file.Attributes = attributes
 		return guest.WriteFile(ctx, file, paced(content))
 	})
 }

@@ -63,24 +63,10 @@ func (d *Daemon) Move(ctx context.Context, id, source, destination string) (entr
 	return entry, err
 }
 
-// Watch emits the changes in a folder until ctx ends or the folder is gone. It first calls begun, from when none is missed.
-func (d *Daemon) Watch(ctx context.Context, id, path string, recursive bool, begun func() error, emit func(api.FileEvent) error) error {
-	s, folder, err := d.findFile(ctx, id, path)
-	if err != nil {
-		return err
-	}
-	folder.Recursive = recursive
-	return s.Stream(ctx, func(ctx context.Context, guest *link.Client, accepted func()) error {
-		return guest.Watch(ctx, folder, func() error {
-			accepted()
-			return begun()
-		}, func(event api.FileEvent) error {
-			if event.Path == "." {
-				event.Path = path
-			} else {
-				event.Path = below(path, event.Path)
-			}
-			return emit(event)
-		})
+// Describe hands use the details of what lies at a path, or of depth levels below it. It is for a privileged user.
+func (d *Daemon) Describe(ctx context.Context, id, path string, depth int, use func(link.Detail) error) error {
+	return d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+		file.Depth = depth
+		return guest.Describe(ctx, file, use)
 	})
 }

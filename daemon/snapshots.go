@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
@@ -22,6 +23,17 @@ func (d *Daemon) Snapshot(ctx context.Context, id string) (api.Snapshot, error) 
 
 // SnapshotWith is Snapshot, with a name or a lifetime. For a session of the shared token req is ignored.
 func (d *Daemon) SnapshotWith(ctx context.Context, id string, req api.SnapshotRequest) (api.Snapshot, error) {
+	return d.snapshot(ctx, id, req, (*session.Session).Snapshot)
+}
+
+// SnapshotNow is SnapshotWith, but ends the session's calls and streams where that would wait for them.
+func (d *Daemon) SnapshotNow(ctx context.Context, id string, req api.SnapshotRequest) (api.Snapshot, error) {
+	return d.snapshot(ctx, id, req, (*session.Session).SnapshotNow)
+}
+
+func (d *Daemon) snapshot(
+	ctx context.Context, id string, req api.SnapshotRequest, store func(*session.Session, context.Context, string, time.Duration) error,
+) (api.Snapshot, error) {
 	s, err := d.find(ctx, id)
 	if err != nil {
 		return api.Snapshot{}, err
@@ -35,7 +47,7 @@ func (d *Daemon) SnapshotWith(ctx context.Context, id string, req api.SnapshotRe
 	}
 	snapshotID := d.newID(len(d.Settings().NodeID) + api.SnapshotRandomDigits)
 	var made []snapshot.Entry
-	if err = s.Snapshot(ctx, snapshotID, d.snapshots.Lifetime(owner, req.TimeoutSeconds)); err == nil {
+	if err = store(s, ctx, snapshotID, d.snapshots.Lifetime(owner, req.TimeoutSeconds)); err == nil {
 		if made, err = d.snapshots.List(snapshotID); err == nil && len(made) == 0 {
 			err = fmt.Errorf("snapshot %s went as soon as it was made", snapshotID)
 		}

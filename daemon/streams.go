@@ -17,7 +17,7 @@ type Terminal = link.Terminal
 // OpenTerminal starts a shell, which lasts until use returns.
 func (d *Daemon) OpenTerminal(ctx context.Context, id string, size api.TerminalSize, use func(Terminal) error) error {
 	cmd := link.Command{SessionShell: true}
-	s, err := d.prepare(ctx, id, &cmd, api.CallOptions{User: userOf(ctx), Env: map[string]string{"TERM": "xterm-256color"}})
+	s, err := d.prepare(ctx, id, &cmd, api.CallOptions{User: actorOf(ctx).user, Env: map[string]string{"TERM": "xterm-256color"}})
 	if err != nil {
 		return err
 	}

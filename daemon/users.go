@@ -7,24 +7,35 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
-type userKey struct{}
+type actorKey struct{}
+
+// actor is whom a call acts as.
+type actor struct {
+	user       string
+	privileged bool
+}
 
 // WithUser has the file calls and terminals under ctx act as that account of their session.
 func WithUser(ctx context.Context, user string) context.Context {
-	return context.WithValue(ctx, userKey{}, user)
+	return context.WithValue(ctx, actorKey{}, actor{user: user})
 }
 
-func userOf(ctx context.Context) string {
-	user, _ := ctx.Value(userKey{}).(string)
-	return user
+// WithPrivilegedUser is WithUser, but file calls have root's rights. What they make belongs to user.
+func WithPrivilegedUser(ctx context.Context, user string) context.Context {
+	return context.WithValue(ctx, actorKey{}, actor{user, true})
 }
 
-// checkUser refuses a user where a session has only one.
-func checkUser(profile api.Profile, user string) error {
+func actorOf(ctx context.Context) actor {
+	a, _ := ctx.Value(actorKey{}).(actor)
+	return a
+}
+
+// checkUser refuses a field that names a user where a session has only one.
+func checkUser(profile api.Profile, field, user string) error {
 	if user == "" || profile == api.ProfileFull {
 		return nil
 	}
-	return api.Errorf(api.CodeNotSupported, `user needs the full profile, and this session has the %s one: create one with "profile": "full"`, profile)
+	return api.Errorf(api.CodeNotSupported, `%s needs the full profile, and this session has the %s one: create one with "profile": "full"`, field, profile)
 }
 
 // findAs is find for a call that acts as user.
@@ -33,5 +44,5 @@ func (d *Daemon) findAs(ctx context.Context, id, user string) (*session.Session,
 	if err != nil {
 		return nil, err
 	}
-	return s, checkUser(session.Profile(s.Shape), user)
+	return s, checkUser(session.Profile(s.Shape), "user", user)
 }

@@ -29,7 +29,7 @@ func (a access) public() bool { return a == probe || a == documentation || a == 
 
 func (a access) check(c *call) error {
 	switch {
-	case c.e2b != nil:
+	case c.e2b != nil && a != anyone:
 		return c.authenticateE2B()
 	case a == operator:
 		return peerOf(c.r).check()

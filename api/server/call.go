@@ -40,6 +40,7 @@ type call struct {
 	key     *tenant.Key     // nil for the shared token
 	keyLife context.Context // ends when the secret that was sent stops working
 	user    string          // the account that a file call or a terminal acts as
+	signer  signer          // of a signed URL of E2B's
 
 	member      *member     // nil on the admin socket
 	peers       fleet.Peers // the other hosts, if there are any

@@ -83,12 +83,12 @@ func (c *call) refuse(err error) {
 	case api.CodeTooManySessions, api.CodeQuotaExceeded, api.CodeOverloaded, api.CodePeerUnavailable:
 		c.w.Header().Set("Retry-After", "5")
 	}
-	var body any = refusal
-	if c.e2b != nil {
-		status, body = c.e2b.Refusal(refusal, status, c.w.Header())
+	if c.e2b == nil {
+		_ = c.sendJSON(status, refusal) // Nobody is left to tell if this fails.
+		return
 	}
 	if c.key == nil && c.bearsSandboxToken() {
 		c.awaitNoBody()
 	}
-	_ = c.sendJSON(status, body) // Nobody is left to tell if this fails.
+	_ = c.send(c.e2b.Refusal(refusal, status, c.w.Header()))
 }

@@ -262,11 +262,11 @@ var (
 )
 
 func (f field) environment() map[string]string {
-	return f.stringMap(variableName, "no '=' or NUL", 256, 100<<10)
+	return f.stringMap(variableName, "no '=' or NUL", api.MaxEnvItems, api.MaxEnvBytes)
 }
 
 func (f field) labels() map[string]string {
-	return f.stringMap(labelName, "1 to 128 letters, digits, '_', '.', '/' or '-'", 32, 8<<10)
+	return f.stringMap(labelName, "1 to 128 letters, digits, '_', '.', '/' or '-'", api.MaxLabels, api.MaxLabelBytes)
 }
 
 // stringMap reads an object of strings. Its faults do not name the key, which is the caller's text.
@@ -289,14 +289,11 @@ func (f field) stringMap(keys *regexp.Regexp, keyRule string, maxItems, maxBytes
 	return items
 }
 
-// userName takes what useradd does, and a uid.
-var userName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.$-]{0,31}$`)
-
 // user gives "" for the session's default user.
 func (o object) user() string { return o.nullable("user").account() }
 
 func (f field) account() string {
-	return f.matching(func(name string) bool { return name == "" || userName.MatchString(name) }, "User should be the name of an account, or a uid")
+	return f.matching(func(name string) bool { return name == "" || api.ValidUser(name) }, "User should be the name of an account, or a uid")
 }
 
 // shell leaves out what is no string, such as Python's shell=True, which the first release ignored.

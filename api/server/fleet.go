@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/e2b"
 	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
@@ -51,11 +52,16 @@ var questionRoutes = []route{
 	{http.MethodGet, claimsPath, question, reportClaim},
 	{http.MethodGet, namesPath + "{name}", question, reportName},
 	{http.MethodDelete, namesPath + "{name}", question, dropName},
+	{http.MethodGet, signaturePath, anyone, plain(reportSignature)},
 }
 
 // question words a request to a peer, with the caller's credentials.
 func (c *call) question(method, target string) fleet.Question {
-	return fleet.Question{Method: method, Target: target, Header: http.Header{"Authorization": c.r.Header["Authorization"]}}
+	header := http.Header{"Authorization": c.r.Header["Authorization"]}
+	if c.e2b != nil {
+		header = http.Header{"Authorization": {"Bearer " + e2b.Secret(c.r)}, e2b.KeyHeader: c.r.Header[e2b.KeyHeader]}
+	}
+	return fleet.Question{Method: method, Target: target, Header: header}
 }
 
 // warnOfMissing tells the caller which peers did not answer, and what follows from that.
@@ -78,8 +84,8 @@ func (c *call) forwardTo() fleet.Peers {
 // It goes by the names of the path's parameters, so a new route cannot forget it.
 func (c *call) owner() (_ *fleet.Peer, id string) {
 	peers := c.forwardTo()
-	if len(peers) == 0 {
-		return nil, ""
+	if len(peers) == 0 || c.signer.peer != nil {
+		return c.signer.peer, ""
 	}
 	if id = c.subject(); api.ValidSessionID(id) {
 		c.session = id
@@ -87,6 +93,9 @@ func (c *call) owner() (_ *fleet.Peer, id string) {
 	}
 	if id = c.param("snapshot_id").text; c.route.access == visitor {
 		id, _ = previewName(c.r.Host, c.settings.PreviewDomain.Name)
+		if session, _, ok := e2b.ParsePortName(id); ok {
+			return peers.Owner(session), session
+		}
 	}
 	return c.ownerOfLongID(id), id
 }

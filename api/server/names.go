@@ -83,9 +83,13 @@ func (c *call) takeName(name string) {
 	c.warnOfMissing(n.missing, "an older snapshot there may keep this name until the name is next used")
 }
 
-// deleteByName needs every host, since one that is away could bring the name back.
-func (c *call) deleteByName(name string, here action) error {
-	switch n, err := c.settleName(c.ctx(), name); {
+// atSnapshot has the host of a snapshot remove it. An id has found that already. A name needs every
+// host, since one that is away could bring it back.
+func (c *call) atSnapshot(ref string, here action) error {
+	if len(c.forwardTo()) == 0 || api.ValidSnapshotID(ref) {
+		return here()
+	}
+	switch n, err := c.settleName(c.ctx(), ref); {
 	case err != nil:
 		return err
 	case n.missing != nil:

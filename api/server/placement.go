@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/e2b"
 	"github.com/llm-sandbox/llm-sandbox/internal/fleet"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 	"github.com/llm-sandbox/llm-sandbox/internal/tenant"
@@ -113,7 +114,9 @@ func (c *call) tryHere(here func() error) error {
 	return err
 }
 
-func (c *call) makesSession() bool { return c.route.pattern == "/sessions" }
+func (c *call) makesSession() bool {
+	return c.route.pattern == "/sessions" || (c.e2b != nil && c.e2b.Creates)
+}
 
 // movesOn reports whether err says that nothing was done, and another host may do it.
 func (c *call) movesOn(err error) bool {
@@ -132,12 +135,20 @@ func (c *call) holdBackRefusal(reply *http.Response) error {
 	if !slices.Contains([]int{http.StatusNotFound, http.StatusTooManyRequests, http.StatusServiceUnavailable}, reply.StatusCode) {
 		return nil
 	}
-	refusal := new(api.Error)
-	if err := json.NewDecoder(io.LimitReader(reply.Body, ingress.SmallBody)).Decode(refusal); err != nil {
+	refusal, err := c.parseRefusal(io.LimitReader(reply.Body, ingress.SmallBody))
+	if err != nil {
 		return err
 	}
 	c.countedElsewhere = !c.movesOn(refusal) // Any other, the peer has counted.
 	return refusal
+}
+
+func (c *call) parseRefusal(body io.Reader) (*api.Error, error) {
+	if c.e2b != nil {
+		return e2b.ParseRefusal(body)
+	}
+	refusal := new(api.Error)
+	return refusal, json.NewDecoder(body).Decode(refusal)
 }
 
 func (c *call) claimKey(key string) fleet.Key { return fleet.KeyOf(tenant.OwnerOf(c.ctx()), key) }

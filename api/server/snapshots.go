@@ -31,10 +31,7 @@ func makeSnapshot(c *call) action {
 func deleteSnapshot(c *call) action {
 	ref := c.param("snapshot_id").snapshotID()
 	here := c.remove(ref, c.service.DeleteSnapshot)
-	if len(c.forwardTo()) == 0 || api.ValidSnapshotID(ref) {
-		return here
-	}
-	return func() error { return c.deleteByName(ref, here) }
+	return func() error { return c.atSnapshot(ref, here) }
 }
 
 // snapshotID takes from a key also a name, which stands for an id.

@@ -37,7 +37,9 @@ func (c *call) upload(use func(io.Reader) error) action {
 }
 
 func (c *call) streamBody() *ingress.Body {
-	c.bodyTaken, c.stream = true, c.exchange.StreamBody()
+	if c.bodyTaken, c.stream = true, c.exchange.StreamBody(); c.awaitsInput() {
+		c.stream.AllowPauses()
+	}
 	return c.stream
 }
 

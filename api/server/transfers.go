@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"math"
@@ -49,11 +50,11 @@ func rangeOf(header http.Header) byteRange {
 func downloadFile(c *call) action {
 	id, query := c.sessionID(), c.userQuery()
 	path, part := query.required("path").path(), rangeOf(c.r.Header)
-	return func() error { return c.sendFile(id, path, part) }
+	return func() error { return c.sendFile(c.ctx(), id, path, part) }
 }
 
-func (c *call) sendFile(id, path string, part byteRange) error {
-	return c.service.DownloadFile(c.ctx(), id, path, part.offset, part.limit, func(size int64, content io.Reader) error {
+func (c *call) sendFile(ctx context.Context, id, path string, part byteRange) error {
+	return c.service.DownloadFile(ctx, id, path, part.offset, part.limit, func(size int64, content io.Reader) error {
 		header, status, start := c.w.Header(), http.StatusOK, part.offset
 		if start < 0 {
 			start = max(0, size+start)

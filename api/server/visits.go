@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
+	"github.com/llm-sandbox/llm-sandbox/internal/e2b"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
@@ -40,7 +42,7 @@ func previewName(host, domain string) (name string, under bool) {
 func visit(c *call, service previewService) action {
 	name, _ := previewName(c.r.Host, c.settings.PreviewDomain.Name)
 	return func() error {
-		id, p, err := service.FindPreview(name)
+		id, p, err := c.findPreview(service, name)
 		if err != nil {
 			return err
 		}
@@ -64,6 +66,13 @@ func visit(c *call, service previewService) action {
 			return nil
 		})
 	}
+}
+
+func (c *call) findPreview(service previewService, name string) (id string, _ daemon.Preview, _ error) {
+	if id, port, ok := e2b.ParsePortName(name); ok && c.daemon() != nil {
+		return id, daemon.OpenPort(port), e2b.AdmitVisitor(c.r, c.daemon(), id)
+	}
+	return service.FindPreview(name)
 }
 
 // makeLocal makes a request look as if the browser ran in the sandbox, which is what a
@@ -149,6 +158,8 @@ func (c *call) refuseVisitor(code api.Code) {
 	switch statuses[code] {
 	case http.StatusNotFound:
 		status, text = http.StatusNotFound, "Not Found"
+	case http.StatusForbidden:
+		status, text = http.StatusForbidden, "This preview needs its traffic token."
 	case http.StatusBadGateway:
 		status, text = http.StatusBadGateway, "The server behind this preview is not running, or gave no reply."
 	case http.StatusInternalServerError:

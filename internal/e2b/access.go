@@ -24,10 +24,6 @@ const (
 // keyPrefix may take the place of ours, since some SDKs send no key without it.
 const keyPrefix = "e2b_"
 
-type accessCore interface {
-	FindE2B(id string) (owner string, _ daemon.E2B, _ error)
-}
-
 // accessToken opens envd and the interpreter.
 func accessToken(e daemon.E2B) string { return token(e, "access") }
 
@@ -44,32 +40,38 @@ func bears(r *http.Request, header, token string) bool {
 	return hmac.Equal([]byte(r.Header.Get(header)), []byte(token))
 }
 
-// AuthenticateKey gives the key of a request to the control plane, and a context that ends when that stops working.
-func AuthenticateKey(r *http.Request, keys *tenant.Keyring) (*tenant.Key, context.Context, error) {
+// Secret gives the key that a request to the control plane bears, as our own API takes it.
+func Secret(r *http.Request) string {
 	secret := strings.TrimSpace(r.Header.Get(KeyHeader))
 	if digits, ok := strings.CutPrefix(secret, keyPrefix); ok {
-		secret = tenant.SecretPrefix + digits
+		return tenant.SecretPrefix + digits
 	}
-	if key, life := keys.Authenticate(secret); key != nil {
+	return secret
+}
+
+// AuthenticateKey gives the key of a request to the control plane, and a context that ends when that stops working.
+func AuthenticateKey(r *http.Request, keys *tenant.Keyring) (*tenant.Key, context.Context, error) {
+	if key, life := keys.Authenticate(Secret(r)); key != nil {
 		return key, life, nil
 	}
 	return nil, nil, api.Errorf(api.CodeUnauthorized, "missing or wrong key: set E2B_API_KEY to what `llm-sandbox key create` has printed")
 }
 
 // AuthenticateToken is AuthenticateKey for the other planes, whose requests act as the owner of the sandbox id.
-func (rt *Route) AuthenticateToken(r *http.Request, core Core, id string) (*tenant.Key, context.Context, error) {
-	owner, e, err := core.FindE2B(id)
+func (rt *Route) AuthenticateToken(r *http.Request, core *daemon.Daemon, id string) (*tenant.Key, context.Context, error) {
+	s, err := core.GetE2B(tenant.AsOperator(r.Context()), id)
 	if err != nil {
 		return nil, nil, err
 	}
 	// The SDKs send no other token to the contexts.
-	toContexts := strings.HasPrefix(rt.Pattern, "/contexts") && bears(r, trafficTokenHeader, trafficToken(e))
-	if !toContexts && !bears(r, accessTokenHeader, accessToken(e)) {
+	toContexts := strings.HasPrefix(rt.Pattern, "/contexts") && bears(r, trafficTokenHeader, trafficToken(s.E2B))
+	signature, isSigned := rt.Signature(r)
+	if !toContexts && !bears(r, accessTokenHeader, accessToken(s.E2B)) && (!isSigned || !signature.madeBy(s.E2B)) {
 		return nil, nil, api.Errorf(api.CodeUnauthorized, "missing or wrong %s: send the sandbox's envdAccessToken", accessTokenHeader)
 	}
 	keys := core.Settings().Keys
 	_, _ = keys.Refresh() // After a fault the keys are as they were.
-	if key, life := keys.Find(owner); key != nil {
+	if key, life := keys.Find(s.Owner); key != nil {
 		return key, life, nil
 	}
 	return nil, nil, tenant.ErrRevoked

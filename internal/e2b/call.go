@@ -1,27 +1,26 @@
 package e2b
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // defaultUser is the account of an envd call that names none.
 const defaultUser = "user"
 
+const jsonType = "application/json"
+
 // Call is a request that has been authenticated and admitted, on the host that is to answer it.
 type Call struct {
-	Core    Core
+	Core    *daemon.Daemon
 	Server  Server
 	Request *http.Request
 	// Header is that of the reply.
@@ -35,21 +34,45 @@ type Call struct {
 
 // Server is what a call needs of the server that has received it.
 type Server interface {
-	fleet
 	// Param gives a part of the path.
 	Param(name string) string
+	// PreviewHost gives the domain of previews with its port, or "".
+	PreviewHost() string
+	// Status gives the status that our own API has for a kind of error.
+	Status(code api.Code) int
 	// Send sends a whole reply.
 	Send(status int, contentType string, body []byte) error
 	// Begin starts a reply whose body follows as it comes. An error of the handler after that cuts the connection.
 	Begin(status int, contentType string) io.Writer
+	// SendFile replies with a file of the sandbox, or the range that is asked for.
+	SendFile(ctx context.Context, path string) error
+
+	// Place finds the host for a request that makes a sandbox. here answers it on this one.
+	Place(snapshot, idempotencyKey string, here func() error) error
+	// AtSnapshot has the host answer that has the snapshot of that id or name.
+	AtSnapshot(snapshot string, here func() error) error
+	// TakeName has the other hosts give up a snapshot's name.
+	TakeName(name string)
+	// AskPeers gives what each other host lists at target. It fails if one does not answer.
+	AskPeers(target string) ([]json.RawMessage, error)
 }
 
 func (c *Call) ctx() context.Context { return c.Request.Context() }
 
-// user gives the account that an envd call acts as.
-func (c *Call) user() string {
+// user gives the account that an envd call acts as. A signature covers only the one in the query.
+func (c *Call) user() (string, error) {
 	name, _, _ := c.Request.BasicAuth()
-	return cmp.Or(c.Request.URL.Query().Get("username"), name, defaultUser)
+	if c.Request.URL.Path == filesPath {
+		name = c.Request.URL.Query().Get("username")
+	}
+	name = cmp.Or(name, defaultUser)
+	return name, checkUser(name)
+}
+
+// asUser gives the context of a file call. As in envd, that has root's rights whoever its user is.
+func (c *Call) asUser() (context.Context, error) {
+	name, err := c.user()
+	return daemon.WithPrivilegedUser(c.ctx(), name), err
 }
 
 func (c *Call) reply(status int, value any) error {
@@ -57,46 +80,13 @@ func (c *Call) reply(status int, value any) error {
 	if err != nil {
 		return fmt.Errorf("encode the reply: %w", err)
 	}
-	return c.Server.Send(status, "application/json", body)
+	return c.Server.Send(status, jsonType, body)
 }
 
-func (c *Call) replyEmpty() error {
-	c.Server.Begin(http.StatusNoContent, "application/json")
-	return nil
-}
-
-func invalid(format string, args ...any) error {
-	return api.Errorf(api.CodeInvalidRequest, format, args...)
-}
-
-func unsupported(what string) error {
-	return api.Errorf(api.CodeNotSupported, "llm-sandbox does not support %s: see docs/e2b.md", what)
-}
-
-// decode reads a JSON object. It refuses a field that into lacks, since a newer SDK would count on its effect.
-func decode(data []byte, into any) error {
-	switch data = bytes.TrimSpace(data); {
-	case len(data) == 0:
-		return nil
-	case !utf8.Valid(data): // encoding/json would replace such bytes in silence.
-		return invalid("the body should be UTF-8")
-	case ingress.TooManyValues(data):
-		return invalid("the body should have at most %d fields and items", ingress.MaxValues)
+// replyEmpty ends a handler with the outcome of a call that gives nothing back.
+func (c *Call) replyEmpty(err error) error {
+	if err == nil {
+		c.Server.Begin(http.StatusNoContent, jsonType)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return invalid("%.100s has the wrong type: %.40s", cmp.Or(wrong.Field, "the body"), wrong.Value)
-	}
-	switch {
-	case err == nil && decoder.InputOffset() < int64(len(data)):
-		return invalid("the body should be one JSON object")
-	case err == nil, api.CodeOf(err) != "":
-		return err
-	}
-	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
-		return unsupported(fmt.Sprintf("the field %.100s", name))
-	}
-	return invalid("the body is not valid: %.200v", err)
+	return err
 }

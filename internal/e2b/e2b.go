@@ -5,21 +5,7 @@ package e2b
 
 import (
 	"slices"
-
-	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
-
-// Core is what the routes need of the daemon.
-type Core interface {
-	Settings() *daemon.Settings
-	accessCore
-	controlCore
-	processCore
-	fileCore
-	interpreterCore
-}
-
-var _ Core = (*daemon.Daemon)(nil)
 
 // Plane is the part of E2B that a route belongs to. It decides the route's credentials and the form of its errors.
 type Plane int
@@ -38,14 +24,16 @@ type Route struct {
 	// Pattern calls a sandbox's id {id} and a snapshot's {snapshot_id}, by which a fleet finds their host.
 	Pattern string
 	Plane   Plane
-	// Endless says that the reply may never end by itself, so a daemon that stops cuts it.
+	// Endless says that the call may never end by itself, so a daemon that stops cuts it.
 	Endless bool
 	// Transfer says that the request or the reply is passed on as it comes, however long it is.
 	Transfer bool
-	Handle   func(*Call) error
+	// Creates says that it makes a sandbox on whichever host has room.
+	Creates bool
+	Handle  func(*Call) error
 }
 
 // Routes gives the whole protocol.
 func Routes() []Route {
-	return slices.Concat(controlRoutes, processRoutes, fileRoutes, interpreterRoutes)
+	return slices.Concat(controlRoutes, processRoutes, filesystemRoutes, fileRoutes, interpreterRoutes)
 }

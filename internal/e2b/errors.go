@@ -2,10 +2,26 @@ package e2b
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
 	"net/http"
+	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/daemon"
 )
+
+func invalid(format string, args ...any) error {
+	return api.Errorf(api.CodeInvalidRequest, format, args...)
+}
+
+func unsupported(what string) error {
+	return api.Errorf(api.CodeNotSupported, "llm-sandbox does not support %s (see docs/e2b.md)", what)
+}
+
+// errDeadline ends a stream whose Connect-Timeout-Ms has passed.
+var errDeadline = api.Errorf(api.CodeSessionBusy, "the call's timeout has passed")
 
 // httpError is an error of any plane but RPC. The JavaScript SDK goes by its Code, and not by the reply's status.
 type httpError struct {
@@ -61,33 +77,62 @@ var rpcErrors = map[api.Code]rpcError{
 
 func rpcErrorOf(err *api.Error) *rpcError {
 	e := cmp.Or(rpcErrors[err.Code], rpcError{Code: "internal", status: http.StatusInternalServerError})
-	if e.Message = err.Detail; isGone(err) {
+	switch e.Message = err.Detail; {
+	case isGone(err):
 		e.Message = "the sandbox was not found: " + err.Detail // The SDKs look for these words.
+	case errors.Is(err, errDeadline):
+		e.Code = "deadline_exceeded"
 	}
 	return &e
 }
 
-func isGone(err *api.Error) bool {
-	return err.Code == api.CodeSessionNotFound || err.Code == api.CodeSessionEnded
+// isGone reports whether a call with a sandbox's token finds none that runs.
+func isGone(err error) bool {
+	code := api.CodeOf(err)
+	return code == api.CodeSessionNotFound || code == api.CodeSessionEnded || errors.Is(err, daemon.ErrPaused)
 }
 
-// Refusal gives the status and the body of the reply to err, for which our own API has the status ours.
-func (rt *Route) Refusal(err *api.Error, ours int, header http.Header) (status int, body any) {
-	rpc := rpcErrorOf(err)
-	switch status = ours; {
-	case rt.Plane != Control && isGone(err): // At E2B a proxy in front says this.
-		return http.StatusBadGateway, httpError{http.StatusBadGateway, rpc.Message, err.Code}
-	case rt.Plane == RPC:
-		return rpc.status, rpc
-	case status == http.StatusUnprocessableEntity && rt.Plane != Interpreter:
-		status = http.StatusBadRequest
-	case status == http.StatusBadGateway && rt.Plane != Control: // The SDKs would take the sandbox for gone.
-		status = http.StatusInternalServerError
-	case err.Code == api.CodeUnknownUser && rt.Plane == Files:
-		status = http.StatusUnauthorized
+// theirFields names what the daemon's refusals call by our own fields.
+var theirFields = strings.NewReplacer("body.allow_hosts", "network.allowOut", "body.on_timeout", "autoPause", "body.profile", "the snapshot's profile")
+
+// httpErrorOf gives err, for which our own API has the status ours, as a plane other than RPC has it.
+func httpErrorOf(plane Plane, err *api.Error, ours int) httpError {
+	e := httpError{ours, theirFields.Replace(err.Detail), err.Code}
+	switch {
+	case plane != Control && isGone(err): // At E2B a proxy in front says this.
+		e.Code, e.Message = http.StatusBadGateway, rpcErrorOf(err).Message
+	case ours == http.StatusUnprocessableEntity && plane != Interpreter:
+		e.Code = http.StatusBadRequest
+	case ours == http.StatusBadGateway && plane != Control: // The SDKs would take the sandbox for gone.
+		e.Code = http.StatusInternalServerError
+	case err.Code == api.CodeUnknownUser && plane == Files:
+		e.Code = http.StatusUnauthorized
 	}
-	if status == http.StatusBadGateway {
-		header.Set("Should-Retry", "false") // It may have taken effect.
+	return e
+}
+
+// Refusal gives the reply to err, for which our own API has the status ours.
+func (rt *Route) Refusal(err *api.Error, ours int, header http.Header) (status int, contentType string, body []byte) {
+	if rt.Plane != RPC || isGone(err) {
+		e := httpErrorOf(rt.Plane, err, ours)
+		if e.Code == http.StatusBadGateway {
+			header.Set("Should-Retry", "false") // It may have taken effect.
+		}
+		body, _ = json.Marshal(e) // It holds only plain values.
+		return e.Code, jsonType, body
 	}
-	return status, httpError{status, err.Detail, err.Code}
+	e := rpcErrorOf(err)
+	// Of a stream's refusal, a client reads either the status or the last message. A peer in between goes by the status.
+	if rt.Endless && err.Code != api.CodeUnauthorized {
+		return http.StatusOK, streamType, lastMessage(e)
+	}
+	body, _ = json.Marshal(e)
+	return e.status, jsonType, body
+}
+
+// ParseRefusal reads a peer's refusal of a request to the control plane.
+func ParseRefusal(body io.Reader) (*api.Error, error) {
+	var e httpError
+	err := json.NewDecoder(body).Decode(&e)
+	return &api.Error{Code: e.Kind, Detail: e.Message}, err
 }

@@ -1,9 +1,11 @@
 package e2b
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"io"
 	"mime"
 	"net/http"
 	"strconv"
@@ -15,19 +17,21 @@ import (
 // envd speaks Connect, and the SDKs use only its uncompressed JSON form. A message of a
 // stream comes after a byte of flags and its length in four.
 const (
-	unaryType   = "application/json"
 	streamType  = "application/connect+json"
 	prefixBytes = 5
-	lastMessage = 2
+	lastFlag    = 2
 
 	defaultKeepalive = 50 * time.Second
 )
 
+// object is a message of a reply.
+type object = map[string]any
+
 // unary makes the route of a method with one request and one reply.
-func unary[Request any](method string, handle func(*Call, Request) (any, error)) Route {
+func unary[Request any](method string, handle func(*Call, Request) (object, error)) Route {
 	return Route{Method: http.MethodPost, Pattern: "/" + method, Plane: RPC, Handle: func(c *Call) error {
 		var req Request
-		if err := c.checkEncoding(unaryType); err != nil {
+		if err := c.checkEncoding(jsonType); err != nil {
 			return err
 		}
 		if err := decode(c.Body, &req); err != nil {
@@ -41,8 +45,8 @@ func unary[Request any](method string, handle func(*Call, Request) (any, error))
 	}}
 }
 
-// streaming makes the route of a method with one request and a stream of replies. handle sends them.
-func streaming[Request any](method string, keepalive any, handle func(c *Call, req Request, send func(any) error) error) Route {
+// streaming makes the route of a method with one request and a stream of replies, which handle sends.
+func streaming[Request any](method string, keepalive object, handle func(*Call, Request, *stream) error) Route {
 	return Route{Method: http.MethodPost, Pattern: "/" + method, Plane: RPC, Endless: true, Handle: func(c *Call) error {
 		var req Request
 		if err := c.checkEncoding(streamType); err != nil {
@@ -54,7 +58,7 @@ func streaming[Request any](method string, keepalive any, handle func(c *Call, r
 		if err := decode(c.Body[prefixBytes:], &req); err != nil {
 			return err
 		}
-		return c.streamReplies(keepalive, func(send func(any) error) error { return handle(c, req, send) })
+		return c.streamReplies(keepalive, func(replies *stream) error { return handle(c, req, replies) })
 	}}
 }
 
@@ -69,29 +73,75 @@ func (c *Call) checkEncoding(want string) error {
 	return nil
 }
 
-// streamReplies sends what run gives it, and then run's error as the last message if the reply has begun.
-func (c *Call) streamReplies(keepalive any, run func(send func(any) error) error) error {
+// timeout gives the time that the caller allows a stream, or 0.
+func (c *Call) timeout() time.Duration {
+	ms, _ := strconv.ParseUint(c.Request.Header.Get("Connect-Timeout-Ms"), 10, 40)
+	return time.Duration(ms) * time.Millisecond
+}
+
+// withTimeout gives a context that also ends at the caller's timeout.
+func (c *Call) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.timeout() == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, c.timeout(), errDeadline)
+}
+
+// streamReplies lets run send messages, and then sends its outcome as the last.
+func (c *Call) streamReplies(keepalive object, run func(*stream) error) error {
 	s := &stream{call: c, contentType: streamType, keepalive: keepalive, idle: defaultKeepalive}
 	s.frame = func(message []byte) []byte { return envelope(0, message) }
 	if seconds, err := strconv.ParseUint(c.Request.Header.Get("Keepalive-Ping-Interval"), 10, 16); err == nil && seconds > 0 {
 		s.idle = time.Duration(seconds) * time.Second
 	}
-	defer s.close()
-	err := run(s.send)
-	w := s.close()
-	var end struct {
-		Error *rpcError `json:"error,omitempty"`
+	defer s.stop()
+	err := run(s)
+	if err == nil {
+		return s.end(lastMessage(nil))
 	}
-	if refusal, ok := errors.AsType[*api.Error](err); ok && w != nil {
-		end.Error = rpcErrorOf(refusal)
-	} else if err != nil || w == nil {
-		return err
+	if refusal, ok := errors.AsType[*api.Error](err); ok && s.stop() {
+		return s.end(lastMessage(rpcErrorOf(refusal)))
 	}
-	message, _ := json.Marshal(end) // It holds only strings.
-	_, err = w.Write(envelope(lastMessage, message))
 	return err
+}
+
+func lastMessage(failure *rpcError) []byte {
+	message, _ := json.Marshal(struct { // It holds only strings.
+		Error *rpcError `json:"error,omitempty"`
+	}{failure})
+	return envelope(lastFlag, message)
 }
 
 func envelope(flags byte, message []byte) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(message))), message...)
+}
+
+// maxStreamedBytes bounds a message of a caller's stream, which no budget counts.
+const maxStreamedBytes = 1 << 20
+
+// receive reads the next message of a caller's stream. After the last it gives io.EOF.
+func receive(body io.Reader, into any) error {
+	var prefix [prefixBytes]byte
+	if _, err := io.ReadFull(body, prefix[:]); err != nil {
+		return cutShort(err)
+	}
+	size := binary.BigEndian.Uint32(prefix[1:])
+	if prefix[0] != 0 || size > maxStreamedBytes {
+		return invalid("a message should be uncompressed, and have at most %d bytes of JSON: send smaller pieces", maxStreamedBytes)
+	}
+	message, err := io.ReadAll(io.LimitReader(body, int64(size)))
+	if err == nil && len(message) < int(size) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return cutShort(err)
+	}
+	return decode(message, into)
+}
+
+func cutShort(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return invalid("the body ends within a message or a file")
+	}
+	return err
 }

@@ -116,6 +116,9 @@ func (x *Exchange) body(step int, timeout time.Duration, faultType, faultMsg str
 	return b
 }
 
+// AllowPauses is for a stream of input, whose sender speaks about once a minute while it has none.
+func (b *Body) AllowPauses() { b.timeout = TransferTimeout }
+
 func (b *Body) restart() { b.due, b.left = time.Now().Add(TransferTimeout), 0 }
 
 func (b *Body) Read(p []byte) (n int, err error) {

@@ -21,11 +21,22 @@ var errNotIdle = errors.New("the session is not idle")
 
 // Snapshot stores the session under a snapshot's id, to be kept for that long, and lets it go on.
 func (s *Session) Snapshot(ctx context.Context, id string, keepFor time.Duration) error {
+	return s.snapshot(ctx, id, keepFor, s.awaitCalls)
+}
+
+// SnapshotNow is Snapshot, but ends the session's calls and streams where that would wait for them.
+func (s *Session) SnapshotNow(ctx context.Context, id string, keepFor time.Duration) error {
+	return s.snapshot(ctx, id, keepFor, func(ctx context.Context) error {
+		return s.cutCallsWith(ctx, api.Errorf(api.CodeSessionBusy, "a snapshot of the sandbox has ended this call: connect to a command again by its pid"))
+	})
+}
+
+func (s *Session) snapshot(ctx context.Context, id string, keepFor time.Duration, ready func(context.Context) error) error {
 	s.update(func() { s.lastUse = time.Now() })
 	if err := s.change(ctx, s.wake); err != nil {
 		return err
 	}
-	return s.checkpoint(ctx, id, keepFor, s.awaitCalls)
+	return s.checkpoint(ctx, id, keepFor, ready)
 }
 
 // Hibernate moves the session to disk. The next call wakes it.
@@ -145,6 +156,9 @@ func (s *Session) stop() error { return s.markStale(s.tearDown(s.host.Runtime.St
 
 // wake makes the session ready for a call: it restores it, and renews it if it has timed out.
 func (s *Session) wake(ctx context.Context) error {
+	if s.hasTimedOut() && s.Lease().staysPaused() {
+		return ErrPaused
+	}
 	if err := s.restore(ctx); err != nil || !s.hasTimedOut() {
 		return err
 	}

@@ -15,6 +15,19 @@ const UsageTimeout = time.Second
 
 // Describe gives a live session as callers see it.
 func (s *Session) Describe(ctx context.Context) api.Session {
+	if s.State() == Running {
+		s.askDiskUsed(ctx)
+	}
+	described := s.Outline()
+	described.Denied = s.denied()
+	described.Usage = api.Usage{
+		MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
+	}
+	return described
+}
+
+// Outline is Describe without what has to be asked of the guest or the host.
+func (s *Session) Outline() api.Session {
 	s.mu.Lock()
 	l, state, deadline := s.lease, s.state, s.deadline()
 	stored := state == Hibernated || state == Waking
@@ -23,19 +36,12 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 	}
 	s.mu.Unlock()
 	shape := s.shapeUnder(l)
-	if state == Running {
-		s.askDiskUsed(ctx)
-	}
 	described := api.Session{
 		SessionID: s.ID, State: api.StateRunning, Image: l.Image, Profile: Profile(s.Shape), DefaultUser: s.Shape.User,
 		Network: s.Shape.Network, AllowHosts: l.AllowHosts,
 		MemoryMB: shape.MemoryMB, CPUs: shape.CPUs, DiskMB: shape.DiskMB, MaxPids: shape.Pids,
 		CreatedAt: l.CreatedAt.UTC(), ExpiresAt: deadline.UTC(), Labels: l.Labels, RenewOnUse: l.RenewFor > 0,
-		Key:    s.host.Settings().Keys.Name(l.Owner),
-		Denied: s.denied(),
-		Usage: api.Usage{
-			MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
-		},
+		Key: s.host.Settings().Keys.Name(l.Owner),
 	}
 	if stored {
 		described.State = api.StateHibernated

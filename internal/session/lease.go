@@ -29,8 +29,10 @@ type Update struct {
 	// Timeout counts from now.
 	Timeout    time.Duration
 	AllowHosts []string
-	MemoryMB   int
-	CPUs       float64
+	// AllowAll removes the list.
+	AllowAll bool
+	MemoryMB int
+	CPUs     float64
 }
 
 // Update changes all or nothing, and does not wake the session.
@@ -59,7 +61,9 @@ func (s *Session) apply(ctx context.Context, u Update) error {
 		if next.ExpiresAt = time.Now().Add(u.Timeout); next.RenewFor > 0 {
 			next.RenewFor = u.Timeout
 		}
-		if next.hibernates() {
+		if next.OnlyPaused {
+			next.KeepFor, next.WakeFor, next.OnlyPaused = 0, 0, false
+		} else if next.hibernates() {
 			next.HibernateAfter(u.Timeout, s.host.Settings())
 		}
 		steps = append(steps, s.setDeadline)
@@ -71,7 +75,7 @@ func (s *Session) apply(ctx context.Context, u Update) error {
 		defer s.settleCharge()
 	}
 	// The list comes last, since a connection that it has cut stays cut.
-	if u.AllowHosts != nil {
+	if u.AllowHosts != nil || u.AllowAll {
 		next.AllowHosts = u.AllowHosts
 		steps = append(steps, s.setAllowList)
 	}

@@ -71,6 +71,13 @@ func (l *Lease) PreviewNamed(name string) (Preview, bool) {
 	return Preview{}, false
 }
 
+// OpenPort is the preview that each port of a session of E2B's protocol has. Its name is the session's id.
+func OpenPort(port uint16) Preview { return Preview{Port: port, Wake: true} }
+
+func (l *Lease) has(p Preview) bool {
+	return slices.Contains(l.Previews, p) || (l.E2B != nil && p == OpenPort(p.Port) && l.CheckPort(p.Port) == nil)
+}
+
 // Visit connects to a preview's port until use returns. It is neither a call nor one of the
 // session's streams, so no checkpoint waits for it. The context that use gets ends with
 // the preview, the link, the session, or the daemon's serving.
@@ -81,11 +88,11 @@ func (s *Session) Visit(ctx context.Context, p Preview, use func(context.Context
 	stall := time.AfterFunc(stallTimeout, func() { cancel(errNoAnswer) })
 	defer stall.Stop()
 
-	if !slices.Contains(s.Lease().Previews, p) {
+	if !s.Lease().has(p) {
 		return ErrNoPreview
 	}
 	s.host.Go(func() {
-		if s.await(ctx, func() bool { return !slices.Contains(s.lease.Previews, p) }) == nil {
+		if s.await(ctx, func() bool { return !s.lease.has(p) }) == nil {
 			cancel(ErrNoPreview)
 		}
 	})

@@ -64,6 +64,8 @@ type Lease struct {
 	// the timeout that a call then gives it. Both are 0 if it ends at ExpiresAt.
 	KeepFor time.Duration `json:"keep_for,omitempty"`
 	WakeFor time.Duration `json:"wake_for,omitempty"`
+	// OnlyPaused says that those two are set only for a pause, and go at the next renewal.
+	OnlyPaused bool `json:"only_paused,omitempty"`
 
 	// OneShot leaves the lease out of the record, so the session does not
 	// outlive the daemon: its caller could not come back to it.
@@ -76,6 +78,10 @@ type E2B struct {
 	Secret string `json:"secret"`
 	// Template is the name by which the caller asked for it.
 	Template string `json:"template"`
+	// AutoResume lets a call wake it when it is paused.
+	AutoResume bool `json:"auto_resume,omitempty"`
+	// Private opens its ports only to a visit that has its traffic token.
+	Private bool `json:"private,omitempty"`
 }
 
 // Idempotency is how a retried create is known. It holds hashes, since a key is a secret.

@@ -152,7 +152,7 @@ func (s *Session) watch() {
 	if len(s.Lease().Services) > 0 {
 		s.host.Go(s.serveServices)
 	}
-	if s.Lease().hibernates() {
+	if s.Lease().hibernates() || s.Lease().E2B != nil {
 		s.host.Go(s.watchTimeout)
 	}
 	if idle := time.Duration(s.host.Settings().HibernateSeconds) * time.Second; idle > 0 {

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -49,6 +50,9 @@ func (s *Session) admitsCalls() bool { return s.state == Running && !s.timedOut(
 // watchTimeout runs for as long as the session does.
 func (s *Session) watchTimeout() {
 	timeLeft := func() time.Duration {
+		if !s.lease.hibernates() { // A pause changes that.
+			return math.MaxInt64
+		}
 		deadline := s.deadline()
 		left := time.Until(deadline)
 		if left <= 0 {
@@ -116,9 +120,16 @@ func (s *Session) cutCalls(ctx context.Context) error {
 	if !s.hasTimedOut() {
 		return errRenewed
 	}
+	if s.Lease().staysPaused() {
+		return s.cutCallsWith(ctx, ErrPaused)
+	}
+	return s.cutCallsWith(ctx, api.Errorf(api.CodeSessionBusy,
+		"session %s reached its timeout and hibernates, which ended this call: the next call wakes it (timeout_seconds)", s.ID))
+}
+
+func (s *Session) cutCallsWith(ctx context.Context, cause error) error {
 	s.update(func() {
-		s.cut(api.Errorf(api.CodeSessionBusy,
-			"session %s reached its timeout and hibernates, which ended this call: the next call wakes it (timeout_seconds)", s.ID))
+		s.cut(cause)
 		s.uncut, s.cut = context.WithCancelCause(context.Background())
 	})
 	// One that waits for its own caller to read must not cost the session its state. It loses its link anyway.

@@ -1,5 +1,0 @@
-package e2b
-
-type interpreterCore interface{}
-
-var interpreterRoutes []Route
