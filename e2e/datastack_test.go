@@ -118,4 +118,8 @@ func TestCodingImageCompilesAndRunsNode(t *testing.T) {
 	s.Write("package.json", `{"scripts": {"test": "node -p 6*7"}}`)
 	s.ExecFor(80, "make -s a b && ./a && ./b && npm test --silent --no-update-notifier").Prints("C\nC++\n42\n")
 	s.Run("import duckdb; print(duckdb.sql('select 1').fetchone())").Prints("(1,)\n")
+
+	t.Log("with Node, JavaScript is a language of E2B's interpreter")
+	s.Delete()
+	sdkTests(t, d.Key("team"), "current", "javascript.mjs", "IMAGE="+image)
 }

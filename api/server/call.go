@@ -170,6 +170,8 @@ func (c *call) logLevel(err error) slog.Level {
 		return slog.LevelError
 	case c.route.access == probe, c.route.access == question && err == nil, c.route.access == operator && c.r.Method == http.MethodGet && c.status == http.StatusOK:
 		return slog.LevelDebug
+	case c.status == http.StatusBadGateway && c.bearsSandboxToken(): // There it stands for a 404.
+		return slog.LevelInfo
 	case c.status > http.StatusInternalServerError:
 		return slog.LevelWarn
 	default:

@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -45,4 +46,16 @@ func (d *Daemon) AdoptAll() {
 	for _, s := range list.Sessions {
 		d.Adopt(s.SessionID)
 	}
+}
+
+// E2B is Do for a route of E2B's protocol, which openapi.yaml does not describe. It sends the key as their SDKs do.
+func (d *Daemon) E2B(route, body string, headers ...string) Reply {
+	d.t.Helper()
+	transport := &http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: Patience}
+	if d.host != nil {
+		transport.DialContext = d.host.dial
+	}
+	reply := d.send(transport, route, strings.NewReader(body), append([]string{"Authorization:", "X-Api-Key: " + d.Token}, headers...))
+	reply.request += " " + body[:min(len(body), 200)]
+	return reply
 }

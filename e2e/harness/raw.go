@@ -32,6 +32,11 @@ func (d *Daemon) Do(route, body string, headers ...string) Reply {
 // Stream is Do with any reader. If net/http cannot tell its length, the body goes in chunks.
 func (d *Daemon) Stream(route string, body io.Reader, headers ...string) Reply {
 	d.t.Helper()
+	return d.send(d.validating(&http.Transport{DisableKeepAlives: true}), route, body, headers)
+}
+
+func (d *Daemon) send(transport http.RoundTripper, route string, body io.Reader, headers []string) Reply {
+	d.t.Helper()
 	method, target, _ := strings.Cut(route, " ")
 	req, err := http.NewRequestWithContext(d.t.Context(), method, "http://"+d.Address+target, body)
 	check(d.t, err)
@@ -46,7 +51,7 @@ func (d *Daemon) Stream(route string, body io.Reader, headers ...string) Reply {
 			req.Header.Set(name, value)
 		}
 	}
-	resp, err := d.validating(&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	resp, err := transport.RoundTrip(req)
 	check(d.t, err)
 	defer resp.Body.Close()
 	content, err := io.ReadAll(resp.Body)
