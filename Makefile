@@ -4,7 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help setup build run test lint unit e2e test-race stress bench packages install uninstall test-vm clean
-# Set-up steps share the system's package manager, and tests need the machine to themselves.
+# Set-up steps share the system's package manager, and only the recipe of test knows what may overlap.
 .NOTPARALLEL:
 
 # git distrusts a checkout of another owner, as under sudo; whoever runs this Makefile trusts it already.

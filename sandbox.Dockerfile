@@ -111,5 +111,10 @@ RUN install /tmp/image/sudo.sh /usr/local/bin/sudo \
     && git config --system init.defaultBranch main \
     && git config --system safe.directory '*'
 
+# Agents send every command through `bash -l`. The two programs that /etc/profile starts would take twice as
+# long as bash itself. The grep fails if Debian has changed the file.
+RUN sed -i -e 's/"$(id -u)"/"${EUID:-$(id -u)}"/' -e 's|$(run-parts .* /etc/profile.d)|/etc/profile.d/*.sh|' /etc/profile \
+    && test "$(grep -c -e 'EUID:-' -e 'in /etc/profile.d/\*\.sh;' /etc/profile)" = 3
+
 WORKDIR /workspace
 CMD ["bash"]

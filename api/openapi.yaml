@@ -1154,7 +1154,11 @@ components:
           nullable: true
           maxLength: 4095
           description: The program that runs commands, with `-c`. A context needs a POSIX shell.
-        default_user: {$ref: "#/components/schemas/User"}
+        default_user:
+          type: string
+          nullable: true
+          pattern: "^([A-Za-z0-9_][A-Za-z0-9_.$-]{0,31})?$"
+          description: The account of the calls that name none, in the full profile alone. The default is the image's `USER`, or else root.
         on_timeout:
           type: string
           enum: [delete, hibernate]

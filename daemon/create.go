@@ -36,12 +36,7 @@ func (d *Daemon) Create(ctx context.Context, req api.CreateRequest) (api.Created
 func (d *Daemon) createOnce(ctx context.Context, o order) (api.Created, error) {
 	o.lifetime = clampSeconds(o.TimeoutSeconds, api.DefaultSessionSeconds, d.Settings().MaxSessionSeconds)
 	if o.IdempotencyKey != "" {
-		body, _ := json.Marshal(o.CreateRequest) // It holds only plain values.
-		if o.e2b != nil {
-			more, _ := json.Marshal(o.e2b)
-			body = append(body, more...)
-		}
-		o.idempotency = session.Idempotency{Key: digest([]byte(o.IdempotencyKey)), Request: digest(body)}
+		o.idempotency = session.Idempotency{Key: digest([]byte(o.IdempotencyKey)), Request: digest(o.asAsked())}
 		release, err := d.retries.Acquire(ctx, tenant.OwnerOf(ctx)+o.idempotency.Key)
 		if err != nil {
 			return api.Created{}, err
@@ -63,6 +58,17 @@ func (d *Daemon) createOnce(ctx context.Context, o order) (api.Created, error) {
 		return api.Created{}, err
 	}
 	return api.Created{SessionID: s.ID, Provider: api.Provider}, nil
+}
+
+// asAsked gives what a retry must repeat.
+func (o order) asAsked() []byte {
+	var asked any = o.CreateRequest
+	if o.e2b != nil {
+		o.Snapshot, o.Image, o.DefaultUser = "", "", "" // Its template has been tried as each.
+		asked = []any{o.CreateRequest, o.e2b}
+	}
+	text, _ := json.Marshal(asked) // It holds only plain values.
+	return text
 }
 
 // create checks an order, admits it, and gives it a sandbox.

@@ -71,6 +71,22 @@ func (d *Daemon) Control(ctx context.Context, id string, control link.Control) e
 	return s.Call(ctx, len(control.Input), func(ctx context.Context, guest *link.Client) error { return guest.Control(ctx, control) })
 }
 
+// ControlStream is Control for as many as use sends. It is one of the session's streams, whose end also ends use's context.
+func (d *Daemon) ControlStream(ctx context.Context, id string, use func(_ context.Context, send func(link.Control) error) error) error {
+	s, err := d.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	return s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) error {
+		begun()
+		return use(ctx, func(control link.Control) error {
+			ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, api.Errorf(api.CodeBackend, "session %s took no input for a minute", s.ID))
+			defer cancel()
+			return guest.Control(ctx, control)
+		})
+	})
+}
+
 // Spawned lists the spawned processes that run.
 func (d *Daemon) Spawned(ctx context.Context, id string) (list []link.Spawned, err error) {
 	err = d.shortCall(ctx, id, func(ctx context.Context, guest *link.Client) (err error) {

@@ -112,6 +112,11 @@ func TestE2BAnswersWhatPythonsSDKsSend(t *testing.T) {
 	equal(t, "an upload that is cut short", cut.Status, 400)
 	equal(t, "what it has left", s.data("GET /files?path=cut", "").Status, 404)
 
+	for _, padded := range []string{"--b\r\nLong: %s\r\n\r\n\r\n", "--b\r\n\r\n%s\r\n"} {
+		refused := s.data("POST /files", fmt.Sprintf(padded, strings.Repeat("a", 100<<10))+form, "Content-Type: multipart/form-data; boundary=b")
+		contains(t, "a form that is mostly no file", refused.Body, `"code":400`, "between its files")
+	}
+
 	t.Log("a command with a tag, a keepalive and a timeout")
 	const command = `{"process": {"cmd": "/bin/bash", "args": ["-l", "-c", "%s"]}, "tag": "job", "stdin": false}`
 	timedOut := s.stream("process.Process/Start", fmt.Sprintf(command, "sleep 600"), "Connect-Timeout-Ms: 2500", "Keepalive-Ping-Interval: 1")
@@ -241,6 +246,9 @@ func TestE2BThroughAnyPeer(t *testing.T) {
 	t.Log("calls, signed URLs and ports find their host")
 	f.at[0].E2B("POST "+s.signedURL("write", "note"), "far", "X-Api-Key:", "Content-Type: application/octet-stream").OK()
 	contains(t, "a command", s.stream("process.Process/Start", `{"process": {"cmd": "cat", "args": ["note"]}}`), base64.StdEncoding.EncodeToString([]byte("far")))
+	proxied := f.at[0].WithToken(f.at[0].Token)
+	proxied.Address, _ = startNginx(t, "127.2.0.12", addressesOf(f.nodes))
+	equal(t, "a file through nginx", proxied.E2B("GET "+s.signedURL("read", "note"), "").OK().Body, "far")
 	equal(t, "a wrong token", s.data("GET /files?path=note", "", "X-Access-Token: "+first.Token).Status, 401)
 	equal(t, "a wrong signature", f.at[0].E2B("GET "+s.signedURL("write", "note"), "").Status, 401)
 	equal(t, "a closed port", visitAt(t, f.at[0].Address, api.Preview{URL: "http://80-" + s.ID + ".preview.localhost"}).do("GET", "/", "").StatusCode, 502)

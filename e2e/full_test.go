@@ -175,12 +175,24 @@ func TestTheDefaultUsersFirstScriptIsWarm(t *testing.T) {
 	equal(t, "whether it ran warm", ranWarm(d), true)
 	s.As("root").Exec("id -un").Prints("root\n")
 
+	t.Log("file calls and contexts have it too, also after a hibernation and a restart")
+	given(s.API.Hibernate(t.Context()))(t)
+	d.Restart()
+	s.Write("~/own", "")
+	shellContext{t, s, "main"}.run("id -un; stat -c %U /home/user/own").Prints("user\nuser\n")
+
+	t.Log("an account that does not exist yet can be added")
+	early := d.Create(api.CreateRequest{Profile: api.ProfileFull, DefaultUser: "later"})
+	early.Do("POST /exec", `{"command":"true"}`).Refused(400, api.CodeUnknownUser, "later", "useradd")
+	early.As("root").Exec("useradd later").Prints("")
+	early.Exec("id -un").Prints("later\n")
+
 	snapshot := snapshotOf(t, d, s)
 	copied := d.Create(api.CreateRequest{Snapshot: snapshot})
 	copied.Exec("id -un").Prints("user\n")
 	equal(t, "a copy's default user", given(copied.API.Get(t.Context()))(t).DefaultUser, "user")
 	d.Do("POST /sessions", `{"snapshot":"`+snapshot+`","default_user":"root"}`).Refused(422, api.CodeInvalidRequest, "default_user")
-	d.Do("POST /sessions", `{"default_user":"user"}`).Refused(400, api.CodeNotSupported, "full")
+	d.Do("POST /sessions", `{"default_user":"user"}`).Refused(400, api.CodeNotSupported, "default_user", "full")
 }
 
 func TestFullSurvivesCheckpoints(t *testing.T) {

@@ -36,9 +36,6 @@ func routeOfE2B(theirs *e2b.Route) route {
 		passed.Session = c.session
 		return func() error {
 			defer func() { c.session = passed.Session }()
-			if c.awaitsInput() {
-				defer context.AfterFunc(passed.Core.Serving(), c.exchange.Abort)()
-			}
 			return theirs.Handle(passed)
 		}
 	}

@@ -169,6 +169,8 @@ func (c *call) endless() bool {
 func (c *call) admitFor(peer *fleet.Peer, id string) error {
 	kind := "calls"
 	switch {
+	case c.bearsSandboxToken() && c.route.access == lasting:
+		kind = "streams with a sandbox's token"
 	case c.bearsSandboxToken():
 		kind = "calls with a sandbox's token"
 	case c.route.apart():

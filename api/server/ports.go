@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/ingress"
 )
 
 // portPattern ends in all the rest of the path.
@@ -47,6 +48,7 @@ func (c *call) proxy(id string, port uint64, prefix string) error {
 	rewrite := func(r *httputil.ProxyRequest) {
 		r.Out.URL, r.Out.Host = inner, ""
 		r.Out.Header.Del("Authorization")
+		ingress.DropTokens(r.Out.Header, c.settings.Token, c.settings.PreviousToken)
 		r.Out.Header.Del("Cookie")
 		r.Out.Header.Set("X-Forwarded-Prefix", prefix)
 	}

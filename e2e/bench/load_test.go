@@ -91,7 +91,7 @@ func burst(t *testing.T, create func() sandbox) (whole, commands times) {
 			command(i)
 		})
 	})
-	commands = measure(1, nil, func() { together(t, len(made), command) })
+	commands = measure(1, func() { awaitIdleHost(t) }, func() { together(t, len(made), command) })
 	together(t, len(made), func(i int) { made[i].delete() })
 	return whole, commands
 }

@@ -56,6 +56,18 @@ var answers = []struct {
 	{"time that JSON cannot write", callList, listOf(`{"name":"a","modified":"2020-01-01T00:00:00+24:00"}`, 1), ErrProtocol},
 	{"odd mode", callList, listOf(`{"name":"a","mode":"rwx"}`, 1), ErrProtocol},
 	{"NUL in a listing", callList, listOf(`{"name":"a\u0000"}`, 1), ErrProtocol},
+	{"spawn", callSpawn, message(`{"pid":7}`) + frame(kindStdout, "1") + exited, nil},
+	{"output before a pid", callSpawn, frame(kindStdout, "1") + exited, ErrProtocol},
+	{"processes", callSpawned, strings.Repeat(message(`{"pid":7}`), MaxSpawned) + message(`{}`), nil},
+	{"too many processes", callSpawned, strings.Repeat(message(`{"pid":7}`), MaxSpawned+1) + message(`{}`), ErrProtocol},
+	{"a million arguments", callSpawned, message(`{"pid":7,"argv":[` + strings.Repeat(`"",`, 1_000_000) + `""]}`), ErrProtocol},
+	{"the same after a number that is too large", callSpawned, message(`{"x":1e999,"pid":7,"argv":[` + strings.Repeat(`"",`, 1_000_000) + `""]}`), ErrProtocol},
+	{"detail", callDescribe, message(`{"name":"a","path":"/a","attributes":{"user.a":"b"}}`) + message(`{}`), nil},
+	{"huge detail", callDescribe, message(`{"name":"a","path":"/` + strings.Repeat("a", 1<<20) + `"}`), ErrProtocol},
+	{"odd mode in a detail", callDescribe, message(`{"name":"a","path":"/a","mode":"rwx"}`), ErrProtocol},
+	{"changes", callPoll, message(`{"type":"create","path":"a"}`) + message(`{}`), nil},
+	{"parent in a change", callPoll, message(`{"type":"create","path":"../a"}`), ErrProtocol},
+	{"endless changes", callPoll, strings.Repeat(message(`{"type":"create","path":"`+strings.Repeat("a", 4000)+`"}`), 2000), ErrProtocol},
 }
 
 func TestAnswersAreChecked(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -46,7 +47,7 @@ func muxFrame(id uint32, payload string) string {
 }
 
 var (
-	hello  = message(`{"version":1}`)
+	hello  = message(fmt.Sprintf(`{"version":1,"level":%d}`, Level))
 	exited = message(`{"code":0,"status":"exited"}`)
 )
 
@@ -149,7 +150,26 @@ func sends(raw string) func(*net.UnixConn) {
 // A caller makes one kind of call, and fails the test if something unsound gets through.
 type caller func(context.Context, *testing.T, *Client) error
 
-var callers = []caller{callExec, callRead, callWrite, callList}
+var callers = []caller{callExec, callRead, callWrite, callList, callSpawn, callSpawned, callDescribe, callPoll}
+
+func callSpawn(ctx context.Context, _ *testing.T, c *Client) error {
+	_, err := c.Spawn(ctx, Command{Argv: []string{"true"}}, Spawn{}, Follower{func(Attached) error { return nil }, io.Discard, io.Discard})
+	return err
+}
+
+func callSpawned(ctx context.Context, _ *testing.T, c *Client) error {
+	_, err := c.Spawned(ctx)
+	return err
+}
+
+func callDescribe(ctx context.Context, _ *testing.T, c *Client) error {
+	return c.Describe(ctx, File{Path: "a", Privileged: true}, func(Detail) error { return nil })
+}
+
+func callPoll(ctx context.Context, _ *testing.T, c *Client) error {
+	_, err := c.PollWatch(ctx, "a")
+	return err
+}
 
 func callExec(ctx context.Context, t *testing.T, c *Client) error {
 	var stdout, stderr bytes.Buffer

@@ -181,12 +181,13 @@ func (s *Stream) receiveWithin(v any, values int) (int, error) {
 		return 0, err
 	}
 	tokens := json.NewDecoder(bytes.NewReader(payload))
-	for range 2 * values {
-		if _, err := tokens.Token(); err != nil {
-			return len(payload), decode(k, payload, v)
-		}
+	for left := 2 * values; left > 0 && err == nil; left-- {
+		_, err = tokens.Token()
 	}
-	return 0, fmt.Errorf("%w: a message of more than %d values", ErrProtocol, values)
+	if !errors.Is(err, io.EOF) {
+		return 0, fmt.Errorf("%w: not a message of at most %d values", ErrProtocol, values)
+	}
+	return len(payload), decode(k, payload, v)
 }
 
 func decode(k kind, payload []byte, v any) error {

@@ -21,9 +21,6 @@ const (
 	trafficTokenHeader = "E2b-Traffic-Access-Token"
 )
 
-// keyPrefix may take the place of ours, since some SDKs send no key without it.
-const keyPrefix = "e2b_"
-
 // accessToken opens envd and the interpreter.
 func accessToken(e daemon.E2B) string { return token(e, "access") }
 
@@ -43,7 +40,7 @@ func bears(r *http.Request, header, token string) bool {
 // Secret gives the key that a request to the control plane bears, as our own API takes it.
 func Secret(r *http.Request) string {
 	secret := strings.TrimSpace(r.Header.Get(KeyHeader))
-	if digits, ok := strings.CutPrefix(secret, keyPrefix); ok {
+	if digits, ok := strings.CutPrefix(secret, tenant.E2BPrefix); ok {
 		return tenant.SecretPrefix + digits
 	}
 	return secret

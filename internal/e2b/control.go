@@ -94,9 +94,6 @@ func connect(c *Call, s daemon.E2BSession, body connectRequest) error {
 
 func setTimeout(c *Call, s daemon.E2BSession, body timeoutField) error {
 	seconds, err := body.seconds(c.Core.Settings())
-	if err == nil && s.Paused {
-		err = daemon.ErrPaused
-	}
 	if err == nil {
 		_, err = c.Core.Update(c.ctx(), s.SessionID, api.UpdateRequest{TimeoutSeconds: seconds})
 	}

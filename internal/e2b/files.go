@@ -3,8 +3,10 @@ package e2b
 import (
 	"cmp"
 	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"io"
+	"math"
 	"mime"
 	"mime/multipart"
 	"net/http"
@@ -57,7 +59,7 @@ func upload(c *Call) error {
 	return c.reply(http.StatusOK, written)
 }
 
-func (c *Call) storeAll() ([]object, error) {
+func (c *Call) storeAll() ([]json.RawMessage, error) {
 	attributes, errMetadata := attributesOf(c.Request.Header)
 	body, err := c.decompressed()
 	if err = cmp.Or(errMetadata, err); err != nil {
@@ -66,12 +68,12 @@ func (c *Call) storeAll() ([]object, error) {
 	name := c.Request.URL.Query().Get("path")
 	switch kind, parameters, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type")); {
 	case kind == "multipart/form-data":
-		return c.storeParts(multipart.NewReader(body, parameters["boundary"]), name, attributes)
+		return c.storeParts(&rationed{body: body}, parameters["boundary"], name, attributes)
 	case kind != "application/octet-stream":
 		return nil, invalid("Content-Type should be multipart/form-data or application/octet-stream")
 	}
 	written, err := c.store(name, body, attributes)
-	return []object{written}, err
+	return []json.RawMessage{written}, err
 }
 
 func (c *Call) decompressed() (io.Reader, error) {
@@ -85,10 +87,30 @@ func (c *Call) decompressed() (io.Reader, error) {
 	return nil, unsupported("a Content-Encoding other than gzip")
 }
 
+// rationed fails when more than left is read.
+type rationed struct {
+	body io.Reader
+	left int64
+}
+
+// maxBetweenFiles bounds the headers of a part and the parts that are no files. Package multipart
+// would hold 10 MB of the first, and a small gzipped body can have any amount of either.
+const maxBetweenFiles = 64 << 10
+
+func (r *rationed) Read(p []byte) (int, error) {
+	if r.left <= 0 {
+		return 0, invalid("a form should have at most %d bytes between its files", maxBetweenFiles)
+	}
+	n, err := r.body.Read(p)
+	r.left -= int64(n)
+	return n, err
+}
+
 // storeParts writes each part that is called file. Without a name for the only one, each has its own.
-func (c *Call) storeParts(parts *multipart.Reader, name string, attributes map[string]string) (all []object, _ error) {
-	const maxParts = 10_000
-	for range maxParts + 1 {
+func (c *Call) storeParts(body *rationed, boundary, name string, attributes map[string]string) (all []json.RawMessage, _ error) {
+	const maxReplyBytes = 2 << 20
+	parts, size := multipart.NewReader(body, boundary), 0
+	for body.left = maxBetweenFiles; ; {
 		part, err := parts.NextRawPart()
 		switch {
 		case err == io.EOF && len(all) > 0: //nolint:errorlint // A body that is cut short wraps it.
@@ -101,14 +123,16 @@ func (c *Call) storeParts(parts *multipart.Reader, name string, attributes map[s
 			continue
 		case name != "" && len(all) > 0:
 			return nil, invalid("a request with a path takes one file")
+		case size > maxReplyBytes:
+			return nil, invalid("the first %d files were written, and fill the reply: send fewer at once", len(all))
 		}
+		body.left = math.MaxInt64
 		written, err := c.store(cmp.Or(name, fileName(part)), part, attributes)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, written)
+		all, size, body.left = append(all, written), size+len(written), maxBetweenFiles
 	}
-	return nil, invalid("the body should have at most %d parts", maxParts)
 }
 
 // escapesOfForms are what browsers, Node and httpx make of these characters in a file's name.
@@ -120,7 +144,7 @@ func fileName(part *multipart.Part) string {
 	return escapesOfForms.Replace(parameters["filename"])
 }
 
-func (c *Call) store(name string, content io.Reader, attributes map[string]string) (object, error) {
+func (c *Call) store(name string, content io.Reader, attributes map[string]string) (json.RawMessage, error) {
 	if name == "" {
 		return nil, invalid("a file needs a path")
 	}
@@ -139,7 +163,7 @@ func (c *Call) store(name string, content io.Reader, attributes map[string]strin
 	if len(e.Metadata) > 0 {
 		written["metadata"] = e.Metadata
 	}
-	return written, nil
+	return json.Marshal(written)
 }
 
 // callersBody blames the caller for what its decoders refuse.

@@ -1,6 +1,8 @@
 package e2b
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -40,27 +42,36 @@ func streamInput(c *Call) error {
 		return err
 	}
 	return c.streamReplies(nil, func(replies *stream) error {
-		for target := new(link.Control); ; {
+		err := c.Core.ControlStream(c.ctx(), c.Session, c.passInput)
+		return cmp.Or(err, replies.hold(object{}))
+	})
+}
+
+// passInput passes on the messages of a caller's stream until that or ctx ends.
+func (c *Call) passInput(ctx context.Context, send func(link.Control) error) (err error) {
+	defer context.AfterFunc(ctx, func() { c.Upload.Cut(context.Cause(ctx)) })()
+	for target := new(link.Control); err == nil; {
+		err = c.receive(func(data []byte) error {
 			var message struct {
 				Start     *selection `json:"start"`
 				Data      *input     `json:"data"`
 				Keepalive *noBody    `json:"keepalive"`
 			}
-			err := receive(c.Upload, &message)
-			switch {
-			case errors.Is(err, io.EOF):
-				return replies.hold(object{})
+			switch err := decode(data, &message); {
 			case err == nil && message.Start != nil:
 				*target = message.Start.control()
-				_, err = c.control(*target)
+				return send(*target)
 			case err == nil && message.Data != nil:
-				_, err = c.control(message.Data.to(*target))
-			}
-			if err != nil {
+				return send(message.Data.to(*target))
+			default:
 				return err
 			}
-		}
-	})
+		})
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
 
 func closeStdin(c *Call, req selection) (object, error) {

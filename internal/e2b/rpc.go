@@ -116,32 +116,17 @@ func envelope(flags byte, message []byte) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{flags}, uint32(len(message))), message...)
 }
 
-// maxStreamedBytes bounds a message of a caller's stream, which no budget counts.
-const maxStreamedBytes = 1 << 20
-
-// receive reads the next message of a caller's stream. After the last it gives io.EOF.
-func receive(body io.Reader, into any) error {
+// receive hands use the next message of a caller's stream. After the last it gives io.EOF.
+func (c *Call) receive(use func(message []byte) error) error {
 	var prefix [prefixBytes]byte
-	if _, err := io.ReadFull(body, prefix[:]); err != nil {
-		return cutShort(err)
+	if _, err := io.ReadFull(c.Upload, prefix[:]); errors.Is(err, io.ErrUnexpectedEOF) {
+		return invalid("the body ends within a message")
+	} else if err != nil {
+		return err
 	}
-	size := binary.BigEndian.Uint32(prefix[1:])
-	if prefix[0] != 0 || size > maxStreamedBytes {
-		return invalid("a message should be uncompressed, and have at most %d bytes of JSON: send smaller pieces", maxStreamedBytes)
+	size, limit := int64(binary.BigEndian.Uint32(prefix[1:])), c.Core.Settings().MaxRequestBytes
+	if prefix[0] != 0 || size > limit {
+		return invalid("a message should be uncompressed, and have at most %d bytes: send smaller pieces", limit)
 	}
-	message, err := io.ReadAll(io.LimitReader(body, int64(size)))
-	if err == nil && len(message) < int(size) {
-		err = io.ErrUnexpectedEOF
-	}
-	if err != nil {
-		return cutShort(err)
-	}
-	return decode(message, into)
-}
-
-func cutShort(err error) error {
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return invalid("the body ends within a message or a file")
-	}
-	return err
+	return c.Upload.Message(size, use)
 }

@@ -33,12 +33,14 @@ func isToken(sent, token string) bool {
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && token != ""
 }
 
-// DropTokens removes Authorization if it bears one of the tokens or what looks like a key, under any scheme or none.
+// DropTokens removes Authorization and X-Api-Key if they bear one of the tokens or what looks like a key, under any scheme or none.
 func DropTokens(header http.Header, tokens ...string) {
-	for _, value := range header.Values("Authorization") {
-		_, sent, _ := strings.Cut(value, " ")
-		if strings.Contains(value, tenant.SecretPrefix) || slices.ContainsFunc(tokens, func(token string) bool { return isToken(sent, token) || isToken(value, token) }) {
-			header.Del("Authorization")
+	for _, name := range []string{"Authorization", "X-Api-Key"} {
+		for _, value := range header.Values(name) {
+			_, sent, _ := strings.Cut(value, " ")
+			if tenant.MayHoldSecret(value) || slices.ContainsFunc(tokens, func(token string) bool { return isToken(sent, token) || isToken(value, token) }) {
+				header.Del(name)
+			}
 		}
 	}
 }

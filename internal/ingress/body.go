@@ -2,14 +2,14 @@ package ingress
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -56,31 +56,40 @@ func (x *Exchange) readLarge(data *bytes.Buffer, rest io.Reader, paced *Body, li
 	if size < 0 {
 		size = limit
 	}
-	share := min(size, x.budget.bodyBudget/2)
-	wait, cancel := context.WithTimeout(x.r.Context(), BodyWait)
-	defer cancel()
-	err := x.queue.bodies.Acquire(wait, share)
-	if err == nil {
-		if err = x.budget.bodies.Acquire(wait, share); err != nil {
-			x.queue.bodies.Release(share)
-		}
-	}
+	share, err := x.reserve(size)
 	paced.restart()
 	if err != nil {
 		// Many clients read no reply until they have sent everything.
 		_, _ = io.Copy(io.Discard, rest)
-		return api.Errorf(api.CodeOverloaded, "too many large requests at once: send fewer, and try again")
+		return err
 	}
 	if x.r.ContentLength > 0 {
 		data.Grow(int(size) - data.Len() + bytes.MinRead)
 	}
 	_, err = data.ReadFrom(rest)
 	used := min(share, int64(data.Len()))
-	for _, budget := range []*semaphore.Weighted{x.queue.bodies, x.budget.bodies} {
-		budget.Release(share - used)
-		x.hold(func() { budget.Release(used) })
-	}
+	x.unreserve(share - used)
+	x.hold(func() { x.unreserve(used) })
 	return err
+}
+
+// reserve waits for a body's share of the budget.
+func (x *Exchange) reserve(size int64) (share int64, _ error) {
+	share = min(size, x.budget.bodyBudget/2)
+	wait, cancel := context.WithTimeout(x.r.Context(), BodyWait)
+	defer cancel()
+	if x.queue.bodies.Acquire(wait, share) == nil {
+		if x.budget.bodies.Acquire(wait, share) == nil {
+			return share, nil
+		}
+		x.queue.bodies.Release(share)
+	}
+	return 0, api.Errorf(api.CodeOverloaded, "too many large requests at once: send fewer, and try again")
+}
+
+func (x *Exchange) unreserve(share int64) {
+	x.queue.bodies.Release(share)
+	x.budget.bodies.Release(share)
 }
 
 func tooLarge(limit int64) error {
@@ -95,11 +104,15 @@ func (x *Exchange) StreamBody() *Body {
 // Body fails if its sender stalls or trickles: each step of bytes has timeout to arrive.
 type Body struct {
 	io.ReadCloser
-	conn    *http.ResponseController
-	step    int
-	timeout time.Duration
-	fault   api.FieldError
-	due     time.Time // of the whole body, unless it is a stream
+	exchange *Exchange
+	conn     *http.ResponseController
+	step     int
+	timeout  time.Duration
+	fault    api.FieldError
+	due      time.Time // of the whole body, unless it is a stream
+
+	// cut is why Cut has been called.
+	cut atomic.Pointer[error]
 
 	mu   sync.Mutex
 	left int // bytes until the next step
@@ -108,7 +121,7 @@ type Body struct {
 }
 
 func (x *Exchange) body(step int, timeout time.Duration, faultType, faultMsg string) *Body {
-	b := &Body{ReadCloser: x.r.Body, conn: http.NewResponseController(x.Reply), step: step, timeout: timeout}
+	b := &Body{ReadCloser: x.r.Body, exchange: x, conn: http.NewResponseController(x.Reply), step: step, timeout: timeout}
 	b.fault = api.FieldError{Loc: []string{"body"}, Type: faultType, Msg: faultMsg}
 	if x.r.Body == http.NoBody {
 		b.end = io.EOF
@@ -118,6 +131,31 @@ func (x *Exchange) body(step int, timeout time.Duration, faultType, faultMsg str
 
 // AllowPauses is for a stream of input, whose sender speaks about once a minute while it has none.
 func (b *Body) AllowPauses() { b.timeout = TransferTimeout }
+
+// Message hands use the next size bytes of a stream. They have the pace and the budget of a whole body.
+func (b *Body) Message(size int64, use func([]byte) error) error {
+	if size > SmallBody {
+		share, err := b.exchange.reserve(size)
+		if err != nil {
+			return err
+		}
+		defer b.exchange.unreserve(share)
+	}
+	step, timeout := b.step, b.timeout
+	b.step, b.timeout, b.left = stepBytes, StepTimeout, 0
+	message := make([]byte, size)
+	_, err := io.ReadFull(b, message)
+	if b.step, b.timeout, b.left = step, timeout, 0; err != nil {
+		return cmp.Or(b.Failure(), error(api.Invalid(b.fault)))
+	}
+	return use(message)
+}
+
+// Cut has the read in progress, and all that follow, fail with cause. Any goroutine may call it.
+func (b *Body) Cut(cause error) {
+	b.cut.Store(&cause)
+	_ = b.conn.SetReadDeadline(time.Unix(1, 0))
+}
 
 func (b *Body) restart() { b.due, b.left = time.Now().Add(TransferTimeout), 0 }
 
@@ -134,7 +172,12 @@ func (b *Body) Read(p []byte) (n int, err error) {
 		}
 		_ = b.conn.SetReadDeadline(deadline) // net/http lifts it at the end of the body.
 	}
-	if n, b.end = b.ReadCloser.Read(p); b.end != nil && !errors.Is(b.end, io.EOF) {
+	if b.cut.Load() == nil {
+		n, b.end = b.ReadCloser.Read(p)
+	}
+	if cause := b.cut.Load(); cause != nil {
+		b.end = *cause
+	} else if b.end != nil && !errors.Is(b.end, io.EOF) {
 		b.end = api.Invalid(b.fault)
 	}
 	b.left -= n

@@ -37,7 +37,12 @@ type Update struct {
 
 // Update changes all or nothing, and does not wake the session.
 func (s *Session) Update(ctx context.Context, u Update) error {
-	return s.change(ctx, func(ctx context.Context) error { return s.apply(ctx, u) })
+	return s.change(ctx, func(ctx context.Context) error {
+		if u.Timeout > 0 && s.Lease().E2B != nil && s.hasTimedOut() { // It would end the pause.
+			return ErrPaused
+		}
+		return s.apply(ctx, u)
+	})
 }
 
 // leaseStep has one part of the host follow a lease.

@@ -49,7 +49,7 @@ func (s *Session) Pause(ctx context.Context) error {
 	if err = s.checkpoint(ctx, s.ID, 0, s.cutCalls); err == nil || errors.Is(err, errRenewed) {
 		return nil
 	}
-	s.warn("resume after a pause that has failed", s.Update(ctx, Update{Timeout: left}))
+	s.warn("resume after a pause that has failed", s.change(ctx, func(ctx context.Context) error { return s.apply(ctx, Update{Timeout: left}) }))
 	return err
 }
 

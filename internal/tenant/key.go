@@ -17,6 +17,17 @@ import (
 // SecretPrefix begins every secret, so that a scanner can find one that has leaked.
 const SecretPrefix = "llmsbx_"
 
+// E2BPrefix may take its place, since some of E2B's SDKs send no key without it.
+const E2BPrefix = "e2b_"
+
+// e2bForm is longer than E2B's own keys.
+var e2bForm = regexp.MustCompile(E2BPrefix + `[0-9a-f]{64}`)
+
+// MayHoldSecret reports whether text has what looks like a secret, in either form.
+func MayHoldSecret(text string) bool {
+	return strings.Contains(text, SecretPrefix) || e2bForm.MatchString(text)
+}
+
 // Key is one team's access: its id, the hash of its secret, and its quotas and rights on each host.
 // A Key that a Keyring has given must not be changed.
 type Key struct {

@@ -72,12 +72,12 @@ test('input is written, streamed and closed', async () => {
   await sum.sendStdin('a'.repeat(2_000_000))
   if (current) {
     const input = commands.streamInput(sum.pid)
-    for (const piece of ['b', new Uint8Array([0, 255])]) await input.send(piece)
+    for (const piece of ['b'.repeat(2_000_000), new Uint8Array([0, 255])]) await input.send(piece)
     await input.close()
     await refuses(commands.streamInput(999_999).close(), 'NotFoundError')
   }
   await sum.closeStdin()
-  assert.equal((await sum.wait()).stdout, current ? '2000003\n' : '2000000\n')
+  assert.equal((await sum.wait()).stdout, current ? '4000002\n' : '2000000\n')
 })
 
 test('a terminal has a size, and outlives its connection', async () => {

@@ -79,12 +79,13 @@ h.HTTPServer(('127.0.0.1', 8000), Echo).serve_forever()"`
   for (const allowPublicTraffic of [true, false]) {
     const sandbox = await sandboxFor(t, { network: { allowPublicTraffic } })
     const host = sandbox.getHost(8000)
-    const token = { 'E2B-Traffic-Access-Token': sandbox.trafficAccessToken }
+    const key = process.env.E2B_API_KEY
+    const token = { 'E2B-Traffic-Access-Token': sandbox.trafficAccessToken, 'X-API-Key': key, Authorization: `Bearer ${key}` }
     assert.equal(host, `8000-${sandbox.sandboxId}.preview.localhost:8900`)
     assert.equal((await visit(host, token))[0], 502)
     await sandbox.commands.run(serve, { background: true })
     const [, headers] = await eventually(async () => ((reply) => reply[0] === 200 && reply)(await visit(host, token)))
-    assert.ok(headers.includes('Host: localhost:8000') && !headers.includes(sandbox.trafficAccessToken), headers)
+    assert.ok(headers.includes('Host: localhost:8000') && !headers.includes(sandbox.trafficAccessToken) && !headers.includes(key), headers)
     assert.equal((await visit(host))[0], allowPublicTraffic ? 200 : 403)
     await sandbox.kill()
     assert.equal((await visit(host, token))[0], 404)

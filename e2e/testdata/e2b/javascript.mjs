@@ -16,6 +16,9 @@ test('a cell keeps its variables, may declare them again, and may await', async 
     cwd: '/home/user', env: ['sandbox', 'a=b'],
   })
   assert.equal(await text('"B" in process.env'), 'false')
+  const large = await run('function process() {}; Array(5e6).fill(0)', { envs: { B: 'b' } })
+  assert.deepEqual([large.results[0].json, large.text.endsWith('more items\n]'), large.logs.stderr.length], [undefined, true, 1])
+  assert.equal(await text('x', { envs: { B: 'b' } }), '21')
 })
 
 test('imports work, and text that looks like one stays', async () => {

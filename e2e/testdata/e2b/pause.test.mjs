@@ -9,7 +9,11 @@ const brief = { timeoutMs: 1000 }
 test('a pause cuts streams, keeps processes, and lasts until connect', async (t) => {
   const sandbox = await sandboxFor(t)
   const cat = await sandbox.commands.run('cat', { background: true, stdin: true, timeoutMs: 0 })
+  const input = current && sandbox.commands.streamInput(cat.pid)
+  await (current ? input.send('before') : cat.sendStdin('before'))
+  await eventually(() => cat.stdout === 'before')
   assert.equal(await sandbox.pause(), true)
+  if (current) await refuses(input.close(), notRunning)
   await refuses(cat.wait(), notRunning)
   assert.equal(await sandbox.betaPause(), false)
   assert.equal(await sandbox.isRunning(), false)

@@ -178,19 +178,27 @@ func (cs *Contexts) Reset(step Step) error {
 	if err != nil {
 		return err
 	}
-	for !e.turn.TryAcquire(1) {
+	reset := make(chan struct{})
+	go func() {
+		_ = e.turn.Acquire(context.Background(), 1)
+		defer e.turn.Release(1)
+		e.stop()
+		e.lost = nil
+		reset <- struct{}{} // The turn is held until this is taken, so no later step is killed.
+	}()
+	for {
+		select {
+		case <-reset:
+			return nil
+		case <-time.After(5 * time.Millisecond):
+		}
 		if now := e.running.Load(); now != nil {
 			select {
 			case now.kill <- struct{}{}:
 			default:
 			}
 		}
-		time.Sleep(5 * time.Millisecond)
 	}
-	defer e.turn.Release(1)
-	e.stop()
-	e.lost = nil
-	return nil
 }
 
 // Reseed has each context draw new random numbers before its next step.

@@ -11,7 +11,9 @@
   const { createInterface } = require('node:readline')
   const { inspect, types } = require('node:util')
   const vm = require('node:vm')
-  const { parse, stringify } = JSON // By name, as a cell may replace them.
+  // By name, as a cell may replace them.
+  const { parse, stringify } = JSON
+  const { Buffer, Promise, console, process, setImmediate } = globalThis
 
   const maxErrorText = 50_000
   const guest = new Socket({ fd: 3 })
@@ -103,6 +105,13 @@
     return result
   }
 
+  /** Gives a result, or else its text, or else null. */
+  function within(room, whole) {
+    const kept = [whole, { ...whole, 'application/json': undefined }].find((result) => Buffer.byteLength(stringify(result)) <= room) ?? null
+    if (kept !== whole) fs.writeSync(2, `llm-sandbox: left out ${kept ? 'the data of ' : ''}a result: it takes more than ${room} bytes\n`)
+    return kept
+  }
+
   function errorOf(thrown) {
     const { name, message, stack } = types.isNativeError(thrown) ? thrown : { name: 'Error', message: inspect(thrown) }
     const lines = String(stack ?? `${name}: ${message}`).split('\n')
@@ -116,9 +125,7 @@
     try {
       if (order.workdir) process.chdir(order.workdir)
       const value = await evaluate(fs.readFileSync(order.file, 'utf8'), `cell-${number}`)
-      const result = value === undefined ? null : resultOf(value)
-      if (Buffer.byteLength(stringify(result)) <= order.room) report.rich_results = [result]
-      else fs.writeSync(2, `llm-sandbox: left out a result: it takes more than ${order.room} bytes\n`)
+      if (value !== undefined) report.rich_results = [within(order.room, resultOf(value))]
     } catch (thrown) {
       Object.assign(report, { error: errorOf(thrown), exit_code: 1 })
     }

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from _cell_data import check_count
-from matplotlib import collections, container, dates, patches
+from matplotlib import collections, colors, container, dates, patches
 
 Chart = dict[str, Any]
 # A label's unit stands at its end, in brackets.
 UNIT = re.compile(r"\s(?:\(([^()]*)\)|\[([^\[\]]*)\])\s*$")
+# So few points beside a line only mark places on it. More are the data, and the line is a fit.
+MAX_MARKS = 3
 
 
 def describe(figure: Any) -> Chart:
@@ -25,14 +27,16 @@ def describe(figure: Any) -> Chart:
 
 
 def describe_axes(axes: Any) -> Chart:
-    """Describe one plot as the first kind that it has elements of. A line beside other things is taken for a guide."""
+    """Describe one plot as the first kind that it has elements of."""
     chart: Chart = {"title": axes.get_title() or axes.get_title("left") or axes.get_title("right") or None}
     if elements := slices(axes):
         return {**chart, "type": "pie", "elements": elements}
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         unit = UNIT.search(label := axis.get_label_text())
         chart.update({f"{name}_label": label or None, f"{name}_unit": unit and (unit[1] or unit[2])})
-    kinds = (("bar", bars), ("box_and_whisker", boxes), ("scatter", scatters), ("line", lines))
+    kinds = [("bar", bars), ("box_and_whisker", boxes), ("scatter", scatters), ("line", lines)]
+    if sum(len(each.get_offsets()) for each in scattered(axes)) <= MAX_MARKS and plotted(axes):
+        kinds.remove(("scatter", scatters))
     for kind, find in kinds if axes.name == "rectilinear" else ():
         if elements := find(axes):
             if kind in ("scatter", "line"):
@@ -83,7 +87,11 @@ def scale_of(name: str, axis: Any) -> Chart:
     elif hasattr(axis.units, "_mapping"):
         scale = "categorical"
     labels = [label.get_text() for label in axis.get_ticklabels()]
-    return {f"{name}_scale": scale, f"{name}_ticks": values_of(axis, axis.get_ticklocs()), f"{name}_tick_labels": labels}
+    return {
+        f"{name}_scale": scale,
+        f"{name}_ticks": values_of(axis, axis.get_ticklocs()),
+        f"{name}_tick_labels": labels,
+    }
 
 
 def series(axes: Any, label: str, xy: Any) -> Chart:
@@ -98,40 +106,75 @@ def plotted(axes: Any) -> list[Any]:
     return [line for line in axes.get_lines() if len(line.get_xydata()) and line.get_transform() == axes.transData]
 
 
+def scattered(axes: Any) -> list[Any]:
+    """Give the sets of points."""
+    return [c for c in axes.collections if isinstance(c, collections.PathCollection) and len(c.get_offsets())]
+
+
+def colour_of(artist: Any) -> str:
+    """Give the colour of a line or a patch, or the first of a collection."""
+    colour = artist.get_facecolor() if hasattr(artist, "get_facecolor") else artist.get_color()
+    return "".join(colors.to_hex(first) for first in colors.to_rgba_array(colour)[:1])
+
+
+def legend_of(axes: Any) -> dict[str, str]:
+    """Give the legend's names by their colours. seaborn labels nothing else."""
+    legend = axes.get_legend()
+    entries = zip(getattr(legend, "legend_handles", ()), legend.get_texts()) if legend else ()
+    return {colour_of(handle): text.get_text() for handle, text in entries if handle}
+
+
 def lines(axes: Any) -> list[Chart]:
     """Describe the lines."""
-    return [series(axes, label_of(line, f"Line {i}"), line.get_xydata()) for i, line in enumerate(plotted(axes))]
+    legend = legend_of(axes)
+    return [
+        series(axes, label_of(line, legend.get(colour_of(line), f"Line {i}")), line.get_xydata())
+        for i, line in enumerate(plotted(axes))
+    ]
 
 
 def scatters(axes: Any) -> list[Chart]:
-    """Describe the sets of points."""
-    found = [each for each in axes.collections if isinstance(each, collections.PathCollection) and len(each.get_offsets())]
-    return [series(axes, label_of(each, f"Group {i}"), each.get_offsets()) for i, each in enumerate(found)]
+    """Describe the sets of points. One whose colours are all in the legend is a set for each."""
+    found, legend = [], legend_of(axes)
+    for i, points in enumerate(scattered(axes)):
+        xy = points.get_offsets()
+        check_count(3 * len(xy))
+        names = [legend.get(colors.to_hex(colour)) for colour in points.get_facecolors()] if legend else []
+        if len(names) == len(xy) and all(names) and not label_of(points, ""):
+            found += [series(axes, str(name), xy[np.array(names) == name]) for name in dict.fromkeys(names)]
+        else:
+            found.append(series(axes, label_of(points, legend.get(colour_of(points), f"Group {i}")), xy))
+    return found
 
 
-def name_at(axis: Any, start: float, end: float) -> str:
-    """Name what lies between two positions: by the nearest tick if the ticks are names, and else by its middle."""
-    middle = (start + end) / 2
-    ticks = list(zip(axis.get_ticklocs(), axis.get_ticklabels()))
-    if ticks and type(axis.get_major_locator()).__name__ in ("FixedLocator", "StrCategoryLocator"):
-        return str(min(ticks, key=lambda tick: abs(tick[0] - middle))[1].get_text())
-    value = values_of(axis, [middle])[0]
-    return value if isinstance(value, str) else f"{value:g}"
+def namer_of(axis: Any) -> Callable[[float], str]:
+    """Give what names a place on an axis: by the tick of its category, and else by its value."""
+    fixed = type(axis.get_major_locator()).__name__ in ("FixedLocator", "StrCategoryLocator")
+    ticks = np.array(axis.get_ticklocs() if fixed else [])
+    labels = [str(label.get_text()) for label in axis.get_ticklabels()] if fixed else []
+
+    def name(place: float) -> str:
+        # Categories lie 1 apart, and the bars of one lie around its tick.
+        if labels and abs(ticks[nearest := int(np.abs(ticks - place).argmin())] - place) < 0.5:
+            return labels[nearest]
+        value = values_of(axis, [place])[0]
+        return value if isinstance(value, str) else f"{value:.12g}"
+
+    return name
 
 
 def bars(axes: Any) -> list[Chart]:
     """Describe the bars, upright or lying."""
-    found = []
+    found, legend = [], legend_of(axes)
     groups = [each for each in axes.containers if isinstance(each, container.BarContainer) and len(each)]
-    legend = [text.get_text() for text in axes.get_legend().get_texts()] if axes.get_legend() else []
     for i, group in enumerate(groups):
-        name = label_of(group, legend[i] if len(legend) == len(groups) else f"Group {i}")
+        lying = group.orientation == "horizontal"
+        name_at = namer_of(axes.yaxis if lying else axes.xaxis)
+        name = label_of(group, legend.get(colour_of(group[0]), f"Group {i}"))
         for bar in group:
-            if group.orientation == "horizontal":
-                label, value = name_at(axes.yaxis, bar.get_y(), bar.get_y() + bar.get_height()), bar.get_width()
-            else:
-                label, value = name_at(axes.xaxis, bar.get_x(), bar.get_x() + bar.get_width()), bar.get_height()
-            found.append({"label": label, "group": name, "value": value})
+            x, y, width, height = bar.get_x(), bar.get_y(), bar.get_width(), bar.get_height()
+            place, value = (y + height / 2, width) if lying else (x + width / 2, height)
+            found.append({"label": name_at(place), "group": name, "value": value})
     return found
 
 
@@ -144,30 +187,37 @@ def slices(axes: Any) -> list[Chart]:
 def boxes(axes: Any) -> list[Chart]:
     """Describe the boxes of a box plot, of which matplotlib keeps only lines and patches."""
     drawn = plotted(axes)
-    outlines = [line.get_xydata() for line in drawn if len(line.get_xydata()) in (5, 11) and line.get_linestyle() != "None"]
+    outlines = [
+        line.get_xydata() for line in drawn if len(line.get_xydata()) in (5, 11) and line.get_linestyle() != "None"
+    ]
     outlines += [p.get_path().vertices for p in axes.patches if isinstance(p, patches.PathPatch)]
     strokes = [line.get_xydata() for line in drawn if len(line.get_xydata()) == 2 and line.get_linestyle() != "None"]
-    dots = [xy for line in drawn if line.get_linestyle() == "None" and line.get_marker() != "^" for xy in line.get_xydata()]
-    for across, axis in ((0, axes.xaxis), (1, axes.yaxis)):
-        found = [box_of(outline, strokes, dots, across, axis) for outline in outlines]
+    dots = [
+        xy for line in drawn if line.get_linestyle() == "None" and line.get_marker() != "^" for xy in line.get_xydata()
+    ]
+    for across, axis in ((0, axes.xaxis), (1, axes.yaxis)) if outlines else ():
+        name_at = namer_of(axis)
+        found = [box_of(outline, strokes, dots, across, name_at) for outline in outlines]
         if found and all(found):
             return found
     return []
 
 
-def box_of(outline: Any, strokes: list[Any], dots: list[Any], across: int, axis: Any) -> Chart:
+def box_of(outline: Any, strokes: list[Any], dots: list[Any], across: int, name_at: Callable[[float], str]) -> Chart:
     """Describe a box if it has two whiskers and a median. across is the coordinate that gives its place."""
     along = 1 - across
     (left, right), (low, high) = ((outline[:, i].min(), outline[:, i].max()) for i in (across, along))
     middle = (left + right) / 2
     centred = [stroke for stroke in strokes if np.isclose(stroke[:, across].mean(), middle)]
     whiskers = [stroke[:, along] for stroke in centred if stroke[0, across] == stroke[1, across]]
-    crossing = [stroke for stroke in centred if stroke[0, across] != stroke[1, across] and low <= stroke[0, along] <= high]
+    crossing = [
+        stroke for stroke in centred if stroke[0, across] != stroke[1, across] and low <= stroke[0, along] <= high
+    ]
     if len(whiskers) != 2 or not crossing:
         return {}
     median = max(reversed(crossing), key=lambda stroke: np.ptp(stroke[:, across]))[0, along]  # A cap is shorter.
     return {
-        "label": name_at(axis, left, right),
+        "label": name_at(middle),
         "min": np.min(whiskers),
         "first_quartile": low,
         "median": median,

@@ -80,8 +80,14 @@ class Report:
             self.notes.append(f"left out {what}, {start}{'...' if len(forms[TEXT]) > 60 else ''}: {why}")
 
     def shrink(self) -> None:
-        """Scale images down, if the results exceed their room."""
+        """If the results exceed their room, leave out their data, the largest first, and then scale images down."""
         results = list(self.results.values())
+        data = [(forms, kind) for forms in results for kind in (JSON, TABLE, CHART) if kind in forms]
+        for forms, kind in sorted(data, key=lambda each: -len(each[0][each[1]])):
+            if self.held > self.room:
+                self.held -= size(forms)
+                self.leave_out("the data of a result", forms, f"it takes {len(forms.pop(kind))} bytes")
+                self.held += size(forms)
         if self.held > self.room and any(kind in forms for forms in results for kind in IMAGES):
             with contextlib.suppress(ImportError, OSError):  # It takes Pillow.
                 _cell_imports.load("_cell_images").shrink(results, self.room)
@@ -92,17 +98,12 @@ class Report:
         for key, forms in list(self.results.items()):
             if (needed := size(forms)) > free:
                 why = f"it takes {needed} bytes, and the output cap leaves {free}"
-                shown = {kind: form for kind, form in forms.items() if kind not in (JSON, TABLE, CHART)}
                 text = {kind: forms[kind] for kind in (TEXT, MAIN) if kind in forms}
-                if (needed := size(shown)) <= free:
-                    self.leave_out("the data of a result", forms, why)
-                    self.results[key] = shown
-                elif (needed := size(text)) > free or forms.keys() & IMAGES:
+                if (needed := size(text)) > free or forms.keys() & IMAGES:
                     self.leave_out("a result", self.results.pop(key), why)
                     continue
-                else:
-                    self.leave_out("all but the plain text of a result", forms, why)
-                    self.results[key] = text
+                self.leave_out("all but the plain text of a result", forms, why)
+                self.results[key] = text
             free -= needed
         self.held = self.room - free
 
