@@ -40,9 +40,9 @@ func hasStatus[Body any](t *testing.T, reply harness.Reply, status int, fields .
 	return body
 }
 
-func createE2B(t *testing.T, d *harness.Daemon, body string, headers ...string) e2bSandbox {
+func createE2B(t *testing.T, d *harness.Daemon, body string) e2bSandbox {
 	t.Helper()
-	s := hasStatus[e2bSandbox](t, d.E2B("POST /v2/sandboxes", body, headers...), 201)
+	s := hasStatus[e2bSandbox](t, d.E2B("POST /v2/sandboxes", body), 201)
 	s.t, s.d = t, d
 	d.Adopt(s.ID)
 	return s

@@ -215,7 +215,8 @@ def box_of(outline: Any, strokes: list[Any], dots: list[Any], across: int, name_
     ]
     if len(whiskers) != 2 or not crossing:
         return {}
-    median = max(reversed(crossing), key=lambda stroke: np.ptp(stroke[:, across]))[0, along]  # A cap is shorter.
+    # A whisker's cap may lie on the box too, and is shorter.
+    median = max(reversed(crossing), key=lambda stroke: float(np.ptp(stroke[:, across])))[0, along]
     return {
         "label": name_at(middle),
         "min": np.min(whiskers),

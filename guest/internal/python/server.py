@@ -37,7 +37,7 @@ def serve(packages: list[str]) -> "launch.Step":
     for name in packages:
         with contextlib.suppress(ImportError):  # The image may lack it.
             __import__(name)
-    # pandas comes last, since matplotlib's new classes void caches that a script would then fill again, all over memory.
+    # pandas comes last, since matplotlib's classes void caches that a script would then fill again, all over memory.
     list(rehearse.steps("matplotlib", "json", "pandas"))
     leave.preloaded.update(sys.modules)
     with socket.socket(fileno=3) as guest:
