@@ -118,7 +118,7 @@ func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Rea
 // UploadWithAttributes is UploadFile for a privileged user, and gives the file extended attributes.
 func (d *Daemon) UploadWithAttributes(ctx context.Context, id, path string, content io.Reader, attributes map[string]string) error {
 	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
-		file.Attributes = attributes
+		file.Attributes = &attributes
 		return guest.WriteFile(ctx, file, paced(content))
 	})
 }

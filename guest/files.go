@@ -152,7 +152,11 @@ func readFile(file link.File, s *link.Stream) error {
 }
 
 func writeFile(file link.File, s *link.Stream) error {
-	if err := replaceFileWith(resolve(file.Path), file.Mode, file.Attributes, s.Data()); err != nil {
+	var attributes map[string]string
+	if file.Attributes != nil {
+		attributes = *file.Attributes
+	}
+	if err := replaceFileWith(resolve(file.Path), file.Mode, attributes, s.Data()); err != nil {
 		return err
 	}
 	return s.Send(struct{}{})

@@ -29,8 +29,8 @@ type File struct {
 
 	// Privileged gives the call root's rights. What it makes still belongs to User. All that follows needs it.
 	Privileged bool `json:"privileged,omitempty"`
-	// Attributes are the extended attributes of a written file.
-	Attributes map[string]string `json:"attributes,omitempty"`
+	// Attributes are the extended attributes of a written file. The pointer keeps File comparable.
+	Attributes *map[string]string `json:"attributes,omitempty"`
 	// Depth is how many levels below a folder to describe, in place of the folder itself.
 	Depth int `json:"depth,omitempty"`
 	// Details has a watch describe what has changed.

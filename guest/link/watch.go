@@ -10,7 +10,7 @@ import (
 )
 
 // MaxPolledBytes is about the most that one poll gives. The rest waits for the next.
-const MaxPolledBytes = 1 << 20
+const MaxPolledBytes = 256 << 10
 
 // Change is a change in a watched folder. Its path is relative to that, and "." is the folder itself.
 type Change struct {
