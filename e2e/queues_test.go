@@ -72,6 +72,7 @@ func TestABusyKeysSessionsWeighLess(t *testing.T) {
 	d.Stop()
 	check(t, errors.Join(os.Remove(d.KeysFile()), os.Remove(filepath.Join(d.StateDir, "keys-required"))))
 	d.Start()
+	busy.Do("GET ", "").OK() // The daemon listens before it has recovered its sessions, and answers after.
 	equal(t, "the weight once keys are turned off", busy.CPUWeight(), 100)
 }
 

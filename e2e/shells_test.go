@@ -169,7 +169,9 @@ func TestContextsShareOneSetOfNames(t *testing.T) {
 	sh := shellContext{t, s, "box"}
 	sh.send(api.ExecRequest{Command: "a=(1 2)", Shell: "bash"}).Prints("")
 	sh.run("echo ${a[1]}").Prints("2\n")
-	equal(t, "the list", fmt.Sprint(given(s.API.Contexts(t.Context()))(t)), "[{box shell  false} {py python  false}]")
+	equal(t, "the list", s.Do("GET /contexts", "").OK().Body,
+		`{"contexts":[{"name":"box","kind":"shell","running":false},{"name":"py","kind":"python","running":false}]}`+"\n")
+	equal(t, "the Go client's list", len(given(s.API.Contexts(t.Context()))(t)), 2)
 
 	s.Do("POST /exec", `{"command":"true","context":"py"}`).Refused(409, api.CodeContextConflict, "python")
 	s.Do("POST /run", `{"code":"1","context":"box"}`).Refused(409, api.CodeContextConflict, "shell")
