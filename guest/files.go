@@ -182,8 +182,7 @@ func replaceFileWith(name string, mode *uint32, attributes map[string]string, co
 		if err := checkRegular(old); err != nil {
 			return err
 		}
-		// A rename asks only the folder. To give a mode is to chmod the file first, as its owner may.
-		if err := checkAccess(target, unix.W_OK); err != nil && (mode == nil || !mayChmod(old)) {
+		if err := checkReplace(target, old, mode != nil); err != nil {
 			return err
 		}
 		permissions = uint32(old.Mode().Perm())
@@ -227,8 +226,15 @@ func temporaryPrefix(old fs.FileInfo) string {
 
 func isTemporary(name string) bool { return strings.HasPrefix(name, filePrefix) }
 
-func mayChmod(info fs.FileInfo) bool {
-	return syscall.Geteuid() == 0 || int(info.Sys().(*syscall.Stat_t).Uid) == syscall.Geteuid()
+// checkReplace asks for the right to write to a file, since a rename asks only the folder. To give
+// a mode is to chmod the file first, as its owner and root may.
+func checkReplace(name string, info fs.FileInfo, givesMode bool) error {
+	uid, _ := process.EffectiveIDs()
+	owns := info.Sys().(*syscall.Stat_t).Uid == uid
+	if (owns && info.Mode()&0o200 != 0) || (givesMode && (owns || uid == 0)) {
+		return nil
+	}
+	return checkAccess(name, unix.W_OK)
 }
 
 // keepOwner gives a file the owner and the group of any that it will replace. Only the full profile can.
@@ -237,7 +243,7 @@ func keepOwner(file *os.File, old fs.FileInfo) error {
 		return nil
 	}
 	owner := old.Sys().(*syscall.Stat_t)
-	if int(owner.Uid) == syscall.Geteuid() && int(owner.Gid) == syscall.Getegid() {
+	if uid, gid := process.EffectiveIDs(); owner.Uid == uid && owner.Gid == gid {
 		return nil
 	}
 	return process.AsRoot(func() { _ = file.Chown(int(owner.Uid), int(owner.Gid)) })

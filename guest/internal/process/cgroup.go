@@ -1,9 +1,11 @@
 package process
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -25,7 +27,20 @@ func (c cgroup) write(name, value string) error {
 
 // numbers reads a file of the kernel's. One that is gone has none.
 func numbers(file string) (all []int) {
-	text, _ := os.ReadFile(file)
+	// os.ReadFile would make twice as many system calls, and each command ends with one of these.
+	fd, err := syscall.Open(file, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer syscall.Close(fd)
+	var text []byte
+	for buf := make([]byte, 4<<10); ; {
+		n, err := syscall.Read(fd, buf)
+		if n <= 0 && !errors.Is(err, syscall.EINTR) {
+			break
+		}
+		text = append(text, buf[:max(n, 0)]...)
+	}
 	for field := range strings.FieldsSeq(string(text)) {
 		if n, _ := strconv.Atoi(field); n > 0 {
 			all = append(all, n)

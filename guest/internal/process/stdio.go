@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -49,13 +50,13 @@ func (u User) Open(input Input) (*Stdio, error) {
 		case input.Data != nil:
 			s.Files[0], err = spool(input.Data)
 		default:
-			s.Files[0], err = os.Open(os.DevNull)
+			s.Files[0], err = devNull()
 		}
 		if err == nil {
-			s.stdout.from, s.Files[1], err = os.Pipe()
+			s.stdout.from, s.Files[1], err = outputPipe()
 		}
 		if err == nil {
-			s.stderr.from, s.Files[2], err = os.Pipe()
+			s.stderr.from, s.Files[2], err = outputPipe()
 		}
 		return err
 	})
@@ -64,6 +65,19 @@ func (u User) Open(input Input) (*Stdio, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// devNull is opened once and never closed. In gVisor each system call adds to a command's time.
+var devNull = sync.OnceValues(func() (*os.File, error) { return os.Open(os.DevNull) })
+
+// outputPipe is os.Pipe in half as many system calls: the process's end is never made non-blocking.
+func outputPipe() (own, far *os.File, err error) {
+	var fds [2]int
+	if err := syscall.Pipe2(fds[:], syscall.O_CLOEXEC); err != nil {
+		return nil, nil, os.NewSyscallError("pipe2", err)
+	}
+	_, err = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK)
+	return os.NewFile(uintptr(fds[0]), "|0"), os.NewFile(uintptr(fds[1]), "|1"), err
 }
 
 // The files of OpenNamed.
@@ -176,8 +190,11 @@ func (s *Stdio) closeOwnEnds() {
 // Relay gives up the process's ends, which it has by now, and begins to pass on
 // its output, within the caps of cmd.
 func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
+	null, _ := devNull()
 	for _, file := range s.Files {
-		_ = file.Close() // It may be nil, or closed.
+		if file != null {
+			_ = file.Close() // It may be nil, or closed.
+		}
 	}
 	s.stdout.relay(stdout, cmd)
 	s.stderr.relay(stderr, cmd)

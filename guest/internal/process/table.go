@@ -49,9 +49,10 @@ func NewTable(boot link.Boot) (*Table, error) {
 		callsCgroup.write("cgroup.subtree_control", "+pids"),
 	)
 	freezer, openErr := os.OpenFile(string(callsCgroup)+"/cgroup.freeze", os.O_WRONLY, 0)
+	_, nullErr := devNull() // Before code can use up the descriptors.
 	t := &Table{boot: boot, freezer: freezer, started: make(chan struct{}, 1), children: map[int]*Child{}}
 	go t.reap()
-	return t, cmp.Or(err, openErr)
+	return t, cmp.Or(err, openErr, nullErr)
 }
 
 // New adds a process that is attached, and has yet to be started.

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -117,6 +118,7 @@ func (u User) Do(f func() error) error {
 	if u.credential() == nil {
 		return f()
 	}
+	hasChangedIDs.Store(true)
 	done := make(chan error)
 	go func() {
 		// If the thread cannot be made root again it stays locked, and ends with this goroutine.
@@ -131,6 +133,17 @@ func (u User) Do(f func() error) error {
 		done <- err
 	}()
 	return <-done
+}
+
+// hasChangedIDs is false until a thread first acts as a user other than root.
+var hasChangedIDs atomic.Bool
+
+// EffectiveIDs gives those of this thread. Where all calls are root's, it makes no system call.
+func EffectiveIDs() (uid, gid uint32) {
+	if !hasChangedIDs.Load() {
+		return 0, 0
+	}
+	return uint32(syscall.Geteuid()), uint32(syscall.Getegid())
 }
 
 // takeThread sets the groups and the effective ids of this thread, where package syscall
