@@ -135,13 +135,15 @@ func TestForkBombInTheBackground(t *testing.T) {
 	d := start(t)
 	s, neighbour := confined(t, d, api.CreateRequest{}), confined(t, d, api.CreateRequest{})
 	s.Exec(`bash -c 'bomb() { bomb | bomb & }; bomb' 2> bomb.log &`).OK()
-	// File calls start no process, so they leave the bomb alone.
+	// File calls start no process. But one that is slow has the guest end a bomb that has nearly
+	// filled the table, which may be before any fork has failed. Nothing else ends it in silence.
 	eventually(t, "the bomb to fill the process table", func() bool {
+		running := given(s.API.ReadFileStart(t.Context(), "/sys/fs/cgroup/calls/pids.current", 10))(t).Content != "0\n"
 		log, err := s.API.ReadFileStart(t.Context(), "bomb.log", 1000)
 		if api.CodeOf(err) != api.CodePathNotFound {
 			check(t, err)
 		}
-		return strings.Contains(log.Content, "Resource temporarily unavailable")
+		return strings.Contains(log.Content, "Resource temporarily unavailable") || (err == nil && log.Content == "" && !running)
 	})
 	unharmed(t, neighbour)
 	unharmed(t, s)

@@ -86,7 +86,8 @@ test('a terminal has a size, and outlives its connection', async () => {
   const type = (pid, text) => pty.sendInput(pid, Buffer.from(text))
   const first = await pty.create({ cols: 100, rows: 30, onData, envs: { C: 'c' } })
   await type(first.pid, 'echo $(stty size) $TERM $C\n')
-  await eventually(() => screen.includes('30 100 xterm-256color c'))
+  // Before each prompt readline reads the size and sets it again, which would undo a resize.
+  await eventually(() => screen.includes('30 100 xterm-256color c') && screen.endsWith('$ '))
   await first.disconnect()
   const second = await pty.connect(first.pid, { onData })
   await pty.resize(first.pid, { cols: 50, rows: 20 })

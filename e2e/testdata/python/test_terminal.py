@@ -8,10 +8,10 @@ from either_form import Sandbox
 from llm_sandbox import APIError, SandboxError, TransportError
 
 
-def shown(terminal, text):
-    """Read until the screen has had text."""
+def shown(terminal, text, then=b""):
+    """Read until the screen has had text, and ends with then."""
     screen = b""
-    while text not in screen:
+    while text not in screen or not screen.endswith(then):
         screen += next(terminal)
 
 
@@ -24,7 +24,8 @@ class Terminals(unittest.TestCase):
     def test_size_user_and_exit(self):
         with self.s.terminal(100, 30, user="user") as terminal:
             terminal.send("echo $(stty size) $(id -un) é\n")
-            shown(terminal, "30 100 user é".encode())
+            # Before each prompt readline reads the size and sets it again, which would undo a resize.
+            shown(terminal, "30 100 user é".encode(), then=b"$ ")
             self.assertRaises(ValueError, terminal.resize, 0, 10)
             terminal.resize(132, 43)
             self.assertIsNone(terminal.exit_code)
