@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"regexp"
+	"strings"
 )
 
 var unsupportedPaths = []struct {
@@ -16,6 +17,9 @@ var unsupportedPaths = []struct {
 
 // Unsupported gives the route that refuses a path of E2B's which Routes lacks, or nil. It needs no credentials.
 func Unsupported(path string) *Route {
+	if strings.HasPrefix(path, "/sessions") { // Nearly every request of our own API ends here.
+		return nil
+	}
 	for _, each := range unsupportedPaths {
 		if each.path.MatchString(path) {
 			return &Route{Handle: func(*Call) error { return unsupported(each.what) }}

@@ -1,11 +1,9 @@
-"""Sessions, their snapshots, and runs that need no session."""
+"""Sessions and their snapshots, each of which makes the other."""
 
 from __future__ import annotations
 
 import abc
-import base64
 import contextlib
-import re
 import secrets
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,15 +16,13 @@ from ._body import MAX_BYTES
 from ._client import AnyClient, AsyncClient, Client, encode, query, segment
 from ._driver import OnText
 from ._errors import SandboxError, SandboxWarning
-from ._fields import busy_seconds, caps, in_base64, program, setting
+from ._fields import busy_seconds, caps, program, setting
 from ._files import AsyncFiles, Files
 from ._preview import AsyncPreview, Preview
 from ._process import AsyncProcess, Process
 from ._replies import Context, Info, Response, Result, build, info, moment, parse, result
 from ._terminal import AsyncTerminal, Terminal, window
 from ._websocket import open_websocket
-
-SNAPSHOT_ID = re.compile(r"[0-9a-f]{32,36}")
 
 
 class SandboxOptions(Generic[AnyClient]):
@@ -470,54 +466,3 @@ async def async_delete_snapshot(snapshot: str, *, client: AsyncClient | None = N
 def delete_snapshot(snapshot: str, *, client: Client | None = None) -> None:
     """Remove the snapshot with that id or name. It is no error if it has gone already."""
     finish(async_delete_snapshot(snapshot, client=(client or Client())._core))
-
-
-async def async_run_once(
-    code: str,
-    *,
-    files: Mapping[str, str | bytes] | None = None,
-    outputs: list[str] | None = None,
-    timeout: int | None = None,
-    env: dict[str, str] | None = None,
-    stdin: str | bytes | None = None,
-    client: AsyncClient | None = None,
-    **fields: Any,
-) -> Result:
-    """Like `run_once`."""
-    uploads = [{"path": path, "content": in_base64(data), "encoding": "base64"} for path, data in (files or {}).items()]
-    request = {"code": code, "files": uploads, "outputs": outputs, **setting(timeout, None, None, env, stdin), **fields}
-    # A fleet's proxy does not look into the body. Only an id says which host has a snapshot.
-    snapshot = str(fields.get("snapshot"))
-    target = "/run" + query(near=snapshot if SNAPSHOT_ID.fullmatch(snapshot) else None)
-    reply = await (client or AsyncClient()).call("POST", target, request, busy_for=busy_seconds(timeout))
-    return result(reply, {file["path"]: content_of(file) for file in reply["files"]})
-
-
-def run_once(
-    code: str,
-    *,
-    files: Mapping[str, str | bytes] | None = None,
-    outputs: list[str] | None = None,
-    timeout: int | None = None,
-    env: dict[str, str] | None = None,
-    stdin: str | bytes | None = None,
-    client: Client | None = None,
-    **fields: Any,
-) -> Result:
-    """Run Python in a strict sandbox of its own, which is then destroyed.
-
-    `files` are written first, and those of `outputs` that exist afterwards are the result's `files`.
-    `fields` are further ones of POST /run, such as `memory_mb` or `snapshot`.
-    """
-    core = (client or Client())._core
-    return finish(
-        async_run_once(code, files=files, outputs=outputs, timeout=timeout, env=env, stdin=stdin, client=core, **fields)
-    )
-
-
-def content_of(file: dict[str, Any]) -> bytes:
-    """Give the bytes of a file that came in JSON, unless some are missing."""
-    if file["truncated"]:
-        raise SandboxError(f"output {file['path']!r} has {file['size']} bytes, too many for run_once: use a Sandbox")
-    content: str = file["content"]
-    return base64.b64decode(content) if file["encoding"] == "base64" else content.encode()

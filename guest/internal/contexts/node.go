@@ -3,7 +3,6 @@ package contexts
 import (
 	_ "embed" // for nodeSource
 	"encoding/json"
-	"errors"
 	"net"
 	"os"
 
@@ -21,18 +20,9 @@ type node struct {
 
 func startNode(p *process.Process, spec process.Spec, program string) (interpreter, error) {
 	spec.Argv = []string{program, "--eval", nodeSource}
-	conn, far, err := process.SocketPair()
+	conn, err := startConnected(p, spec, func(socket, null *os.File) []*os.File { return []*os.File{null, null, null, socket} })
 	if err != nil {
 		return nil, err
-	}
-	defer far.Close()
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err == nil {
-		defer null.Close()
-		err = p.Start(spec, &process.Stdio{Files: []*os.File{null, null, null, far}})
-	}
-	if err != nil {
-		return nil, errors.Join(err, conn.Close())
 	}
 	return node{p, conn}, nil
 }

@@ -46,18 +46,10 @@ func startShell(p *process.Process, spec process.Spec, program string) (interpre
 	if path.Base(program) == "bash" {
 		spec.Argv = []string{program, "--norc", "--noediting", "+m", "+H", "-i"}
 	}
-	conn, far, err := process.SocketPair()
+	// Its prompts go to stderr, and so nowhere.
+	conn, err := startConnected(p, spec, func(socket, null *os.File) []*os.File { return []*os.File{socket, socket, null} })
 	if err != nil {
 		return nil, err
-	}
-	defer far.Close()
-	prompts, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
-	if err == nil {
-		defer prompts.Close()
-		err = p.Start(spec, &process.Stdio{Files: []*os.File{far, far, prompts}})
-	}
-	if err != nil {
-		return nil, errors.Join(err, conn.Close())
 	}
 	s := &shell{process: p, conn: conn}
 	s.order("unset HISTFILE; command set +m; command set +o history")

@@ -3,6 +3,8 @@ package contexts
 import (
 	"cmp"
 	"context"
+	"errors"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -20,6 +22,24 @@ type interpreter interface {
 	begin(step Step, changes changes) (progress, error)
 	interrupt()
 	close()
+}
+
+// startConnected starts an interpreter with a socket to the guest. files puts that and /dev/null at its descriptors.
+func startConnected(p *process.Process, spec process.Spec, files func(socket, null *os.File) []*os.File) (*net.UnixConn, error) {
+	conn, far, err := process.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer far.Close()
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err == nil {
+		defer null.Close()
+		err = p.Start(spec, &process.Stdio{Files: files(far, null)})
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
 // changes is what an interpreter must catch up on in a copy of its session.
