@@ -95,6 +95,12 @@ type PullRequest struct {
 	Image string `json:"image"`
 }
 
+// DrainRequest limits a drain.
+type DrainRequest struct {
+	// WithinSeconds from now is the latest timeout that a renewal can give a session.
+	WithinSeconds int `json:"within_seconds"`
+}
+
 // Cleaned names the sandboxes whose leftovers were removed.
 type Cleaned struct {
 	Removed []string `json:"removed"`

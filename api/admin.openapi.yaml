@@ -100,9 +100,23 @@ paths:
           application/x-tar:
             schema: {type: string, format: binary}
       responses: *stored
+  /prepare:
+    post:
+      summary: Fetch the allowed images that the host lacks, then start one sandbox and end it
+      responses:
+        "200": {description: "`OK`."}
+        "403": *forbidden
+        "502": *backend
   /drain:
     post:
       summary: Refuse new sessions, and let the others go on
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                within_seconds: {type: integer, minimum: 1, description: "Until the undrain, no renewal moves a timeout further than this from now."}
       responses: *status
   /undrain:
     post:

@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -140,9 +139,6 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 	d.quotas.Keys = settings.Keys
 	keyChanges, _ := settings.Keys.Refresh() // followKeys logs a fault.
 	networks := networkRights(settings.Keys)
-	if _, err := os.Stat(d.drainMarker()); err == nil {
-		d.draining.Store(true)
-	}
 	d.metrics = d.newMetrics()
 	d.datasets = &dataset.Store{Dir: runtime.DatasetsDir(settings.StateDir)}
 	d.snapshots = &snapshot.Store{Runtime: host.Runtime, Verify: verify, Settings: d.Settings, Log: d.log, CheckShape: d.checkDataExists}
@@ -153,6 +149,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		OnEnd: d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
 	}
 	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
+	d.resumeDrain()
 	d.setUpAhead()
 	d.setUpServices()
 	life := d.shared.Open(ctx)
@@ -161,6 +158,7 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		return nil, err
 	}
 	if host.Load != nil {
+		d.shared.Go(func() { d.wakeSuspended(life) })
 		d.shared.Go(func() { d.keepSwept(life) })
 		d.shared.Go(func() { d.keepDataSwept(life) })
 		d.shared.Go(func() { d.retryBoots(life) })

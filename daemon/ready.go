@@ -3,8 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -74,41 +73,18 @@ func (d *Daemon) retryBoots(ctx context.Context) {
 	}
 }
 
-// drainMarker keeps a drain in force across a restart, until the next boot.
-func (d *Daemon) drainMarker() string { return filepath.Join(d.Settings().RunDir, "draining") }
-
-// Drain has the daemon refuse new sessions, or take them again. Those that exist go on.
-func (d *Daemon) Drain(on bool) {
-	if d.draining.Swap(on) != on {
-		d.pool.Check()
-		d.templates.Check()
-		d.log.Info("drain", "draining", on)
-	}
-	err := os.RemoveAll(d.drainMarker())
-	if on {
-		err = os.WriteFile(d.drainMarker(), nil, 0o600)
-	}
-	if err != nil {
-		d.log.Warn("note the drain for the next start", "error", err)
-	}
-}
-
-// AwaitIdle refuses new sessions, and returns when no call is running or ctx ends.
-// Then it ends the streams that would never end by themselves.
-func (d *Daemon) AwaitIdle(ctx context.Context) {
-	defer d.shared.EndStreams()
-	d.stopTemplates() // A drain would remove them, and the next daemon can use them.
-	d.draining.Store(true)
-	for d.shared.Work.Count() > 0 {
-		if !session.Sleep(ctx, 10*time.Millisecond) {
-			return
+// Prepare fetches each allowed image that the host lacks, and then starts one sandbox and ends it. That
+// has a network if sessions may, and takes no slot, so a host that is full passes too.
+func (d *Daemon) Prepare(ctx context.Context) error {
+	settings := d.Settings()
+	var image runtime.Image
+	for _, name := range append(slices.Clone(settings.AllowedImages), settings.Image) {
+		var err error
+		if image, err = d.host.Runtime.Image(ctx, name); err != nil {
+			return session.BackendError(ctx, err)
 		}
 	}
-}
-
-func (d *Daemon) checkDraining() error {
-	if d.draining.Load() {
-		return api.Errorf(api.CodeDraining, "this host is draining: use another, or run `llm-sandbox undrain` on it")
-	}
-	return nil
+	s, err := d.boot(ctx, shapeOf(settings, api.CreateRequest{Network: settings.Network}), image, snapshot.Checkpoint{})
+	s.End(session.Deleted)
+	return session.BackendError(ctx, err)
 }

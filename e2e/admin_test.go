@@ -193,18 +193,18 @@ func TestImportAndPullImages(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
 	remote, imported := host+"/moving:1", "imported.test/bare:1"
-	d := start(t, "SANDBOX_ALLOWED_IMAGES="+remote+","+imported, "SANDBOX_MAX_REQUEST_BYTES=1024", credentials(t, host, registryPassword))
+	d := start(t, "SANDBOX_ALLOWED_IMAGES="+remote+","+imported, "SANDBOX_MAX_REQUEST_BYTES=1024", credentials(t, host, harness.RegistryPassword))
 	admin, ctx := d.Admin(), t.Context()
 
 	var marker, digest string
 	for range 2 { // The tag moves, and a pull follows it.
-		marker, digest = pushBareImage(t, remote)
+		marker, digest = harness.PushBareImage(t, remote)
 		contains(t, "the pull", fmt.Sprint(given(admin.PullImage(ctx, remote))(t)), remote, digest)
 	}
 	equal(t, "the pulled image", d.Create(api.CreateRequest{Image: remote}).Read("/marker"), marker)
 
-	marker, _ = pushBareImage(t, host+"/saved:1")
-	image := given(crane.Pull(host+"/saved:1", crane.Insecure, crane.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})))(t)
+	marker, _ = harness.PushBareImage(t, host+"/saved:1")
+	image := given(crane.Pull(host+"/saved:1", crane.Insecure, crane.WithAuth(&authn.Basic{Username: harness.RegistryUser, Password: harness.RegistryPassword})))(t)
 	// This makes the archive larger than any JSON body may be.
 	image = given(mutate.AppendLayers(image, given(random.Layer(1<<20, types.DockerLayer))(t)))(t)
 	var archive bytes.Buffer

@@ -98,12 +98,12 @@ func TestCLIImages(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
 	remote := host + "/cli:1"
-	d := start(t, "SANDBOX_ALLOWED_IMAGES=cli.test/piped:1", credentials(t, host, registryPassword))
-	marker, digest := pushBareImage(t, remote)
+	d := start(t, "SANDBOX_ALLOWED_IMAGES=cli.test/piped:1", credentials(t, host, harness.RegistryPassword))
+	marker, digest := harness.PushBareImage(t, remote)
 	contains(t, "pull", invoke(t, d, 0, "image pull "+remote).Stdout, remote, digest[:19], " no\n")
 	contains(t, "a failed pull", invoke(t, d, 1, "image pull "+host+"/missing:1").Stderr, "missing")
 
-	image := given(crane.Pull(remote, crane.Insecure, crane.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})))(t)
+	image := given(crane.Pull(remote, crane.Insecure, crane.WithAuth(&authn.Basic{Username: harness.RegistryUser, Password: harness.RegistryPassword})))(t)
 	var archive bytes.Buffer
 	check(t, tarball.Write(given(name.NewTag("cli.test/saved:1"))(t), image, &archive))
 	check(t, os.WriteFile(filepath.Join(d.Dir, "saved.tar"), archive.Bytes(), 0o600))

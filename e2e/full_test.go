@@ -243,11 +243,11 @@ func TestAnImagesUserIsTheDefault(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
 	reference := host + "/user:latest"
-	pushBareImage(t, reference)
-	options := []crane.Option{crane.Insecure, crane.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})}
+	harness.PushBareImage(t, reference)
+	options := []crane.Option{crane.Insecure, crane.WithAuth(&authn.Basic{Username: harness.RegistryUser, Password: harness.RegistryPassword})}
 	image := given(mutate.Config(given(crane.Pull(reference, options...))(t), v1.Config{User: "1234:55"}))(t)
 	check(t, crane.Push(image, reference, options...))
-	d := start(t, "SANDBOX_ALLOWED_IMAGES="+reference, credentials(t, host, registryPassword))
+	d := start(t, "SANDBOX_ALLOWED_IMAGES="+reference, credentials(t, host, harness.RegistryPassword))
 	for profile, want := range map[api.Profile]string{api.ProfileFull: "1234", api.ProfileDefault: "0"} {
 		s := d.Create(api.CreateRequest{Image: reference, Profile: profile})
 		check(t, s.API.Upload(t.Context(), "made", io.MultiReader()))

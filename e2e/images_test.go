@@ -1,28 +1,12 @@
 package e2e
 
 import (
-	"archive/tar"
-	"bytes"
-	"crypto/rand"
 	"encoding/base64"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
-	"testing/fstest"
-
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/crane"
-	"github.com/google/go-containerregistry/pkg/registry"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/static"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -55,52 +39,20 @@ plt.savefig("plot.png")
 	s.Exec("find /root -name 'fontlist*'").Prints("") // the font cache came with the image
 }
 
-const registryUser, registryPassword = "reader", "registry-secret"
-
 // startRegistry serves a registry that wants basic auth on loopback, and gives its host:port.
 func startRegistry(t *testing.T) string {
 	t.Helper()
 	harness.Require(t)
-	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if user, password, _ := r.BasicAuth(); user != registryUser || password != registryPassword {
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		images.ServeHTTP(w, r)
-	}))
+	server := httptest.NewServer(harness.NewRegistry())
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().String()
-}
-
-// pushBareImage pushes an image that holds /marker and nothing else. The marker is random, so no
-// earlier pull can have left the image in containerd.
-func pushBareImage(t *testing.T, reference string) (marker, digest string) {
-	t.Helper()
-	marker = rand.Text()
-	var layer bytes.Buffer
-	archive := tar.NewWriter(&layer)
-	check(t, archive.AddFS(fstest.MapFS{"marker": {Data: []byte(marker), Mode: 0o644}}))
-	check(t, archive.Close())
-	image, err := mutate.AppendLayers(empty.Image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))
-	check(t, err)
-	config, err := image.ConfigFile()
-	check(t, err)
-	config.OS, config.Architecture = "linux", runtime.GOARCH
-	image, err = mutate.ConfigFile(image, config)
-	check(t, err)
-	check(t, crane.Push(image, reference, crane.Insecure, crane.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})))
-	hash, err := image.Digest()
-	check(t, err)
-	return marker, hash.String()
 }
 
 // credentials writes a Docker config.json, and gives the setting that names it.
 func credentials(t *testing.T, host, password string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.json")
-	auth := base64.StdEncoding.EncodeToString([]byte(registryUser + ":" + password))
+	auth := base64.StdEncoding.EncodeToString([]byte(harness.RegistryUser + ":" + password))
 	check(t, os.WriteFile(path, fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, host, auth), 0o600))
 	return "SANDBOX_REGISTRY_AUTH_FILE=" + path
 }
@@ -109,11 +61,11 @@ func TestPullByTagAndDigest(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
 	byTag := host + "/tagged:1"
-	tagMarker, _ := pushBareImage(t, byTag)
-	digestMarker, digest := pushBareImage(t, host+"/pinned:1")
+	tagMarker, _ := harness.PushBareImage(t, byTag)
+	digestMarker, digest := harness.PushBareImage(t, host+"/pinned:1")
 	byDigest := host + "/pinned@" + digest
 
-	d := start(t, "SANDBOX_ALLOWED_IMAGES="+byTag+", "+byDigest, credentials(t, host, registryPassword))
+	d := start(t, "SANDBOX_ALLOWED_IMAGES="+byTag+", "+byDigest, credentials(t, host, harness.RegistryPassword))
 	equal(t, "by tag", d.Create(api.CreateRequest{Image: byTag}).Read("/marker"), tagMarker)
 	equal(t, "by digest", d.Create(api.CreateRequest{Image: byDigest}).Read("/marker"), digestMarker)
 	d.Create(api.CreateRequest{Image: "llm-sandbox-runtime:latest"}).Exec("true").OK()
@@ -124,8 +76,8 @@ func TestPullByTagAndDigest(t *testing.T) {
 func TestImageWithoutShellOrPython(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
-	marker, _ := pushBareImage(t, host+"/bare:1")
-	s := start(t, "SANDBOX_IMAGE="+host+"/bare:1", credentials(t, host, registryPassword)).Session()
+	marker, _ := harness.PushBareImage(t, host+"/bare:1")
+	s := start(t, "SANDBOX_IMAGE="+host+"/bare:1", credentials(t, host, harness.RegistryPassword)).Session()
 	s.Exec("true").Ends(api.StatusExited, 127).Complains("sh")
 	s.Run("pass").Ends(api.StatusExited, 127).Complains("python")
 	s.Write("dir/copy", s.Read("/marker"))
@@ -136,11 +88,11 @@ func TestImageWithoutShellOrPython(t *testing.T) {
 func TestFailingPullNamesTheFix(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
-	pushBareImage(t, host+"/private:1")
+	harness.PushBareImage(t, host+"/private:1")
 	for _, tc := range []struct{ image, password, fix string }{
 		{host + "/private:1", "wrong-secret", "SANDBOX_REGISTRY_AUTH_FILE"},
-		{host + "/private:missing", registryPassword, "name"},
-		{"127.0.0.1:1/unreachable:1", registryPassword, "registry"},
+		{host + "/private:missing", harness.RegistryPassword, "name"},
+		{"127.0.0.1:1/unreachable:1", harness.RegistryPassword, "registry"},
 	} {
 		// With room for one session, the second try shows that the first gave its slot back.
 		d := start(t, "SANDBOX_MAX_SESSIONS=1", "SANDBOX_ALLOWED_IMAGES="+tc.image, credentials(t, host, tc.password))

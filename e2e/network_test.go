@@ -140,7 +140,7 @@ func TestNetworkIsThePublicInternetAlone(t *testing.T) {
 	const listed = "203.0.113.200"
 	w := harness.NewWorld(t)
 	untouched := hostState(w)
-	d := w.Start("SANDBOX_DENY_CIDRS=203.0.113.128/25")
+	d := w.Start("SANDBOX_DENY_CIDRS=203.0.113.128/25", "SANDBOX_DENY_DOMAINS=Cluster.wild.example.")
 
 	w.Step("without network nothing leaves and nothing is set up", func(t *testing.T) {
 		s := d.Session()
@@ -167,6 +167,14 @@ func TestNetworkIsThePublicInternetAlone(t *testing.T) {
 	w.Step("SANDBOX_DENY_CIDRS", func(t *testing.T) {
 		w.Mock(w.Outside, listed)
 		fenced(t, w, s, listed)
+	})
+	w.Step("SANDBOX_DENY_DOMAINS", func(t *testing.T) {
+		expect(t, s, answered, echoes("no-cluster.wild.example")...)
+		before := len(w.Queries())
+		expect(t, s, unresolved, tcp("cluster.wild.example", 80), tcp("api.CLUSTER.wild.example", 80))
+		equal(t, "queries that have left", len(w.Queries()), before)
+		expect(t, s, unresolved, tcp("api.cluster.wild.example.alias.example", 80))
+		expect(t, s, answered, echoes("api.wild.example.alias.example")...)
 	})
 	w.Step("the kernel's set holds the real metadata addresses", func(t *testing.T) {
 		gateway := d.Gateway()

@@ -68,8 +68,8 @@ func TestReloadAppliesAllOrNothing(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
 	image := host + "/later:1"
-	marker, _ := pushBareImage(t, image)
-	d := start(t, credentials(t, host, registryPassword))
+	marker, _ := harness.PushBareImage(t, image)
+	d := start(t, credentials(t, host, harness.RegistryPassword))
 	admin, old := d.Admin(), d.Create(api.CreateRequest{MemoryMB: 512})
 	before := fmt.Sprint(given(admin.Config(t.Context()))(t))
 

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -73,6 +74,7 @@ func TestBadSettingsStopTheStart(t *testing.T) {
 			name, _, _ := strings.Cut(setting, "=")
 			contains(t, "stderr", d.Log(), name)
 		}
+		equal(t, "stderr points to the chart", strings.Contains(d.Log(), "packaging/helm"), slices.Contains(settings, "SANDBOX_PROVIDER=k8s"))
 	}
 }
 

@@ -248,8 +248,8 @@ func TestCheckpointsPinTheirImage(t *testing.T) {
 	t.Parallel()
 	host := startRegistry(t)
 	name := host + "/pinned-by-checkpoint:1"
-	marker, _ := pushBareImage(t, name)
-	d := start(t, "SANDBOX_IMAGE="+name, credentials(t, host, registryPassword))
+	marker, _ := harness.PushBareImage(t, name)
+	d := start(t, "SANDBOX_IMAGE="+name, credentials(t, host, harness.RegistryPassword))
 	c, err := containerd.New(d.Containerd.Address(), containerd.WithDefaultNamespace("llm-sandbox"))
 	check(t, err)
 	defer c.Close()

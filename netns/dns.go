@@ -80,12 +80,10 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	closed := n.closedFor(list, name)
 	switch {
 	case !s.queries.Allow():
-		s.deniedLookups.Add(1)
-		s.refusals.addName(name)
+		s.denyLookup(name)
 		return dns.RcodeRefused, nil
-	case !list.open && len(list.ports(name)) == 0, isReverseOf(closed, name):
-		s.deniedLookups.Add(1)
-		s.refusals.addName(name)
+	case !list.open && len(list.ports(name)) == 0, isReverseOf(closed, name), n.config.deniesName(name):
+		s.denyLookup(name)
 		return dns.RcodeNameError, nil
 	case question.Qclass != dns.ClassINET, !forwarded(question.Qtype, list):
 		return dns.RcodeSuccess, nil
@@ -95,6 +93,10 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	upstream, err := n.askUpstream(ctx, new(dns.Msg).SetQuestion(name, question.Qtype).SetEdns0(udpSize, false))
 	if err != nil {
 		return dns.RcodeServerFailure, nil
+	}
+	if slices.ContainsFunc(upstream.Answer, n.config.leadsToDeniedName) {
+		s.denyLookup(name)
+		return dns.RcodeNameError, nil
 	}
 	records, addresses, dropped := filterAnswers(upstream.Answer, closed)
 	if dropped {
@@ -119,6 +121,21 @@ func forwarded(kind uint16, list AllowList) bool {
 		return list.open
 	}
 	return false
+}
+
+func (s *session) denyLookup(name string) {
+	s.deniedLookups.Add(1)
+	s.refusals.addName(name)
+}
+
+// leadsToDeniedName finds an alias that the resolver has followed into a denied domain.
+func (c Config) leadsToDeniedName(record dns.RR) bool {
+	alias, ok := record.(*dns.CNAME)
+	return ok && c.deniesName(alias.Target)
+}
+
+func (c Config) deniesName(name string) bool {
+	return slices.ContainsFunc(c.DenyDomains, func(domain string) bool { return dns.IsSubDomain(domain+".", name) })
 }
 
 // isReverseOf reports whether name asks who has an address in the ranges.

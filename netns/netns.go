@@ -43,6 +43,8 @@ type Config struct {
 	Subnet netip.Prefix
 	// Deny adds to the ranges that are always denied.
 	Deny []netip.Prefix
+	// DenyDomains are never looked up, nor is any name below them. They are in lower case, with no final dot.
+	DenyDomains []string
 	// Allow has the private ranges that a list from [Config.ParseAllowList] may name. Deny wins.
 	Allow []netip.Prefix
 	// DNSServers are asked in place of those in the host's resolv.conf.

@@ -18,8 +18,8 @@ import (
 
 const (
 	cgroupMount = "/sys/fs/cgroup"
-	// cgroupParent holds the sandboxes' cgroups, or Slice does under systemd.
-	cgroupParent = "llm-sandbox"
+	// CgroupParent holds the sandboxes' cgroups, or Slice does under systemd.
+	CgroupParent = "llm-sandbox"
 	// Slice has no dash in its name, because systemd nests a slice at each one.
 	Slice = "llmsandbox.slice"
 	// scopeTimeout is how long systemd has to end a scope that is empty.
@@ -57,7 +57,7 @@ func (h hierarchy) named(name string) cgroup {
 	if h.systemd {
 		return cgroup{h, Slice + "/" + h.prefix + "-" + name + ".scope"}
 	}
-	return cgroup{h, cgroupParent + "/" + h.prefix + "-" + name}
+	return cgroup{h, CgroupParent + "/" + h.prefix + "-" + name}
 }
 
 // cgroup is the host's cgroup of one sandbox. It may not exist.

@@ -74,9 +74,19 @@ func (a *Admin) ImportImage(ctx context.Context, name string, archive io.Reader)
 	return callWith[api.ImageList](ctx, a.client, http.MethodPost, target, archive, http.Header{"Content-Type": {"application/x-tar"}})
 }
 
+// Prepare fetches each allowed image that the host lacks, and tries whether a sandbox starts.
+func (a *Admin) Prepare(ctx context.Context) (api.OK, error) {
+	return call[api.OK](ctx, a.client, http.MethodPost, "/prepare", nil)
+}
+
 // Drain has the daemon refuse new sessions. Those that exist go on.
 func (a *Admin) Drain(ctx context.Context) (api.HostStatus, error) {
 	return call[api.HostStatus](ctx, a.client, http.MethodPost, "/drain", nil)
+}
+
+// DrainWith is Drain, with a limit on renewals that holds until Undrain.
+func (a *Admin) DrainWith(ctx context.Context, req api.DrainRequest) (api.HostStatus, error) {
+	return call[api.HostStatus](ctx, a.client, http.MethodPost, "/drain", req)
 }
 
 // Undrain has the daemon take new sessions again.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"math"
 	"net/http"
 	"net/http/pprof"
 	"time"
@@ -41,6 +42,14 @@ type AdminService interface {
 	Clean(ctx context.Context) (api.Cleaned, error)
 }
 
+// lifecycleService is what the admin API needs beyond AdminService, which cannot grow.
+type lifecycleService interface {
+	DrainWithin(within time.Duration)
+	Prepare(ctx context.Context) error
+}
+
+var _ lifecycleService = (*daemon.Daemon)(nil)
+
 // NewAdmin gives the handler of the admin API. It refuses every request unless
 // NewAdminServer serves it.
 func NewAdmin(service AdminService, log *slog.Logger) http.Handler {
@@ -71,8 +80,9 @@ func (a admin) routes() []route {
 		{http.MethodGet, "/images", operator, plain(a.images)},
 		{http.MethodPost, "/images/pull", operator, a.pullImage},
 		{http.MethodPost, "/images/import", operator, a.importImage},
-		{http.MethodPost, "/drain", operator, a.drain(true)},
-		{http.MethodPost, "/undrain", operator, a.drain(false)},
+		{http.MethodPost, "/prepare", operator, plain(a.prepare)},
+		{http.MethodPost, "/drain", operator, a.drain},
+		{http.MethodPost, "/undrain", operator, plain(a.undrain)},
 		{http.MethodPost, "/reload", operator, plain(a.reload)},
 		{http.MethodPost, "/clean", operator, plain(a.clean)},
 		{http.MethodGet, "/debug/pprof/", operator, plain(profile)},
@@ -88,11 +98,34 @@ func (a admin) images(c *call) error    { return c.reply(a.service.Images(c.ctx(
 func (a admin) reload(c *call) error    { return c.reply(a.service.Reload()) }
 func (a admin) clean(c *call) error     { return c.reply(a.service.Clean(c.ctx())) }
 
-func (a admin) drain(on bool) handler {
-	return plain(func(c *call) error {
-		a.service.Drain(on)
+var errNoLifecycle = api.Errorf(api.CodeBackend, "this backend can neither prepare the host nor limit a drain")
+
+func (a admin) prepare(c *call) error {
+	service, ok := a.service.(lifecycleService)
+	if !ok {
+		return errNoLifecycle
+	}
+	return c.reply(api.OK{OK: true}, service.Prepare(c.ctx()))
+}
+
+func (a admin) drain(c *call) action {
+	seconds := min(c.body().optional("within_seconds").positive(), math.MaxInt32)
+	return func() error {
+		switch service, ok := a.service.(lifecycleService); {
+		case seconds == 0:
+			a.service.Drain(true)
+		case ok:
+			service.DrainWithin(time.Duration(seconds) * time.Second)
+		default:
+			return errNoLifecycle
+		}
 		return a.status(c)
-	})
+	}
+}
+
+func (a admin) undrain(c *call) error {
+	a.service.Drain(false)
+	return a.status(c)
 }
 
 func (a admin) inspect(c *call) action { return onSession(c, a.service.Inspect) }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -64,7 +65,12 @@ func updateSession(c *call) action {
 				return err
 			}
 		}
-		return c.reply(c.service.Update(c.ctx(), id, req))
+		promised := time.Now().Add(time.Duration(min(req.TimeoutSeconds, c.settings.MaxSessionSeconds)-1) * time.Second)
+		s, err := c.service.Update(c.ctx(), id, req)
+		if req.TimeoutSeconds > 0 && !s.ExpiresAt.IsZero() && s.ExpiresAt.Before(promised) {
+			c.warn("timeout_seconds was lowered because this host is draining: see expires_at")
+		}
+		return c.reply(s, err)
 	}
 }
 

@@ -19,19 +19,27 @@ import (
 // on its way, for terminals and forwarded WebSockets, and then for admin calls.
 const closeTimeout = 2 * time.Second
 
+// suspendTimeout is how long systemd is asked to wait while the sessions hibernate.
+const suspendTimeout = 10 * time.Minute
+
 // answer serves until ctx ends, and then lets the calls in flight finish.
 func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 	public := server.NewHTTPServer(server.New(d, s.log), s.log)
 	awaitClosed := trackConns(public)
 	admin := server.NewAdminServer(server.NewAdmin(d, s.log), s.log)
+	metrics := server.NewMetricsServer(d.Metrics(), s.log)
 	var acceptingPublic, acceptingAdmin sync.WaitGroup
 	defer acceptingPublic.Wait()
 	defer acceptingAdmin.Wait()
 	defer public.Close()
 	defer admin.Close()
+	defer metrics.Close()
 
-	failed := make(chan error, len(s.listeners.public)+1)
+	failed := make(chan error, len(s.listeners.public)+2)
 	acceptingAdmin.Go(func() { failed <- admin.Serve(s.listeners.admin) })
+	if l := s.listeners.metrics; l != nil {
+		acceptingAdmin.Go(func() { failed <- metrics.Serve(l) })
+	}
 	for _, l := range s.listeners.public {
 		s.log.Info("listening", "address", addressOf(l), "version", version)
 	}
@@ -52,21 +60,44 @@ func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 	public.SetKeepAlivesEnabled(false)
 	acceptingPublic.Wait()
 	s.log.Info("stopping: calls in flight may finish, and sessions go on")
-	limit := time.Duration(d.Settings().MaxExecSeconds)*time.Second + time.Minute
+	limit := time.Duration(d.Settings().StopSeconds) * time.Second
 	notify("STOPPING=1")
 	notifyBusy("Waiting for calls in flight", limit)
 	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
 	d.AwaitIdle(finish)
 	awaitClosed(finish)
+	defer shutDown(admin)
+	if d.Settings().HibernateAtStop {
+		return s.suspend(context.WithoutCancel(ctx), d, public)
+	}
 	if err := public.Shutdown(finish); err != nil {
 		return fmt.Errorf("calls were cut, %v after the stop began: %w", limit, err)
 	}
-	// What misses this is cut, and its caller can tell.
-	last, cancel := context.WithTimeout(finish, closeTimeout)
-	defer cancel()
-	_ = admin.Shutdown(last)
 	return nil
+}
+
+// suspend stores every session. Each checkpoint has a bound of its own, and this as a whole is left to the
+// service manager, whose SIGKILL costs only the sessions that are not yet stored.
+func (s *service) suspend(ctx context.Context, d *daemon.Daemon, public *http.Server) error {
+	s.log.Info("hibernating the sessions for the next daemon")
+	notifyBusy("Hibernating the sessions", suspendTimeout)
+	_ = d.Suspend(ctx) // This round tells the callers whose calls it ends why.
+	shutDown(public)
+	// The second takes what has failed, and the creates that were under way.
+	if err := d.Suspend(ctx); err != nil {
+		return fmt.Errorf("hibernate at the stop: %w", err)
+	}
+	return nil
+}
+
+// shutDown cuts what has not ended within closeTimeout. Its caller can tell.
+func shutDown(srv *http.Server) {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	if srv.Shutdown(ctx) != nil {
+		_ = srv.Close()
+	}
 }
 
 // trackConns gives a short wait for what Shutdown does not wait for: a request that has been accepted

@@ -19,6 +19,8 @@ import (
 type listeners struct {
 	public []net.Listener
 	admin  net.Listener
+	// metrics is nil unless it is set.
+	metrics net.Listener
 	// certificate is nil without TLS. A reload replaces it.
 	certificate atomic.Pointer[tls.Certificate]
 }
@@ -27,7 +29,7 @@ func listen(settings *config.Settings) (_ *listeners, err error) {
 	ls := new(listeners)
 	defer func() {
 		if err != nil {
-			closeAll(ls.public...) // The admin socket is bound last.
+			ls.close()
 		}
 	}()
 	if err := ls.loadCertificate(settings); err != nil {
@@ -57,6 +59,11 @@ func listen(settings *config.Settings) (_ *listeners, err error) {
 	for _, l := range fromSystemd {
 		if tcp, ok := l.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && settings.Token == "" && !settings.Keys.Required() {
 			return nil, fmt.Errorf("systemd passed a socket on %s, where other hosts could run code without a token: set LLM_SANDBOX_TOKEN", tcp)
+		}
+	}
+	if settings.MetricsListen != "" {
+		if ls.metrics, err = server.Listen(settings.MetricsListen); err != nil {
+			return nil, fmt.Errorf("SANDBOX_METRICS_LISTEN: %w", err)
 		}
 	}
 	if ls.admin == nil {
@@ -122,10 +129,14 @@ func (ls *listeners) urls() []string {
 	return urls
 }
 
+func (ls *listeners) close() { closeAll(append(ls.public, ls.metrics, ls.admin)...) }
+
 // closeAll has no error to give: a listener refuses only if it is closed already.
 func closeAll(listeners ...net.Listener) {
 	for _, l := range listeners {
-		_ = l.Close()
+		if l != nil {
+			_ = l.Close()
+		}
 	}
 }
 

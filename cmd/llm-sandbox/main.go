@@ -6,11 +6,13 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/cli"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/pod"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
@@ -22,7 +24,16 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
-	os.Exit(cli.Run(ctx, cli.Host{Version: version, Serve: serve, Clean: cleanAlone}))
+	os.Exit(cli.Run(ctx, cli.Host{Version: version, Serve: serve, Pod: runPod, Clean: cleanAlone}))
+}
+
+func runPod(ctx context.Context, peers string, drain time.Duration) error {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) // Here a second signal would end every session.
+	settings, _, err := config.Load(os.Environ(), config.Files()...)
+	if err != nil {
+		return err
+	}
+	return pod.Run(ctx, pod.Config{Settings: settings, Peers: peers, Drain: drain, Log: newLogger(settings, settings.LogLevel)})
 }
 
 // cleanAlone plays the daemon for a moment, with nobody to serve.

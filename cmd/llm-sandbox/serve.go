@@ -16,6 +16,7 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/daemon"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/pod"
 	"github.com/llm-sandbox/llm-sandbox/netns"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
@@ -53,6 +54,9 @@ func serve(ctx context.Context, dev bool) error {
 		return err
 	}
 	defer lock.Close()
+	if err := pod.Check(settings); err != nil {
+		return err
+	}
 	if s.runtime, err = runtime.Open(config.Runtime(settings)); err != nil {
 		return err
 	}
@@ -63,7 +67,7 @@ func serve(ctx context.Context, dev bool) error {
 	if s.listeners, err = listen(settings); err != nil {
 		return err
 	}
-	defer closeAll(append(s.listeners.public, s.listeners.admin)...)
+	defer s.listeners.close()
 	d, err := daemon.New(ctx, settings, daemon.Host{
 		Runtime: s.runtime, Network: netns.New(config.Network(settings), s.log), Log: s.log,
 		Version: version, Listeners: s.listeners.urls(),

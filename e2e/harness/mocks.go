@@ -149,6 +149,12 @@ func (w *World) serveDNS(ns *Namespace, address string) {
 
 		reply := new(dns.Msg).SetReply(query)
 		reply.RecursionAvailable = true
+		owner := question.Name
+		if target, isAlias := strings.CutSuffix(name, ".alias.example"); isAlias {
+			header := dns.RR_Header{Name: owner, Rrtype: dns.TypeCNAME, Class: dns.ClassINET, Ttl: 60}
+			name, owner = target, target+"."
+			reply.Answer = append(reply.Answer, &dns.CNAME{Hdr: header, Target: owner})
+		}
 		answers := zone[name]
 		if strings.HasSuffix(name, ".wild.example") {
 			answers = []string{Wild}
@@ -156,7 +162,7 @@ func (w *World) serveDNS(ns *Namespace, address string) {
 		if answers == nil {
 			reply.Rcode = dns.RcodeNameError
 		} else if question.Qtype == dns.TypeA {
-			header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 60}
+			header := dns.RR_Header{Name: owner, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 60}
 			for _, answer := range answers {
 				reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: net.ParseIP(answer)})
 			}

@@ -34,7 +34,7 @@ func doctorCommand() *cobra.Command {
 func smokeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "smoke", Short: "Create a session, run Python in it, and delete it"}
 	return checkCommand(cmd, func(ctx context.Context, to checks.Reporter) error {
-		service, err := findService(ctx)
+		service, err := findService(ctx, "")
 		if err == nil {
 			checks.Smoke(ctx, service.Public, to)
 		}
@@ -43,14 +43,16 @@ func smokeCommand() *cobra.Command {
 }
 
 func verifyCommand() *cobra.Command {
-	return checkCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Prove on the live service that sessions are isolated",
 		Long: "Prove on the live service that sessions are isolated. It takes root and room for two sessions.\n" +
 			"Hostile code runs only after the limits have been read from the host's cgroups.\n" +
 			"The network fence is read from the kernel: nothing is sent off the host.",
-	}, func(ctx context.Context, to checks.Reporter) error {
-		service, err := findService(ctx)
+	}
+	through := cmd.Flags().String("through", "", "send the sessions' calls, and the token, to this `URL` of a load balancer or a Service")
+	return checkCommand(cmd, func(ctx context.Context, to checks.Reporter) error {
+		service, err := findService(ctx, *through)
 		if err != nil {
 			return err
 		}

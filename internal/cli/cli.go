@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +21,8 @@ type Host struct {
 	Version string
 	// Serve runs the daemon until ctx ends.
 	Serve func(ctx context.Context, dev bool) error
+	// Pod runs containerd and the daemon as a replica behind that headless Service, until ctx ends and it has left.
+	Pod func(ctx context.Context, peers string, drain time.Duration) error
 	// Clean removes leftovers, or with all every session, while no daemon runs.
 	Clean func(ctx context.Context, settings *config.Settings, all bool) (api.Cleaned, error)
 }
@@ -79,9 +82,9 @@ func rootCommand(host Host) *cobra.Command {
 	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), contextCommand(), previewCommand(),
 		growCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
 	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(),
-		datasetCommand(), keyCommand(), cleanCommand(host))
+		prepareCommand(), datasetCommand(), keyCommand(), cleanCommand(host))
 	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
-	group("Run the service", serveCommand(host), containerdCommand(), networkCommand(), expireCommand())
+	group("Run the service", serveCommand(host), podCommand(host), containerdCommand(), networkCommand(), expireCommand())
 	root.AddCommand(versionCommand(), manCommand())
 	return root
 }

@@ -99,8 +99,8 @@ func explain(err error, socket string) error {
 	return err
 }
 
-// findService connects to the daemon of this host as a caller would.
-func findService(ctx context.Context) (checks.Service, error) {
+// findService connects to the daemon of this host as a caller would. through is the URL of a load balancer, or empty.
+func findService(ctx context.Context, through string) (checks.Service, error) {
 	settings, err := loadSettings()
 	if err != nil {
 		return checks.Service{}, err
@@ -120,13 +120,19 @@ func findService(ctx context.Context) (checks.Service, error) {
 	if err != nil {
 		return checks.Service{}, err
 	}
+	front := public
+	if through != "" {
+		if front, err = client.New(through, settings.Token, client.WithTransport(withoutReuse), withoutWarnings); err != nil {
+			return checks.Service{}, fmt.Errorf("--through: %w", err)
+		}
+	}
 	// Deleting what does not exist tries the token, and changes nothing.
 	err = public.Session(strings.Repeat("0", api.SessionIDLength)).Delete(ctx)
 	if api.CodeOf(err) == api.CodeUnauthorized {
 		err = explainRefusal(settings)
 	}
 	return checks.Service{
-		Public: public, Admin: admin, Network: config.Network(settings), Secrets: []string{settings.Token, settings.PreviousToken},
+		Public: public, Front: front, Admin: admin, Network: config.Network(settings), Secrets: []string{settings.Token, settings.PreviousToken},
 	}, err
 }
 
@@ -150,8 +156,7 @@ func publicClient(settings *config.Settings, listeners []string) (*client.Client
 	if bound, err := netip.ParseAddrPort(hostPort); err == nil && bound.Addr().IsUnspecified() {
 		address = fmt.Sprintf("%s://127.0.0.1:%d", scheme, bound.Port())
 	}
-	// The checks choose their own numbers, so a warning about one tells the operator nothing.
-	options := []client.Option{client.WithTransport(withoutProxy), client.WithWarnings(func(context.Context, string) {})}
+	options := []client.Option{client.WithTransport(withoutProxy), withoutWarnings}
 	if scheme == "https" {
 		trust, err := trustOnly(settings.TLSCert)
 		if err != nil {
@@ -160,6 +165,17 @@ func publicClient(settings *config.Settings, listeners []string) (*client.Client
 		options = append(options, client.WithTLS(trust))
 	}
 	return client.New(address, settings.Token, options...)
+}
+
+// The checks choose their own numbers, so a warning about one tells the operator nothing.
+var withoutWarnings = client.WithWarnings(func(context.Context, string) {})
+
+// withoutReuse makes a connection for each call, so that a load balancer spreads them over its hosts.
+func withoutReuse(next http.RoundTripper) http.RoundTripper {
+	if transport, ok := next.(*http.Transport); ok {
+		transport.DisableKeepAlives = true
+	}
+	return next
 }
 
 // withoutProxy keeps the token on this host, whatever HTTP_PROXY says.

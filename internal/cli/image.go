@@ -26,6 +26,19 @@ func imageCommand() *cobra.Command {
 		reportCommand(ls, (*client.Admin).Images, showImages), imagePullCommand(), imageImportCommand())
 }
 
+func prepareCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "prepare",
+		Short: "Fetch the allowed images, and start one sandbox",
+		Long: "Fetch the allowed images that the host lacks, then start one sandbox and end it.\n" +
+			"It needs no token and no free slot. Run it before a new host gets calls.",
+		Args: cobra.NoArgs,
+	}, imageTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		defer showProgress(func() string { return "Preparing" })()
+		return shown(out, func(out *table, _ api.OK) { out.row("The images are here, and sandboxes start.") })(admin.Prepare(ctx))
+	})
+}
+
 func imagePullCommand() *cobra.Command {
 	return adminCommand(&cobra.Command{
 		Use:   "pull IMAGE",

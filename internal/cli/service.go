@@ -30,6 +30,19 @@ func serveCommand(host Host) *cobra.Command {
 	return cmd
 }
 
+func podCommand(host Host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "pod",
+		Short: "Run containerd and the daemon in a pod of the Helm chart",
+		Args:  cobra.NoArgs,
+	}
+	peers := cmd.Flags().String("peers", "", "full DNS `name` of the StatefulSet's headless Service")
+	drain := cmd.Flags().Duration("drain", time.Hour, "how long sessions may go on after a scale-in")
+	_ = cmd.MarkFlagRequired("peers") // It fails only for a flag that does not exist.
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return host.Pod(cmd.Context(), *peers, *drain) }
+	return cmd
+}
+
 // hostCommand completes cmd as one that needs only the daemon's folders, and so works when a typo has stopped the daemon.
 func hostCommand(cmd *cobra.Command, action func(context.Context, *config.Settings) error) *cobra.Command {
 	cmd.Args = cobra.NoArgs

@@ -60,8 +60,14 @@ func drainCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	wait := cmd.Flags().Bool("wait", false, "wait until the last session has ended")
+	within := cmd.Flags().Int("within", 0, "let no session be renewed beyond this many `seconds` from now")
 	return adminCommand(cmd, noTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
-		status, err := ask(ctx, admin.Drain)
+		status, err := ask(ctx, func(ctx context.Context) (api.HostStatus, error) {
+			if cmd.Flags().Changed("within") {
+				return admin.DrainWith(ctx, api.DrainRequest{WithinSeconds: *within})
+			}
+			return admin.Drain(ctx)
+		})
 		if err == nil && *wait {
 			status, err = awaitEmpty(ctx, admin, status)
 		}

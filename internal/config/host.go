@@ -39,14 +39,15 @@ func Runtime(s *Settings) runtime.Config {
 // Network gives the settings of package netns.
 func Network(s *Settings) netns.Config {
 	return netns.Config{
-		Owner:      runtime.Owner(s.StateDir),
-		RunDir:     s.RunDir,
-		PluginDir:  filepath.Join(s.LibDir, "runtime/cni"),
-		Subnet:     s.NetworkSubnet,
-		Deny:       s.DenyCIDRs,
-		Allow:      s.AllowCIDRs,
-		DNSServers: s.DNSServers,
-		MaxFlows:   s.NetworkMaxFlows,
+		Owner:       runtime.Owner(s.StateDir),
+		RunDir:      s.RunDir,
+		PluginDir:   filepath.Join(s.LibDir, "runtime/cni"),
+		Subnet:      s.NetworkSubnet,
+		Deny:        s.DenyCIDRs,
+		DenyDomains: s.DenyDomains,
+		Allow:       s.AllowCIDRs,
+		DNSServers:  s.DNSServers,
+		MaxFlows:    s.NetworkMaxFlows,
 	}
 }
 

@@ -76,7 +76,7 @@ func unknownWarnings(values map[string]string) (warnings []string) {
 	}
 	if len(retired) > 0 {
 		warnings = append(warnings, fmt.Sprintf(
-			"ignoring %s: sandboxes run on containerd, without Docker or Kubernetes", strings.Join(retired, ", ")))
+			"ignoring %s: sandboxes run on containerd, and docs/kubernetes.md has the Helm chart's values", strings.Join(retired, ", ")))
 	}
 	return warnings
 }

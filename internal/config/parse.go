@@ -89,6 +89,13 @@ func only(choice string) func(string) error {
 	}
 }
 
+func provider(value string) error {
+	if strings.EqualFold(value, "k8s") {
+		return errors.New("sessions are not pods of their own: on Kubernetes, install the Helm chart in packaging/helm (see docs/kubernetes.md)")
+	}
+	return only("gvisor")(value)
+}
+
 func logFormat(value string) (string, error) {
 	format, formats := strings.ToLower(value), []string{"auto", "json", "text", "journal"}
 	return format, want(slices.Contains(formats, format), "one of %s", strings.Join(formats, ", "))
@@ -184,6 +191,13 @@ func privateSubnet(value string) (netip.Prefix, error) {
 func deniedRanges(value string) ([]netip.Prefix, error) {
 	list, err := listOf(addressRange)(value)
 	return slices.DeleteFunc(list, func(prefix netip.Prefix) bool { return !prefix.Addr().Is4() }), err
+}
+
+var domainName = regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
+
+func domain(entry string) (string, error) {
+	name := strings.Trim(strings.ToLower(entry), ".")
+	return name, want(domainName.MatchString(name), "names such as cluster.local, each of which covers all below it")
 }
 
 func privateRange(entry string) (netip.Prefix, error) {

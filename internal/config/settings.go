@@ -45,6 +45,7 @@ type Settings struct {
 	AdminSocket     string
 	NodeID          string
 	Listen          []string // "host:port" or "unix:PATH"
+	MetricsListen   string
 	ExposeDocs      bool
 	PreviewDomain   PreviewDomain
 	Peers           []Peer
@@ -84,6 +85,9 @@ type Settings struct {
 	MaxSnapshotSeconds               int
 	HibernateSeconds                 int // 0 is never
 
+	StopSeconds     int
+	HibernateAtStop bool
+
 	PoolSize     int
 	PoolMemoryMB int
 	Templates    bool
@@ -92,6 +96,7 @@ type Settings struct {
 	Network         bool
 	NetworkSubnet   netip.Prefix     // zero picks a free one
 	DenyCIDRs       []netip.Prefix   // IPv4 only
+	DenyDomains     []string         // in lower case, with no dot at either end
 	AllowCIDRs      []netip.Prefix   // private ranges, for keys with that right
 	DNSServers      []netip.AddrPort // empty means the host's
 	NetworkMaxFlows int
@@ -142,6 +147,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_ADMIN_SOCKET", help: "socket of the admin API", parse: into(&s.AdminSocket, socketPath)},
 		{name: "SANDBOX_NODE_ID", help: "digits that begin this host's ids", parse: into(&s.NodeID, nodeID)},
 		{name: "SANDBOX_LISTEN", fallback: "127.0.0.1:8900", help: "addresses to serve on", parse: into(&s.Listen, listeners)},
+		{name: "SANDBOX_METRICS_LISTEN", help: "address that serves the metrics to all", parse: into(&s.MetricsListen, listener)},
 		{name: "SANDBOX_EXPOSE_DOCS", fallback: "0", help: "serve /docs and /openapi.json to all", parse: into(&s.ExposeDocs, boolean), reloads: true},
 		{name: previewDomainSetting, help: "domain under which previews are served", parse: into(&s.PreviewDomain, previewDomain)},
 		{name: peersSetting, help: "node id and URL of each host of the fleet", parse: into(&s.Peers, peers), reloads: true},
@@ -179,6 +185,9 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_MAX_SNAPSHOT_SECONDS", fallback: "2592000", help: "ceiling on how long a key's snapshot is kept", parse: whole(&s.MaxSnapshotSeconds, 1, maxSeconds), reloads: true},
 		{name: "SANDBOX_HIBERNATE_SECONDS", fallback: "0", help: "idle time before a session hibernates; 0 is never", parse: whole(&s.HibernateSeconds, 0, maxSeconds)},
 
+		{name: "SANDBOX_STOP_SECONDS", help: "how long calls may go on after SIGTERM", parse: whole(&s.StopSeconds, 1, maxSeconds), reloads: true},
+		{name: "SANDBOX_HIBERNATE_AT_STOP", fallback: "0", help: "store every session at SIGTERM, for the next daemon to wake", parse: into(&s.HibernateAtStop, boolean), reloads: true},
+
 		{name: "SANDBOX_POOL_SIZE", fallback: "2", help: "least sandboxes of each kind that wait for a create", parse: whole(&s.PoolSize, 0, 1024), reloads: true},
 		{name: poolMemorySetting, help: "memory within which the pool follows demand", parse: whole(&s.PoolMemoryMB, 0, maxMB), reloads: true},
 		{name: templatesSetting, help: "start sandboxes from a checkpoint with a warm Python", parse: into(&s.Templates, boolean), reloads: true},
@@ -187,6 +196,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_NETWORK", fallback: "1", help: "let sessions ask for the internet", parse: into(&s.Network, boolean)},
 		{name: "SANDBOX_NETWORK_SUBNET", help: "addresses of sessions", parse: into(&s.NetworkSubnet, privateSubnet)},
 		{name: "SANDBOX_DENY_CIDRS", help: "more ranges that no session may reach", parse: into(&s.DenyCIDRs, deniedRanges)},
+		{name: "SANDBOX_DENY_DOMAINS", help: "domains that no session may look up", parse: into(&s.DenyDomains, listOf(domain))},
 		{name: "SANDBOX_ALLOW_CIDRS", help: "private ranges that a key with the right may name", parse: into(&s.AllowCIDRs, listOf(privateRange))},
 		{name: "SANDBOX_DNS_SERVERS", help: "resolvers to ask in place of the host's", parse: into(&s.DNSServers, resolvers)},
 		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
@@ -202,7 +212,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_LOG_PAYLOADS", fallback: "1", help: "log the start of commands and code", parse: into(&s.LogPayloads, boolean), reloads: true},
 
 		// The Python service had a choice here. Ignoring another choice would hide a change of isolation.
-		{name: "SANDBOX_PROVIDER", help: retired, parse: only("gvisor")},
+		{name: "SANDBOX_PROVIDER", help: retired, parse: provider},
 		{name: "SANDBOX_DOCKER_RUNTIME", help: retired, parse: only("runsc")},
 	}
 }
@@ -296,6 +306,7 @@ func (s *Settings) derive() error {
 	s.ContainerdAddress = cmp.Or(s.ContainerdAddress, runtime.PrivateAddress(s.RunDir))
 	s.AdminSocket = cmp.Or(s.AdminSocket, filepath.Join(s.RunDir, "admin.sock"))
 	s.MaxReadBytes = cmp.Or(s.MaxReadBytes, s.MaxOutputBytes)
+	s.StopSeconds = cmp.Or(s.StopSeconds, s.MaxExecSeconds+60)
 	if s.values[poolMemorySetting] == "" {
 		s.PoolMemoryMB = hostMemoryMB() / 4
 	}

@@ -113,6 +113,7 @@ func (s *Session) store(ctx context.Context, name string, keepFor time.Duration)
 	}
 	if name == s.ID {
 		s.askDiskUsed(ctx) // A hibernated guest cannot be asked.
+		note.Suspended = s.host.suspending.Load()
 	} else {
 		note.ExpiresAt, note.Labels = note.CreatedAt.Add(keepFor), l.Labels
 	}
@@ -170,6 +171,9 @@ func (s *Session) wake(ctx context.Context) error {
 func (s *Session) restore(ctx context.Context) error {
 	if s.State() != Hibernated {
 		return nil
+	}
+	if s.host.suspending.Load() {
+		return errStopping
 	}
 	if err := s.host.CheckWake(s.Lease(), s.Shape); err != nil {
 		return err

@@ -103,6 +103,11 @@ type Host struct {
 	// timeouts is the queue of the sessions that hibernate at their timeout.
 	timeouts *semaphore.Weighted
 
+	// suspending is set for good by BeginSuspend.
+	suspending atomic.Bool
+	// renewalLimit is the latest end that a renewal may give a session, or nil.
+	renewalLimit atomic.Pointer[time.Time]
+
 	// life ends at Close. serving ends earlier, and with it the streams.
 	life, serving     context.Context
 	stop, stopServing context.CancelCauseFunc

@@ -60,10 +60,14 @@ func (s *Session) apply(ctx context.Context, u Update) error {
 		steps = append(steps, s.setLimits)
 	}
 	if u.Timeout > 0 {
+		now := time.Now()
+		if next.ExpiresAt = s.host.limitRenewal(old, now.Add(u.Timeout)); !next.ExpiresAt.After(now) {
+			return errNoRenewal
+		}
 		if err := s.takeSlot(); err != nil {
 			return err
 		}
-		if next.ExpiresAt = time.Now().Add(u.Timeout); next.RenewFor > 0 {
+		if next.RenewFor > 0 {
 			next.RenewFor = u.Timeout
 		}
 		if next.OnlyPaused {
@@ -182,7 +186,7 @@ func (s *Session) deadline() time.Time {
 	if s.calls > 0 {
 		lastUse = time.Now()
 	}
-	if renewed := lastUse.Add(s.lease.RenewFor); s.lease.RenewFor > 0 && renewed.After(s.lease.ExpiresAt) {
+	if renewed := s.host.limitRenewal(s.lease, lastUse.Add(s.lease.RenewFor)); s.lease.RenewFor > 0 && renewed.After(s.lease.ExpiresAt) {
 		return renewed
 	}
 	return s.lease.ExpiresAt

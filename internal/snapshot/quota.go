@@ -169,8 +169,14 @@ func (s *Store) checkBesideClaims(name string, want room) (wait bool, err error)
 	return s.checkQuotas(want, total+claimed, own+ownClaimed) != nil || want.bytes+claimed > s.Runtime.FreeBytes(), nil
 }
 
+// LiftQuotas lets checkpoints take all of the disk from now on. It is for a daemon that is stopping.
+func (s *Store) LiftQuotas() { s.quotasLifted.Store(true) }
+
 // checkQuotas takes the bytes that are in use on the host, and the owner's part of them.
 func (s *Store) checkQuotas(want room, total, own int64) error {
+	if s.quotasLifted.Load() {
+		return nil
+	}
 	settings := s.Settings()
 	if key, _ := settings.Keys.Find(want.owner); key != nil && key.MaxSnapshotMB > 0 && own+want.bytes > int64(key.MaxSnapshotMB)*mb {
 		return api.Errorf(api.CodeQuotaExceeded, "this may take %d MB, and key %s has %d of its %d MB for snapshots and hibernated sessions "+

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -45,6 +46,8 @@ type Store struct {
 	// released is closed when a claim ends.
 	released chan struct{}
 
+	// quotasLifted leaves the disk as the only limit.
+	quotasLifted atomic.Bool
 	// naming is held while the names change.
 	naming sync.Mutex
 }
@@ -62,6 +65,8 @@ type Note struct {
 	// Owner is the id of a key, or empty for the shared token.
 	Owner  string            `json:"owner,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
+	// Suspended says that the session was stored only because its daemon stopped.
+	Suspended bool `json:"suspended,omitempty"`
 }
 
 // Checkpoint is one that has been read and checked.
@@ -90,6 +95,13 @@ func (s *Store) Write(ctx context.Context, sb runtime.Sandbox, name string, note
 		}
 	}
 	return err
+}
+
+// IsSuspended reports whether a checkpoint's note says so. It reads nothing else of it.
+func (s *Store) IsSuspended(name string) bool {
+	var note Note
+	c, err := s.Runtime.ReadCheckpoint(name)
+	return err == nil && json.Unmarshal(c.Note, &note) == nil && note.Suspended
 }
 
 // Open reads a checkpoint and checks all of it.

@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,9 @@ const Patience = 10 * time.Minute
 
 // Service is a running daemon on this host.
 type Service struct {
-	Public  *client.Client
+	Public *client.Client
+	// Front, if it is set, takes the calls of the sessions that Verify has made through Public.
+	Front   *client.Client
 	Admin   *client.Admin
 	Network netns.Config
 	// Secrets are what no sandbox may see.
@@ -132,7 +135,7 @@ func (v *verifier) start(ctx context.Context, req api.CreateRequest) (*subject, 
 	if err != nil {
 		return nil, err
 	}
-	return &subject{session, detail}, nil
+	return &subject{cmp.Or(v.Front, v.Public).Session(session.ID), detail}, nil
 }
 
 func (v *verifier) deleteAll(ctx context.Context) (err error) {
