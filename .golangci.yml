@@ -3,7 +3,7 @@ version: "2"
 run:
   timeout: 15m
   allow-serial-runners: true
-  build-tags: [stress, bench]
+  build-tags: [stress, bench, k8s]
 
 linters:
   default: standard

@@ -3,7 +3,7 @@
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help setup build run test lint unit e2e test-race stress bench packages install uninstall test-vm clean
+.PHONY: help setup build run test lint unit e2e test-race stress bench packages service-image install uninstall test-vm test-k8s clean
 # Set-up steps share the system's package manager, and only the recipe of test knows what may overlap.
 .NOTPARALLEL:
 
@@ -19,7 +19,7 @@ export GOTOOLCHAIN := auto
 export GOFLAGS += -buildvcs=false
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Build containerd, gVisor, the CNI plugins and the image, or find them in the cache (root)
 	@packaging/setup.sh
@@ -39,7 +39,7 @@ test: setup build ## Run the linters and every test (root)
 	@$(call together,'$(MAKE) lint' '$(MAKE) unit UNITS="$(filter-out %/daemon,$(UNITS))"')
 	@$(call together,'nice $(MAKE) unit UNITS=./daemon' '$(MAKE) -o setup -o build e2e')
 
-lint: ## Run golangci-lint, shellcheck, ruff and mypy
+lint: ## Run golangci-lint, shellcheck, ruff, mypy and helm lint
 	@packaging/lint.sh
 
 unit: ## Run the unit tests with the race detector; RUN=pattern picks some
@@ -67,6 +67,9 @@ bench: setup build ## Measure speed and memory beside a baseline, on an idle mac
 packages: ## Build the .deb and .rpm packages into dist/; ARCHES=amd64 picks one architecture (root)
 	@packaging/build-packages.sh dist $(ARCHES)
 
+service-image: ## Build the image for the Helm chart into dist/service-image.tar (root)
+	@packaging/build-service-image.sh dist/service-image.tar
+
 install: ## Install and start the service without a package; with DESTDIR, only copy the files (root)
 	@packaging/install.sh install
 
@@ -75,6 +78,9 @@ uninstall: ## End every session and remove what `make install` put in place (roo
 
 test-vm: ## Install, upgrade and purge the .deb under systemd in QEMU (root)
 	@e2e/vm/run.sh
+
+test-k8s: setup build ## Install, upgrade, scale in and uninstall the chart on Kubernetes, with a node in QEMU (root)
+	@e2e/k8s/run.sh
 
 clean: ## Remove what was built in the checkout; the cache stays
 	rm -rf bin dist .mypy_cache .ruff_cache

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the named linters, or all of them, and installs any that is missing.
 #
-#   lint.sh [shell] [python] [go]
+#   lint.sh [shell] [python] [helm] [go]
 
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -63,6 +63,10 @@ lint_python() {
 	((${#files[@]} == 0)) || check mypy --config-file=mypy.ini "${files[@]}"
 }
 
+lint_helm() {
+	check packaging/helm.sh lint --strict --quiet --namespace llm-sandbox --values e2e/testdata/chart/least.yaml packaging/helm
+}
+
 lint_go() {
 	use_go
 	local tools
@@ -73,14 +77,15 @@ lint_go() {
 
 cd "$REPO"
 need git:git:git
-(($# > 0)) || set -- shell python go
+(($# > 0)) || set -- shell python helm go
 failed=()
 for language; do
 	case $language in
 	shell) lint_shell ;;
 	python) lint_python ;;
+	helm) lint_helm ;;
 	go) lint_go ;;
-	*) die "usage: $0 [shell] [python] [go]" ;;
+	*) die "usage: $0 [shell] [python] [helm] [go]" ;;
 	esac
 done
 ((${#failed[@]} == 0)) || die "fix the findings of: ${failed[*]}"

@@ -45,6 +45,7 @@ e2e)
 	"$REPO/e2e/released.sh" programs >/dev/null
 	"$REPO/e2e/coding-image.sh" >/dev/null
 	"$REPO/e2e/e2b-sdks.sh" >/dev/null
+	"$REPO/packaging/helm.sh" version >/dev/null
 	;;
 *) die "usage: $0 unit|e2e" ;;
 esac
