@@ -109,6 +109,8 @@ type Daemon struct {
 	templates *pool.Templates
 	// stopTemplates leaves them as they are. closeAhead also ends the pool's sandboxes, and waits.
 	stopTemplates, closeAhead func()
+	// stopWaking leaves the suspended sessions that are not yet awake as they are.
+	stopWaking context.CancelFunc
 	// recovered is for the Clean of a daemon that serves nobody.
 	recovered []*session.Session
 
@@ -157,8 +159,10 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		d.Close()
 		return nil, err
 	}
+	var waking context.Context
+	waking, d.stopWaking = context.WithCancel(life)
 	if host.Load != nil {
-		d.shared.Go(func() { d.wakeSuspended(life) })
+		d.shared.Go(func() { d.wakeSuspended(waking) })
 		d.shared.Go(func() { d.keepSwept(life) })
 		d.shared.Go(func() { d.keepDataSwept(life) })
 		d.shared.Go(func() { d.retryBoots(life) })

@@ -71,6 +71,7 @@ func (d *Daemon) checkDraining() error {
 func (d *Daemon) AwaitIdle(ctx context.Context) {
 	defer d.shared.EndStreams()
 	d.stopTemplates() // A drain would remove them, and the next daemon can use them.
+	d.stopWaking()
 	d.draining.Store(true)
 	for d.shared.Work.Count() > 0 {
 		if !session.Sleep(ctx, 10*time.Millisecond) {
@@ -79,8 +80,8 @@ func (d *Daemon) AwaitIdle(ctx context.Context) {
 	}
 }
 
-// Suspend ends every call and hibernates every session, for the next daemon to wake. It follows
-// AwaitIdle, and may be repeated. A session that it cannot store runs on.
+// Suspend ends every call and hibernates every session, for the next daemon to wake. It may be
+// repeated. A session that it cannot store runs on.
 func (d *Daemon) Suspend(ctx context.Context) error {
 	d.shared.BeginSuspend()
 	return d.eachLive(func(s *session.Session) error { return s.Suspend(ctx) })

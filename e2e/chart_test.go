@@ -28,7 +28,17 @@ func renderChart(t *testing.T, args ...string) (string, error) {
 type rendered struct {
 	Kind string
 	Spec struct {
-		Ingress  []struct{ From []any }
+		Ingress []struct{ From []any }
+		Egress  []struct {
+			Ports []struct{ Port int }
+			To    []struct {
+				IPBlock struct {
+					CIDR   string
+					Except []string
+				}
+			}
+		}
+		Hard     map[string]any
 		Template struct {
 			Spec struct {
 				TerminationGracePeriodSeconds int
@@ -63,6 +73,7 @@ func TestTheChartGivesTheDaemonValidSettings(t *testing.T) {
 		"RoleBinding Secret Service Service ServiceAccount StatefulSet ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding")
 	pod := objects["StatefulSet"][0].Spec.Template.Spec
 	equal(t, "the grace period", pod.TerminationGracePeriodSeconds, 7800)
+	equal(t, "the quota", fmt.Sprint(objects["ResourceQuota"][0].Spec.Hard), "map[limits.memory:256Gi persistentvolumeclaims:12 pods:12]")
 	var environ []string
 	kubelet := strings.NewReplacer("$$", "$", "$(NODE_ADDRESSES)", "192.0.2.7,2001:db8::7")
 	for _, variable := range pod.Containers[0].Env {
@@ -89,6 +100,21 @@ func TestNoValueOpensTheChartsPortsToAll(t *testing.T) {
 	equal(t, "the sources of each rule", fmt.Sprint(sources), "[1]")
 }
 
+func TestTheChartsEgressLeavesOutTheCluster(t *testing.T) {
+	t.Parallel()
+	_, objects := chartObjects(t, "--set", "cluster.serviceCIDRs={34.118.224.0/20,fd00::/112}")
+	var rules []string
+	for _, policy := range objects["NetworkPolicy"] {
+		for _, rule := range policy.Spec.Egress {
+			rules = append(rules, strings.NewReplacer("{", "", "}", "", " []", "").Replace(fmt.Sprint(rule.Ports, " to ", rule.To)))
+		}
+	}
+	equal(t, "the rules", strings.Join(rules, "\n"), `[53 53] to
+[8900] to []
+[443 6443 53 53] to [34.118.224.0/20 fd00::/112 10.0.0.0/16]
+[] to [0.0.0.0/0 [10.0.0.0/8 100.64.0.0/10 168.63.129.16/32 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16 10.244.0.0/16 34.118.224.0/20 10.0.0.0/16]]`)
+}
+
 func TestTheChartNamesABadValue(t *testing.T) {
 	t.Parallel()
 	for args, named := range map[string]string{
@@ -101,7 +127,6 @@ func TestTheChartNamesABadValue(t *testing.T) {
 		"--set settings.LLM_SANDBOX_TOKEN=secret":                  "LLM_SANDBOX_TOKEN",
 		"--set settings.SANDBOX_HIBERNATE_AT_STOP=0":               "SANDBOX_HIBERNATE_AT_STOP",
 		"--set auth.existingSecret=ours,auth.token=secret":         "auth.existingSecret",
-		"--set replicas=9":                                         "quota.hard",
 		"--set autoscaling.enabled=true,autoscaling.maxReplicas=1": "autoscaling.maxReplicas",
 		"--namespace default":                                      "a namespace of its own",
 	} {

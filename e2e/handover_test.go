@@ -43,6 +43,14 @@ func TestSessionsHibernateAtAStopAndWakeAfterIt(t *testing.T) {
 	equal(t, "the session that its caller has hibernated", described(stored).State, api.StateHibernated)
 }
 
+func TestAStopThatHibernatesLetsAForwardedCallFinish(t *testing.T) {
+	t.Parallel()
+	nodes := harness.StartPeers(t, 2, "SANDBOX_HIBERNATE_AT_STOP=1")
+	finish := nodes[0].Attach(nodes[1].Create(lean).ID).Begin("sleep 6; echo finished")
+	nodes[0].Stop()
+	given(finish())(t).Prints("finished\n")
+}
+
 func TestADrainCanLimitRenewals(t *testing.T) {
 	t.Parallel()
 	d := start(t)

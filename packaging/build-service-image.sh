@@ -16,6 +16,12 @@ dest=$(realpath -m "$1")
 version=${PACKAGE_VERSION:-$(package_version)}
 PACKAGES=ca-certificates,nftables,tini
 
+# add_layer LAYOUT TAR_ARGUMENTS... stands in for `umoci insert`, whose archives lack their end.
+add_layer() {
+	tar --create --file "$work/layer.tar" --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner "${@:2}"
+	umoci raw add-layer --image "$1:service" "$work/layer.tar"
+}
+
 # build_base DEST makes an OCI layout with the first two layers.
 build_base() {
 	say "Bootstrapping Debian $DEBIAN_SUITE for the service image"
@@ -24,20 +30,20 @@ build_base() {
 	# mmdebstrap copies those two from the host.
 	# shellcheck disable=SC2016 # The hook's own shell expands it.
 	mmdebstrap --quiet --variant=minbase --include="$PACKAGES" --customize-hook='rm "$1/etc/resolv.conf" "$1/etc/hostname"' \
-		"$DEBIAN_SUITE" "$1/debian.tar"
-	umoci raw add-layer --image "$1:service" "$1/debian.tar"
-	rm "$1/debian.tar"
-	umoci insert --image "$1:service" "$sandbox_image" /usr/lib/llm-sandbox/image.tar
+		"$DEBIAN_SUITE" "$work/debian.tar"
+	umoci raw add-layer --image "$1:service" "$work/debian.tar"
+	add_layer "$1" --directory / --transform 's|.*|usr/lib/llm-sandbox/image.tar|' "${sandbox_image#/}"
 }
 
 sandbox_image=$(cached_image)
-base=$(cached service-base "$sandbox_image $DEBIAN_SUITE $(<"$0")" build_base)
 work=$(mktemp -d "$BUILD_CACHE/service.XXXXXX")
 trap 'rm -rf "$work"' EXIT
+# Debian's packages are at most a week old.
+base=$(cached service-base "$sandbox_image $DEBIAN_SUITE $(date +%G-%V) $(<"$0")" build_base)
 
 "$REPO/packaging/stage.sh" "$(host_arch)" "$version" "$work/root"
 cp -al "$base" "$work/layout" # umoci replaces files, and never writes into one.
-umoci insert --image "$work/layout:service" "$work/root" /
+add_layer "$work/layout" --directory "$work/root" etc usr
 umoci config --image "$work/layout:service" --config.entrypoint llm-sandbox \
 	--config.env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
 	--config.label "org.opencontainers.image.version=$version"

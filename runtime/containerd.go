@@ -13,6 +13,9 @@ import (
 	"time"
 
 	"github.com/pelletier/go-toml/v2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	health "google.golang.org/grpc/health/grpc_health_v1"
 )
 
 // PrivateAddress is the socket of the containerd that llm-sandbox brings.
@@ -61,6 +64,17 @@ func ContainerdCommand(config Config) (*exec.Cmd, error) {
 		cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+socket)
 	}
 	return cmd, nil
+}
+
+// Ping reports why the containerd at address does not answer, if it does not.
+func Ping(ctx context.Context, address string) error {
+	conn, err := grpc.NewClient("unix://"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = health.NewHealthClient(conn).Check(ctx, new(health.HealthCheckRequest))
+	return err
 }
 
 // EnsureContainerd starts the private containerd unless it runs already. It is

@@ -68,10 +68,10 @@ func (s *service) answer(ctx context.Context, d *daemon.Daemon) error {
 	d.AwaitIdle(finish)
 	awaitClosed(finish)
 	defer shutDown(admin)
+	err := public.Shutdown(finish) // This also waits for creates, and for the calls that were forwarded.
 	if d.Settings().HibernateAtStop {
 		return s.suspend(context.WithoutCancel(ctx), d, public)
-	}
-	if err := public.Shutdown(finish); err != nil {
+	} else if err != nil {
 		return fmt.Errorf("calls were cut, %v after the stop began: %w", limit, err)
 	}
 	return nil

@@ -33,27 +33,40 @@ func runPod(ctx context.Context, peers string, drain time.Duration) error {
 	if err != nil {
 		return err
 	}
-	return pod.Run(ctx, pod.Config{Settings: settings, Peers: peers, Drain: drain, Log: newLogger(settings, settings.LogLevel)})
+	return pod.Run(ctx, pod.Config{
+		Settings: settings, Peers: peers, Drain: drain, Log: newLogger(settings, settings.LogLevel),
+		Suspend: func(ctx context.Context) error {
+			return alone(ctx, settings, false, func(d *daemon.Daemon) error { return d.Suspend(ctx) })
+		},
+	})
 }
 
-// cleanAlone plays the daemon for a moment, with nobody to serve.
-func cleanAlone(ctx context.Context, settings *config.Settings, all bool) (api.Cleaned, error) {
+func cleanAlone(ctx context.Context, settings *config.Settings, all bool) (cleaned api.Cleaned, err error) {
+	err = alone(ctx, settings, !all, func(d *daemon.Daemon) (err error) {
+		if all {
+			d.RemoveAll()
+		}
+		cleaned, err = d.Clean(ctx)
+		return err
+	})
+	return cleaned, err
+}
+
+// alone plays the daemon for a moment, with nobody to serve. No other may be running.
+func alone(ctx context.Context, settings *config.Settings, sessionsGoOn bool, work func(*daemon.Daemon) error) error {
 	rt, err := runtime.Open(config.Runtime(settings))
 	if err != nil {
-		return api.Cleaned{}, err
+		return err
 	}
 	defer rt.Close()
 	log := newLogger(settings, settings.LogLevel)
-	if err := settings.ReadKeysFile(); err != nil && !all {
+	if err := settings.ReadKeysFile(); err != nil && sessionsGoOn {
 		log.Warn("the sessions of keys reach no network until the daemon starts", "error", err)
 	}
 	d, err := daemon.New(ctx, settings, daemon.Host{Runtime: rt, Network: netns.New(config.Network(settings), log), Log: log})
 	if err != nil {
-		return api.Cleaned{}, err
+		return err
 	}
 	defer d.Close()
-	if all {
-		d.RemoveAll()
-	}
-	return d.Clean(ctx)
+	return work(d)
 }

@@ -28,6 +28,7 @@ type installed struct {
 	// marker is the content of the registry's image. The registry refuses all until registryOpen.
 	marker       string
 	registryOpen atomic.Bool
+	refusedPulls atomic.Int64
 }
 
 // TestChart is the life of one release. Each step needs the install, and leaves both replicas ready until the scale-in.
@@ -70,6 +71,7 @@ func (c *installed) startMocks(t *testing.T) {
 
 	registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !c.registryOpen.Load() {
+			c.refusedPulls.Add(1)
 			http.NotFound(w, r)
 			return
 		}
@@ -101,10 +103,10 @@ func (c *installed) install(t *testing.T) {
 	c.service, c.token, c.key = field(t, "service/"+release, ".spec.clusterIP"), string(token), key
 
 	t.Log("a pod whose daemon is ready stays out of the Service while it lacks an image")
-	eventually(t, "the startup probe to name the image", func() bool {
-		return strings.Contains(kubectl(t, "events", "--for", pod(0), "--types", "Warning"), "pull example.com/bare:1")
-	})
-	check(t, c.replica(t, 0).Ready(t.Context()))
+	eventually(t, "a daemon", func() bool { return addressOf(t, 0) != "" && c.replica(t, 0).Ready(t.Context()) == nil })
+	probed, _ := tryKubectl("exec", pod(0), "--", "llm-sandbox", "prepare") // The output has the error too.
+	contains(t, "what the startup probe says", probed, "pull example.com/bare:1")
+	eventually(t, "the probes to ask again", func() bool { return c.refusedPulls.Load() > 6 })
 	equal(t, "the pod is ready", isReady(t, 0), false)
 	c.registryOpen.Store(true)
 	eventually(t, "both replicas", func() bool { return isReady(t, 0) && isReady(t, 1) })
@@ -277,7 +279,8 @@ func (c *installed) newTokenNeedsNoRestart(t *testing.T) {
 	}
 	equal(t, "the pods", field(t, "pods", ".items[*].metadata.uid"), pods)
 
-	t.Log("with no token in the values, an upgrade keeps the one that there is")
-	upgrade(t, "auth.token=")
+	t.Log("with no token and no keys in the values, an upgrade keeps those that there are")
+	upgrade(t, "auth.token=", "auth.keys=")
+	equal(t, "the Secret has keys", field(t, "secret/"+release, `.data.keys\.json`) != "", true)
 	equal(t, "the token", field(t, "secret/"+release, ".data.token"), base64.StdEncoding.EncodeToString([]byte(c.token)))
 }

@@ -71,7 +71,10 @@ start_node() {
 		-drive "file=$base/disk,format=raw,if=virtio" -drive "file=$work/node.disk,format=raw,if=virtio" -drive "file=$volumes,format=raw,if=virtio" \
 		-netdev tap,id=net,ifname=node,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile= \
 		-serial "file:$logs/console.log" -serial "file:$logs/node.log"
-	kubectl wait --for create --for condition=Ready node/test-vm --timeout 10m >/dev/null || die "the node did not become ready: see $logs"
+	local state
+	for state in create condition=Ready; do
+		kubectl wait --for $state node/test-vm --timeout 10m >/dev/null || die "the node did not become ready: see $logs"
+	done
 }
 
 say "Starting the cluster"
@@ -79,7 +82,7 @@ make_network
 start_control_plane
 start_node
 status=0
-(cd e2e/k8s && "$work/k8s.test" -test.v -test.timeout 1h -test.run "${RUN:-.}") || status=$?
+(cd e2e/k8s && "$work/k8s.test" -test.v -test.timeout 1h -test.run "TestChart/(^install$|${RUN:-.})") || status=$?
 if [[ -n ${HOLD:-} ]]; then
 	say "Holding the cluster for $HOLD s. Enter QEMU's network namespace, with KUBECONFIG=$KUBECONFIG"
 	sleep "$HOLD"

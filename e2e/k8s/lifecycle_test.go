@@ -66,7 +66,7 @@ func watch(t *testing.T, s *client.Session) (stop func()) {
 
 func (c *installed) crashesAreMendedInPlace(t *testing.T) {
 	s := c.working(t, 0)
-	const kill = `for p in /proc/[0-9]*; do case $(tr '\0' ' ' <$p/cmdline 2>/dev/null) in /usr/lib/llm-sandbox/%s*) kill -KILL ${p#/proc/}; echo killed;; esac; done`
+	const kill = `for p in /proc/[0-9]*; do case $(tr '\0' ' ' 2>/dev/null <$p/cmdline) in /usr/lib/llm-sandbox/%s*) kill -KILL ${p#/proc/}; echo killed;; esac; done`
 	for _, program := range []string{`llm-sandbox\ serve`, `runtime/containerd\ `} {
 		equal(t, program, inPod(t, 0, fmt.Sprintf(kill, program)), "killed")
 	}
@@ -113,6 +113,8 @@ func (c *installed) evictionLosesNoSession(t *testing.T) {
 
 func (c *installed) scaleInDrains(t *testing.T) {
 	s := c.create(t, 1, api.CreateRequest{TimeoutSeconds: 500})
+	snapshot, err := s.Snapshot(t.Context())
+	check(t, err)
 	stopWatching, leaving := watch(t, s), c.replica(t, 1)
 	defer stopWatching()
 	upgrade(t, "replicas=1")
@@ -140,8 +142,17 @@ func (c *installed) scaleInDrains(t *testing.T) {
 		check(t, err)
 	}
 
+	t.Log("a scale-out brings the replica back, with its volume")
+	kubectl(t, "scale", "statefulset/"+release, "--replicas", "2")
+	eventually(t, "the replica", func() bool { return isReady(t, 1) })
+	eventually(t, "a fork of its snapshot, through its peer", func() bool {
+		_, err := c.replica(t, 0).Create(t.Context(), api.CreateRequest{Snapshot: snapshot.SnapshotID})
+		return err == nil
+	})
+
 	t.Log("the autoscaler takes over from the present number")
 	upgrade(t, "autoscaling.enabled=true")
+	equal(t, "replicas", field(t, "statefulset/"+release, ".spec.replicas"), "2")
 	equal(t, "its target", field(t, "hpa/"+release, ".spec.metrics[0].pods.target.averageValue"), "16800m")
 }
 

@@ -2,7 +2,7 @@
 # Builds two versions of the service image and a node's disks, and has cluster.sh run the tests of this folder.
 # Under emulation an image takes minutes to import, so every store is filled here. The logs stay in dist/k8s/.
 #
-# RUN picks some tests. HOLD keeps the cluster for that many seconds after them.
+# RUN picks some steps after the install. HOLD keeps the cluster for that many seconds after them.
 
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/../../packaging/lib.sh"

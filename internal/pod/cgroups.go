@@ -99,7 +99,7 @@ func (c cgroups) delegate() error {
 	}
 }
 
-// capSandboxes does what llmsandbox.slice does on a host.
+// capSandboxes stands in for llmsandbox.slice. The kubelet's podPidsLimit lies above the namespace, and cannot be seen.
 func (c cgroups) capSandboxes() error {
 	const all = runtime.CgroupParent
 	limit := c.number(".", "memory.max")

@@ -2,46 +2,56 @@ package pod
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
 const (
 	// routingDelay is how long the daemon goes on serving while the Service stops sending it callers.
 	routingDelay = 5 * time.Second
-	// callTimeout bounds a question to the daemon, to DNS or to Kubernetes.
+	// scaleWait is how long Kubernetes has to say whether this is a scale-in.
+	scaleWait = 15 * time.Second
+	// callTimeout bounds a question to the daemon.
 	callTimeout = 10 * time.Second
-	// stopTries bounds the daemons that are asked to store the sessions.
-	stopTries = 3
 )
 
 // leave is what follows SIGTERM. A replica that no pod will replace lets its sessions end first. Then the
 // daemon hibernates what is left, to the volume.
 func (p *pod) leave(ctx context.Context, stopDaemon func() error) error {
 	routed := time.After(routingDelay)
-	switch surplus, err := p.set.isSurplus(ctx); {
-	case err != nil:
-		p.Log.Warn("cannot tell whether this is a scale-in, so the sessions hibernate", "error", err)
-	case surplus:
+	if p.isScaledIn(ctx) {
 		p.Log.Info("scaling in: the sessions may end first", "seconds", int(p.Drain.Seconds()))
 		p.drain(ctx)
 	}
 	<-routed
 
 	err := stopDaemon()
-	for tries := 1; err != nil && tries < stopTries && p.cgroups.holdSandboxes(); tries++ {
-		p.Log.Error("sessions are not yet stored, so another daemon tries", "error", err)
-		stopDaemon = p.startDaemon(ctx)
-		p.awaitDaemon(ctx)
-		err = stopDaemon()
+	if err != nil && p.cgroups.holdSandboxes() {
+		p.Log.Error("the daemon has ended before all sessions were stored: trying without it", "error", err)
+		err = p.Suspend(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("stop the daemon: %w", err)
 	}
 	return nil
+}
+
+// isScaledIn says no if in doubt, as after an uninstall, which takes the right to ask.
+func (p *pod) isScaledIn(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, scaleWait)
+	defer cancel()
+	for {
+		replicas, err := p.set.replicas(ctx)
+		if err == nil {
+			return p.set.ordinal >= replicas
+		} else if !session.Sleep(ctx, time.Second) {
+			p.Log.Warn("cannot tell whether this is a scale-in, so the sessions hibernate", "error", err)
+			return false
+		}
+	}
 }
 
 // drain returns when no session is left, the time is over, or the replica is wanted again.
@@ -60,16 +70,9 @@ func (p *pod) drain(ctx context.Context) {
 			return
 		}
 		limited = limited || err == nil
-		if surplus, err := p.set.isSurplus(ctx); (err == nil && !surplus) || errors.Is(err, errGone) || !sleep(ctx, pollInterval) {
+		// A refusal changes nothing: the token of a pod that is being deleted is not renewed.
+		if replicas, err := p.set.replicas(ctx); (err == nil && p.set.ordinal < replicas) || !session.Sleep(ctx, pollInterval) {
 			return
 		}
-	}
-}
-
-func (p *pod) awaitDaemon(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, stuckAfter)
-	defer cancel()
-	for _, err := p.admin.Status(ctx); err != nil && sleep(ctx, 100*time.Millisecond); _, err = p.admin.Status(ctx) {
-		continue
 	}
 }

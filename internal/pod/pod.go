@@ -6,7 +6,6 @@ package pod
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -16,14 +15,15 @@ import (
 
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
 const (
 	// pollInterval is how often the pod looks at its peers, its Secret, its daemon and the deadlines.
 	pollInterval = 2 * time.Second
-	// stuckAfter is how long the daemon may leave a question unanswered before it is replaced.
-	stuckAfter = time.Minute
+	// expireGrace leaves a daemon that is running the first go at a session whose time is over.
+	expireGrace = 2 * time.Second
 )
 
 // Config says what one replica runs.
@@ -33,7 +33,9 @@ type Config struct {
 	Peers string
 	// Drain is how long sessions may go on after a scale-in.
 	Drain time.Duration
-	Log   *slog.Logger
+	// Suspend stores the sessions while no daemon runs.
+	Suspend func(context.Context) error
+	Log     *slog.Logger
 }
 
 type pod struct {
@@ -41,8 +43,6 @@ type pod struct {
 	set     *statefulSet
 	cgroups cgroups
 	admin   *client.Admin
-	// serve gives the daemon's command.
-	serve func() (*exec.Cmd, error)
 }
 
 // Run serves until ctx ends. It then drains or suspends the sessions, and returns when nothing runs any more.
@@ -55,7 +55,6 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	p := &pod{Config: c, set: set, cgroups: cgroupMount, admin: client.NewAdmin(c.Settings.AdminSocket)}
-	p.serve = p.daemonCommand
 	syscall.Umask(runtime.ContainerdUmask)
 	if err := p.cgroups.confine(); err != nil {
 		return err
@@ -75,10 +74,9 @@ func Run(ctx context.Context, c Config) error {
 	}
 	work.Go(func() { settings.follow(life) })
 	work.Go(func() { p.expire(life) })
-	work.Go(func() {
-		_ = program{name: "containerd", command: p.containerdCommand, log: c.Log}.keep(life) // It holds nothing by then.
-	})
-	stopDaemon := p.startDaemon(life)
+	stopContainerd := program{name: "containerd", command: p.containerdCommand, ask: p.askContainerd, log: c.Log}.start(life)
+	defer stopContainerd() //nolint:errcheck // It runs nothing by then.
+	stopDaemon := program{name: "the daemon", command: p.daemonCommand, ask: p.askDaemon, log: c.Log}.start(life)
 	<-ctx.Done()
 	return p.leave(life, stopDaemon)
 }
@@ -94,33 +92,19 @@ func (p *pod) daemonCommand() (*exec.Cmd, error) {
 	return cmd, err
 }
 
-// startDaemon keeps a daemon running. stop ends it, and says how it has ended.
-func (p *pod) startDaemon(ctx context.Context) (stop func() error) {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan error, 1)
-	go func() {
-		ended <- program{name: "the daemon", command: p.serve, watch: p.awaitStuck, log: p.Log}.keep(ctx)
-	}()
-	return func() error {
-		cancel()
-		return <-ended
-	}
+func (p *pod) askDaemon(ctx context.Context) error {
+	_, err := p.admin.Status(ctx)
+	return err
 }
 
-// awaitStuck gives an error once the daemon has taken a question and not answered it, or nil when ctx ends.
-func (p *pod) awaitStuck(ctx context.Context) error {
-	for sleep(ctx, pollInterval) {
-		if _, err := within(ctx, stuckAfter, p.admin.Status); errors.Is(err, context.DeadlineExceeded) {
-			return fmt.Errorf("no answer within %v", stuckAfter)
-		}
-	}
-	return nil
+func (p *pod) askContainerd(ctx context.Context) error {
+	return runtime.Ping(ctx, p.Settings.ContainerdAddress)
 }
 
-// expire ends the sessions whose time is over, also while the daemon is down. One that runs has the first go.
+// expire ends the sessions whose time is over, also while the daemon is down.
 func (p *pod) expire(ctx context.Context) {
-	for sleep(ctx, pollInterval) {
-		killed, err := runtime.Expire(config.Runtime(p.Settings), time.Now().Add(-pollInterval))
+	for session.Sleep(ctx, pollInterval) {
+		killed, err := runtime.Expire(config.Runtime(p.Settings), time.Now().Add(-expireGrace))
 		for _, id := range killed {
 			p.Log.Info("killed an expired session", "session", id)
 		}
@@ -134,14 +118,4 @@ func within[Reply any](ctx context.Context, limit time.Duration, call func(conte
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return call(ctx)
-}
-
-// sleep reports whether the pause passed before ctx ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -2,16 +2,13 @@ package pod
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -19,7 +16,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
@@ -130,23 +126,22 @@ func TestTheDaemonReadsTheSettingsFile(t *testing.T) {
 func TestOnlyADefiniteScaleInWaitsForSessions(t *testing.T) {
 	type scale struct{ status, replicas int }
 	for what, tc := range map[string]struct {
-		// second comes a minute after first.
-		first, second scale
-		least, most   time.Duration
+		// The scale is first at the start, and second after change.
+		first, second       scale
+		change, least, most time.Duration
 	}{
-		"an upgrade":                    {scale{200, 2}, scale{200, 2}, routingDelay, routingDelay},
-		"an uninstall":                  {scale{404, 0}, scale{404, 0}, routingDelay, routingDelay},
-		"no answer":                     {scale{500, 0}, scale{200, 1}, routingDelay, routingDelay},
-		"a scale-in":                    {scale{200, 1}, scale{200, 1}, time.Hour, time.Hour + callTimeout},
-		"a scale-in, then no answer":    {scale{200, 0}, scale{500, 0}, time.Hour, time.Hour + callTimeout},
-		"a scale-in, then a scale-out":  {scale{200, 1}, scale{200, 2}, time.Minute, time.Minute + pollInterval},
-		"a scale-in, then an uninstall": {scale{200, 1}, scale{401, 0}, time.Minute, time.Minute + pollInterval},
+		"an upgrade":                    {scale{200, 2}, scale{200, 2}, 0, routingDelay, routingDelay},
+		"an uninstall":                  {scale{401, 0}, scale{401, 0}, 0, scaleWait, scaleWait},
+		"a scale-in":                    {scale{200, 1}, scale{200, 1}, 0, time.Hour, time.Hour + callTimeout},
+		"a scale-in with a late answer": {scale{500, 0}, scale{200, 1}, 3 * time.Second, time.Hour, time.Hour + scaleWait},
+		"a scale-in, then a refusal":    {scale{200, 0}, scale{401, 0}, time.Minute, time.Hour, time.Hour + callTimeout},
+		"a scale-in, then a scale-out":  {scale{200, 1}, scale{200, 2}, time.Minute, time.Minute, time.Minute + pollInterval},
 	} {
 		// The daemon never answers, so its sessions never seem to have ended.
 		synctest.Test(t, func(t *testing.T) {
 			p, c := newPod(t, 1)
 			c.set(tc.first.status, tc.first.replicas)
-			defer time.AfterFunc(time.Minute, func() { c.set(tc.second.status, tc.second.replicas) }).Stop()
+			defer time.AfterFunc(tc.change, func() { c.set(tc.second.status, tc.second.replicas) }).Stop()
 			began := time.Now()
 			check(t, p.leave(t.Context(), func() error { return nil }))
 			if took := time.Since(began); took < tc.least || took > tc.most {
@@ -156,61 +151,43 @@ func TestOnlyADefiniteScaleInWaitsForSessions(t *testing.T) {
 	}
 }
 
-func serveAdmin(t *testing.T, p *pod, handler http.HandlerFunc) {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "pod") // That of the test is too long for a socket.
-	check(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	server := httptest.NewUnstartedServer(handler)
-	check(t, server.Listener.Close())
-	server.Listener, err = net.Listen("unix", filepath.Join(dir, "admin"))
-	check(t, err)
-	server.Start()
-	t.Cleanup(server.Close)
-	p.admin = client.NewAdmin(filepath.Join(dir, "admin"))
-}
-
-func TestADaemonThatDiesWhileItStoresSessionsIsStartedAgain(t *testing.T) {
-	t.Parallel()
-	p, c := newPod(t, 0)
-	c.set(200, 1)
-	dir := p.Settings.RunDir
-	write(t, filepath.Join(dir, "llm-sandbox/cgroup.events"), "populated 1\n")
-	p.serve = func() (*exec.Cmd, error) {
-		return exec.Command("sh", "-c", `trap 'echo stored >"$0/outcome"; exit' TERM; : >"$0/up"; while sleep 0.05; do :; done`, dir), nil
-	}
-	serveAdmin(t, p, func(w http.ResponseWriter, _ *http.Request) {
-		if _, err := os.Stat(filepath.Join(dir, "up")); err != nil {
-			w.WriteHeader(http.StatusBadGateway)
-		}
-		_ = json.NewEncoder(w).Encode(api.HostStatus{})
+func TestSessionsAreStoredWithoutADaemonThatHasDied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, c := newPod(t, 0)
+		c.set(200, 1)
+		p.Suspend = func(context.Context) error { return nil }
+		died := func() error { return errors.New("killed") }
+		equal(t, "with no sandbox", fmt.Sprint(p.leave(t.Context(), died)), "stop the daemon: killed")
+		write(t, filepath.Join(p.Settings.RunDir, "llm-sandbox/cgroup.events"), "populated 1\n")
+		equal(t, "with sandboxes", p.leave(t.Context(), died), nil)
 	})
-	check(t, p.leave(t.Context(), func() error { return errors.New("killed") }))
-	outcome, err := os.ReadFile(filepath.Join(dir, "outcome"))
-	check(t, err)
-	equal(t, "what the second daemon has done", string(outcome), "stored\n")
 }
 
-func TestAStuckProgramIsReplaced(t *testing.T) {
-	t.Parallel()
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	first := make(chan error, 1)
-	first <- errors.New("stuck")
-	err := program{
-		command: func() (*exec.Cmd, error) { return exec.Command("sleep", "600"), nil },
-		watch: func(context.Context) error {
-			select {
-			case err := <-first:
-				return err
-			default:
-				stop()
-				return nil
-			}
-		},
-		log: slog.New(slog.DiscardHandler),
-	}.keep(ctx)
-	equal(t, "the end of the second", fmt.Sprint(err), "signal: terminated")
+func TestAProgramIsStuckAfterAMinuteOfSilence(t *testing.T) {
+	refuses := func(context.Context) error { return errors.New("refused") }
+	hangs := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	answers := func(context.Context) error { return nil }
+	for what, tc := range map[string]struct {
+		first, later func(context.Context) error
+		stuck        bool
+	}{
+		"one that answers":               {answers, answers, false},
+		"one that is still starting":     {refuses, refuses, false},
+		"one that hangs":                 {refuses, hangs, true},
+		"one that has closed its socket": {answers, refuses, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), stuckAfter+4*pollInterval)
+			defer cancel()
+			began, ask := time.Now(), tc.first
+			stuck := program{ask: func(ctx context.Context) error {
+				defer func() { ask = tc.later }()
+				return ask(ctx)
+			}}.awaitStuck(ctx)
+			equal(t, what, stuck, tc.stuck)
+			equal(t, "it has had a minute", time.Since(began) >= stuckAfter, true)
+		})
+	}
 }
 
 func TestSandboxesAreCappedBelowTheContainer(t *testing.T) {

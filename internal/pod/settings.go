@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
 // settingsFile is the daemon's .env. It has the settings that only the running pod knows.
@@ -82,7 +83,7 @@ func (f *settingsFile) version() string {
 
 // follow has the daemon reload after each change, until ctx ends.
 func (f *settingsFile) follow(ctx context.Context) {
-	for loaded := f.version(); sleep(ctx, pollInterval); {
+	for loaded := f.version(); session.Sleep(ctx, pollInterval); {
 		if err := f.write(ctx); err != nil {
 			f.Log.Warn("write the list of peers", "error", err)
 		}

@@ -14,16 +14,16 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 )
 
 const (
 	accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 	// maxReplicas is the most hosts that a fleet has. Their ordinals fit in two hex digits.
 	maxReplicas = 128
+	// askTimeout bounds a question to Kubernetes or to DNS.
+	askTimeout = 4 * time.Second
 )
-
-// errGone is what an uninstall looks like: it removes the StatefulSet, and the right to ask for it.
-var errGone = errors.New("the StatefulSet, or the right to read its scale, is gone")
 
 // statefulSet is the one that this pod belongs to.
 type statefulSet struct {
@@ -69,7 +69,7 @@ func splitOrdinal(pod string) (set string, ordinal int, ok bool) {
 
 // replicas asks how many pods are wanted.
 func (s *statefulSet) replicas(ctx context.Context) (int, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	token, err := os.ReadFile(s.tokenFile) // The kubelet renews it.
 	if err != nil {
@@ -85,11 +85,7 @@ func (s *statefulSet) replicas(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	defer reply.Body.Close()
-	switch reply.StatusCode {
-	case http.StatusOK:
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound:
-		return 0, fmt.Errorf("%w (status %d)", errGone, reply.StatusCode)
-	default:
+	if reply.StatusCode != http.StatusOK {
 		return 0, fmt.Errorf("the Kubernetes API answers with status %d", reply.StatusCode)
 	}
 	var scale struct {
@@ -102,15 +98,9 @@ func (s *statefulSet) replicas(ctx context.Context) (int, error) {
 	return min(scale.Spec.Replicas, maxReplicas), nil
 }
 
-// isSurplus reports whether no pod will take this one's place.
-func (s *statefulSet) isSurplus(ctx context.Context) (bool, error) {
-	replicas, err := s.replicas(ctx)
-	return err == nil && s.ordinal >= replicas, err
-}
-
 // running gives the ordinals of the pods that have an address, whether or not they are ready.
 func (s *statefulSet) running(ctx context.Context) (ordinals []int, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	_, records, err := s.lookupSRV(ctx, "http", "tcp", s.service+".")
 	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {

@@ -15,7 +15,7 @@ var mayImport = map[string]string{
 	"cmd/llm-sandbox":        "internal/cli internal/pod api/server daemon internal/services internal/config runtime netns internal/escape api",
 	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/dataset internal/tenant internal/config runtime netns internal/escape api",
 	"cmd/llm-sandbox/checks": "api/client internal/dataset internal/config runtime netns api",
-	"internal/pod":           "api/client internal/config runtime api",
+	"internal/pod":           "api/client internal/session internal/config runtime api",
 	"api/server":             "internal/e2b internal/fleet internal/ingress daemon internal/tenant api",
 	"internal/e2b":           "internal/ingress daemon internal/tenant guest/link api",
 	"internal/fleet":         "internal/ingress internal/config api",

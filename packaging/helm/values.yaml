@@ -39,7 +39,7 @@ podAnnotations:
   karpenter.sh/do-not-disrupt: "true"
 
 auth:
-  # Empty makes a random one, which later upgrades keep. A second line holds the previous token.
+  # What is empty here stays as the Secret has it. The first token is random. A second line holds the previous token.
   token: ""
   # The text of keys.json and of services.yaml. Give them with --set-file.
   keys: ""
@@ -83,22 +83,17 @@ autoscaling:
 podDisruptionBudget:
   enabled: true
 
-# For the namespace. It must have room for the most replicas.
+# The namespace may have as many pods and volumes as replicas or autoscaling.maxReplicas, whichever is more.
 quota:
   enabled: true
-  hard:
-    pods: 8
-    persistentvolumeclaims: 8
-    limits.cpu: 32
-    limits.memory: 128Gi
-    requests.storage: 400Gi
+  # More limits, such as limits.memory. One that is too low keeps a replaced pod from coming back.
+  hard: {}
 
 networkPolicy:
   enabled: true
   # Who may call the API, and who may read the metrics: entries of a NetworkPolicy's `from`.
   callers:
-    - namespaceSelector: {}
-      podSelector:
+    - namespaceSelector:
         matchLabels:
           llm-sandbox/caller: "true"
   scrapers:

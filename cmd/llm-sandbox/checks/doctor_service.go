@@ -12,10 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	health "google.golang.org/grpc/health/grpc_health_v1"
-
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 	"github.com/llm-sandbox/llm-sandbox/internal/config"
@@ -127,12 +123,7 @@ func (d *doctor) privateContainerd() bool {
 }
 
 func (d *doctor) containerd(ctx context.Context) Finding {
-	conn, err := grpc.NewClient("unix://"+d.ContainerdAddress, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err == nil {
-		defer conn.Close()
-		_, err = health.NewHealthClient(conn).Check(ctx, new(health.HealthCheckRequest))
-	}
-	switch {
+	switch err := runtime.Ping(ctx, d.ContainerdAddress); {
 	case err == nil:
 		return passed("it answers at %s", d.ContainerdAddress)
 	case os.Geteuid() != 0:

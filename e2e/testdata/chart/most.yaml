@@ -8,7 +8,9 @@ storage: {className: fast}
 priorityClassName: high
 podLabels: {team: agents}
 auth: {keys: "{}", services: "# none"}
-autoscaling: {enabled: true}
+autoscaling: {enabled: true, maxReplicas: 12}
+quota:
+  hard: {limits.memory: 256Gi}
 sandboxImages:
   allowed: ["python:3.13-slim", "node:24-slim"]
   pullSecret: pull

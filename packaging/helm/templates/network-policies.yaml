@@ -42,9 +42,10 @@ spec:
         - podSelector:
             matchLabels: {{- include "llm-sandbox.selector" . | nindent 14 }}
     {{- with .Values.cluster }}
-    - ports: [{port: 443}, {port: 6443}]
+    # Network plugins differ in whether they see a Service's address or its endpoint's.
+    - ports: [{port: 443}, {port: 6443}, {port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
       to:
-        {{- range .nodeCIDRs }}
+        {{- range concat .serviceCIDRs .nodeCIDRs }}
         - ipBlock: {cidr: {{ quote . }}}
         {{- end }}
     - to:

@@ -1,17 +1,15 @@
-{{- $most := int .Values.replicas -}}
 {{- with .Values.autoscaling -}}
 {{- if .enabled -}}
-{{- if or (lt $most 1) (lt (int .maxReplicas) $most) -}}
+{{- if or (lt (int $.Values.replicas) 1) (lt (int .maxReplicas) (int $.Values.replicas)) -}}
   {{- fail "with the autoscaler, replicas must be from 1 to autoscaling.maxReplicas" -}}
 {{- end -}}
-{{- $most = int .maxReplicas -}}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {{- include "llm-sandbox.metadata" $ | nindent 2 }}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: {{ include "llm-sandbox.name" $ }}}
   minReplicas: {{ int $.Values.replicas }}
-  maxReplicas: {{ $most }}
+  maxReplicas: {{ int .maxReplicas }}
   # CPU would miss the sessions that are idle.
   metrics:
     - type: Pods
@@ -31,13 +29,11 @@ spec:
     matchLabels: {{- include "llm-sandbox.selector" . | nindent 6 }}
 {{- end }}
 {{- if .Values.quota.enabled }}
-{{- if lt (int (dig "pods" $most .Values.quota.hard)) $most }}
-  {{- fail (printf "quota.hard has no room for %d replicas: raise pods, and the other values with it" $most) }}
-{{- end }}
+{{- $most := max .Values.replicas .Values.autoscaling.maxReplicas }}
 ---
 apiVersion: v1
 kind: ResourceQuota
 metadata: {{- include "llm-sandbox.metadata" . | nindent 2 }}
 spec:
-  hard: {{- toYaml .Values.quota.hard | nindent 4 }}
+  hard: {{- mergeOverwrite (dict "pods" $most "persistentvolumeclaims" $most) .Values.quota.hard | toYaml | nindent 4 }}
 {{- end }}

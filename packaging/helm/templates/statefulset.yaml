@@ -1,14 +1,16 @@
 {{- $name := include "llm-sandbox.name" . -}}
-{{- $replicas := .Values.replicas -}}
-{{- if .Values.autoscaling.enabled -}}
-  {{- /* An upgrade must not undo what the autoscaler has done. */ -}}
-  {{- $replicas = lookup "apps/v1" "StatefulSet" .Release.Namespace $name | dig "spec" "replicas" $replicas -}}
-{{- end -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "llm-sandbox.metadata" . | nindent 2 }}
 spec:
-  replicas: {{ int $replicas }}
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ int .Values.replicas }}
+  {{- else }}
+  {{- /* The autoscaler's number must stay. Leaving out a field that Helm has set would reset it to 1. */}}
+  {{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  replicas: {{ .spec.replicas | default $.Values.replicas | int }}
+  {{- end }}
+  {{- end }}
   serviceName: {{ $name }}-peers
   # Otherwise a replica that drains would hold up every other's replacement. Upgrades still go one pod at a time.
   podManagementPolicy: Parallel
