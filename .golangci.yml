@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  timeout: 15m
+  timeout: 40m # In `make test` it gets only the CPU that the tests leave.
   allow-serial-runners: true
   build-tags: [stress, bench, k8s]
 

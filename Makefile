@@ -31,13 +31,13 @@ build: ## Build the binaries into bin/
 run: setup build ## Serve on 127.0.0.1:8900, in the foreground (root)
 	exec bin/llm-sandbox serve --dev
 
-# The daemon's unit tests take a core for a minute, and their clock is fake, so no load upsets them.
-# They run beside the first end-to-end tests, which run one at a time and leave a core idle.
+# No load upsets the linters, or the daemon's unit tests, whose clock is fake. So they run beside the
+# first end-to-end tests, which run one at a time and leave a core idle.
 test: setup build ## Run the linters and every test (root)
 	@packaging/test-tools.sh unit
 	@packaging/test-tools.sh e2e
-	@$(call together,'$(MAKE) lint' '$(MAKE) unit UNITS="$(filter-out %/daemon,$(UNITS))"')
-	@$(call together,'nice $(MAKE) unit UNITS=./daemon' '$(MAKE) -o setup -o build e2e')
+	@$(MAKE) unit UNITS="$(filter-out %/daemon,$(UNITS))"
+	@$(call together,'nice $(MAKE) --keep-going unit lint UNITS=./daemon' '$(MAKE) -o setup -o build e2e')
 
 lint: ## Run golangci-lint, shellcheck, ruff, mypy and helm lint
 	@packaging/lint.sh

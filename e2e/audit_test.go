@@ -29,7 +29,7 @@ func auditOf(t *testing.T, d *harness.Daemon, code string) map[string]any {
 
 func TestEveryCommandIsAudited(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	s := d.Session()
 	for code, result := range map[string]harness.Result{
 		"sleep 0.1; exit 3": s.Exec("sleep 0.1; exit 3").Ends(api.StatusExited, 3),

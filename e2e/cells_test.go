@@ -115,7 +115,7 @@ func TestCellsThatNeedNoIPython(t *testing.T) {
 
 func TestCellMagics(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	for name, req := range map[string]api.CreateRequest{"default": {}, "strict": strict} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -44,7 +44,7 @@ func asNobody(t *testing.T, d *harness.Daemon, code int, stdin string, args ...s
 
 func TestCLIRunsCode(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	fresh := asNobody(t, d, 7, "import sys; print('out'); print('err', file=sys.stderr); sys.exit(7)", "run", "-")
 	equal(t, "a fresh run", fresh.Stdout+"|"+fresh.Stderr, "out\n|err\n")
 	noSessionsLeft(t, d)
@@ -181,7 +181,7 @@ func TestCLIOnATerminal(t *testing.T) {
 
 func TestCLICopies(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	s, env := d.Session(), asCaller(t, d).Env
 	cp := func(code int, line string) string {
 		t.Helper()
@@ -279,7 +279,7 @@ func TestCLIDistrustsWhatItCopiesOut(t *testing.T) {
 
 func TestCLIUsersAndContexts(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	id := strings.TrimSpace(asNobody(t, d, 0, "", "create", "--profile=full", "--memory=256", "--disk=64").Stdout)
 	d.Adopt(id)
 	s := d.Attach(id)

@@ -141,7 +141,7 @@ func TestOutputIsExact(t *testing.T) {
 
 func TestLargeCommands(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	for _, size := range []int{200 << 10, 20 << 20} {
 		filler, want := strings.Repeat("x", size), strconv.Itoa(size)+"\n"
 		s.Exec("v=" + filler + "\ncat\necho ${#v}").Prints(want)
@@ -192,7 +192,7 @@ func TestParallelCallsKeepTheirAnswers(t *testing.T) {
 
 func TestOrphansAreReaped(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	s.Exec("for i in $(seq 1000); do (true &); done").Prints("")
 	s.Until("ps -eo stat= > states && ! grep Z states")
 }

@@ -85,7 +85,7 @@ func TestContextKeepsVariables(t *testing.T) {
 
 func TestContextResults(t *testing.T) {
 	t.Parallel()
-	n := notebook{t, start(t).Session(), "main"}
+	n := notebook{t, start(t, oneCPU(t)).Session(), "main"}
 	table := n.gives("import pandas; pandas.DataFrame({'a': [7]})", "   a\n0  7")
 	contains(t, "the table", table.Results[0].HTML, "<table", "<td>7</td>")
 
@@ -147,7 +147,7 @@ func TestContextTellsOfLostVariables(t *testing.T) {
 
 func TestContextSurvivesWhatACellLeaves(t *testing.T) {
 	t.Parallel()
-	s := start(t).Create(lean)
+	s := start(t, oneCPU(t)).Create(lean)
 	n := notebook{t, s, "main"}
 	pid := n.gives("import json, os, resource, signal, socket, sys, time; x = 1; print(os.getpid(), end='')").Stdout
 	const useUp = "held = []\nwhile True: held.append(os.open('/dev/null', 0))"

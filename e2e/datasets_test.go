@@ -42,7 +42,7 @@ func withSales(req api.CreateRequest) api.CreateRequest {
 
 func TestADataSetIsReadOnlyInEveryProfile(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	from, hostFile := salesFolder(t, "rows\n"), filepath.Join(salesFolder(t, "of the host"), "2024/rows.csv")
 	const largeMB = 320 // more than the limit of a lean session's cgroup
 	check(t, errors.Join(

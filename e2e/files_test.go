@@ -70,7 +70,7 @@ func TestOddNames(t *testing.T) {
 
 func TestListingsAreCapped(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	for command, truncated := range map[string]bool{"seq 2000": false, "seq 2001": true} {
 		dir := strings.TrimSpace(s.Exec("cd $(mktemp -d) && " + command + " | xargs touch && pwd").OK().Stdout)
 		listing := s.List(dir)

@@ -74,7 +74,7 @@ func TestMkdirAndMove(t *testing.T) {
 
 func TestTildeIsTheHome(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	for home, req := range map[string]api.CreateRequest{"/root": {}, "/tmp": strict, "/srv": {Env: map[string]string{"HOME": "/srv"}}} {
 		s := d.Create(req)
 		s.Write("~/notes.txt", "home")

@@ -21,7 +21,7 @@ var full = api.CreateRequest{Profile: api.ProfileFull}
 
 func TestFullIsAnOrdinaryMachine(t *testing.T) {
 	t.Parallel()
-	s := start(t, "SANDBOX_MAX_DISK_MB=3000").Create(full)
+	s := start(t, oneCPU(t), "SANDBOX_MAX_DISK_MB=3000").Create(full)
 	got := given(s.API.Get(t.Context()))(t)
 	equal(t, "the session", fmt.Sprint(got.Profile, got.MemoryMB, got.DiskMB), "full2048 3000")
 	s.Exec(`[[ -n $BASH_VERSION ]] && echo "$(id -un) $USER $HOME"`).Prints("root root /root\n")
@@ -51,7 +51,7 @@ func TestFullIsAnOrdinaryMachine(t *testing.T) {
 
 func TestFullHasNoCapabilityBeyondFilesAndUsers(t *testing.T) {
 	t.Parallel()
-	s := start(t).Create(full)
+	s := start(t, oneCPU(t)).Create(full)
 	s.Exec("awk '/^Cap(Prm|Eff|Bnd)/ { print $2 }' /proc/self/status | uniq").Prints("00000000a00405fb\n")
 	for _, command := range []string{"mknod null c 1 3", "unshare --user true", "unshare --net true", "hostname other", "chroot / mount -t tmpfs none /mnt"} {
 		if result := s.As("user").Exec("sudo " + command); result.ExitCode == 0 || result.ExitCode == 127 {
@@ -132,7 +132,7 @@ func TestOnlyTheFullProfileHasUsers(t *testing.T) {
 
 func TestEachUserGetsAWarmPythonOfTheirOwn(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy")
+	d := start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy")
 	s := d.Create(full)
 	user := s.As("user")
 	warmUp(t, d, s)

@@ -15,7 +15,7 @@ import (
 
 func TestGoClientActsAsAUserAndDrawsNoWarning(t *testing.T) {
 	t.Parallel()
-	d, ctx := start(t, previewsOn), t.Context()
+	d, ctx := start(t, oneCPU(t), previewsOn), t.Context()
 	var warnings []string
 	c := given(client.New("http://"+d.Address, d.Token, client.WithWarnings(func(_ context.Context, warning string) {
 		warnings = append(warnings, warning)

@@ -9,7 +9,7 @@ import (
 
 func TestRootHasNoPrivileges(t *testing.T) {
 	t.Parallel()
-	s := start(t).Session()
+	s := start(t, oneCPU(t)).Session()
 	contains(t, "the kernel's release", s.Exec("uname -r").OK().Stdout, "gvisor")
 	s.Exec("id -u; touch /usr/bin/new /new").Prints("0\n")
 	s.Exec("awk '/^Cap(Inh|Prm|Eff|Bnd)/ { print $2 }' /proc/self/status | uniq").Prints("0000000000000000\n")

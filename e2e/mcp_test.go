@@ -84,7 +84,7 @@ func onlySession(t *testing.T, d *harness.Daemon) api.Session {
 
 func TestMCPTools(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	h := connectMCP(t, d, "--memory=700", "--max-output=1000")
 	tools := given(h.ListTools(t.Context(), nil))(t).Tools
 	equal(t, "tools", len(tools), 5)
@@ -212,7 +212,7 @@ func TestMCPSendsOnlyImagesThatModelsTake(t *testing.T) {
 
 func TestMCPShowsWhatATerminalWould(t *testing.T) {
 	t.Parallel()
-	h := connectMCP(t, start(t))
+	h := connectMCP(t, start(t, oneCPU(t)))
 	defer h.Close()
 	h.ok("write_file", "path", "bar.py", "content", `
 import sys

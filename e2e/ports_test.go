@@ -139,7 +139,7 @@ func TestProxyPassesHTTPAndWebSockets(t *testing.T) {
 
 func TestProxyGuards(t *testing.T) {
 	t.Parallel()
-	d := start(t)
+	d := start(t, oneCPU(t))
 	s := d.Session()
 	w, prefix := serveSite(t, d, s), "/sessions/"+s.ID+"/ports/8000"
 

@@ -127,7 +127,7 @@ func (v visitor) cutBy(what string, event func()) {
 
 func TestPreviewInABrowser(t *testing.T) {
 	t.Parallel()
-	d := start(t, previewsOn, "LLM_SANDBOX_TOKEN=")
+	d := start(t, oneCPU(t), previewsOn, "LLM_SANDBOX_TOKEN=")
 	s := d.Session()
 	serveSite(t, d, s)
 	s.Write("site/index.html", `<script type="module" src="/site/app.js"></script><form method="post" action="/echo"></form>`)
@@ -158,7 +158,7 @@ func TestPreviewInABrowser(t *testing.T) {
 func TestPreviewGuards(t *testing.T) {
 	t.Parallel()
 	const previous = "the-previous-token"
-	d := start(t, previewsOn, "SANDBOX_NODE_ID=a1", "SANDBOX_LOG_LEVEL=debug", "LLM_SANDBOX_PREVIOUS_TOKEN="+previous)
+	d := start(t, oneCPU(t), previewsOn, "SANDBOX_NODE_ID=a1", "SANDBOX_LOG_LEVEL=debug", "LLM_SANDBOX_PREVIOUS_TOKEN="+previous)
 	s := d.Session()
 	serveSite(t, d, s)
 	v, bearer := visitAt(t, d.Address, makePreview(s, `{"port":8000}`)), "Authorization: Bearer "+d.Token

@@ -82,13 +82,13 @@ func TestPythonClientInstallsAndDoesARealJob(t *testing.T) {
 
 func TestPythonClientCalls(t *testing.T) {
 	t.Parallel()
-	pythonTests(t, "test_calls.py", callerEnv(start(t))...)
+	pythonTests(t, "test_calls.py", callerEnv(start(t, oneCPU(t)))...)
 }
 
 // Warnings are errors there, so this also shows that no ordinary call draws one, even below a low ceiling.
 func TestPythonClientCallsForModels(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_MAX_EXEC_SECONDS=50", previewsOn)
+	d := start(t, oneCPU(t), "SANDBOX_MAX_EXEC_SECONDS=50", previewsOn)
 	pythonTests(t, "test_models.py", callerEnv(d)...)
 	noSessionsLeft(t, d)
 }

@@ -15,14 +15,14 @@ import (
 
 func TestReleasedPythonClientWorks(t *testing.T) {
 	t.Parallel()
-	env := append(callerEnv(start(t)), "PYTHONPATH="+harness.ReleasedSource(t, "api/python"))
+	env := append(callerEnv(start(t, oneCPU(t))), "PYTHONPATH="+harness.ReleasedSource(t, "api/python"))
 	tests := harness.ReleasedSource(t, "e2e/testdata/python")
 	lacks(t, "the output", runCaller(t, env, systemPython, "-m", "unittest", "discover", "-s", tests, "-p", "test_calls.py"), "Ran 0 tests")
 }
 
 func TestReleasedCommandLineWorks(t *testing.T) {
 	t.Parallel()
-	d, program := start(t), harness.Released(t, "llm-sandbox")
+	d, program := start(t, oneCPU(t)), harness.Released(t, "llm-sandbox")
 	exits := func(code int, stdin, line string) string {
 		t.Helper()
 		got := d.Invoke(harness.Invocation{

@@ -69,7 +69,7 @@ func TestStrictFileCallsHaveTheUsersRights(t *testing.T) {
 
 func TestStrictPythonIsIsolated(t *testing.T) {
 	t.Parallel()
-	s := start(t).Create(strict)
+	s := start(t, oneCPU(t)).Create(strict)
 	s.Write("json.py", "raise SystemExit('shadowed')")
 	s.Run("import json, sys; print(sys.flags.isolated)").Prints("1\n")
 	// Isolated mode ignores PYTHONUNBUFFERED, and what was printed must be seen all the same.

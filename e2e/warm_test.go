@@ -42,7 +42,7 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 	if len(scripts) < 50 {
 		t.Fatalf("only %d scripts", len(scripts))
 	}
-	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy")
+	d := start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy")
 	s, reference := d.Session(), start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy").Session()
 	warmUp(t, d, s)
 	scriptPath := regexp.MustCompile(`/\.llm-sandbox/run/\d+/script\.py`)
@@ -102,7 +102,7 @@ func TestWarmPythonCanBeTurnedOff(t *testing.T) {
 
 func TestWarmPythonFollowsChanges(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_PYTHON_PRELOAD=numpy")
+	d := start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=numpy")
 	s := d.Session()
 	warmUp(t, d, s)
 

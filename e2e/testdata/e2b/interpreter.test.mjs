@@ -2,6 +2,10 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { current, eventually, interpreter, refuses, shareSandbox } from './sdk.mjs'
 
+// After a refusal the SDK leaves its timer of a minute running, for which Node would wait at the end.
+const setTimer = globalThis.setTimeout
+globalThis.setTimeout = (action, ms, ...args) => (ms >= 60_000 ? setTimer(action, ms, ...args).unref() : setTimer(action, ms, ...args))
+
 let sandbox
 shareSandbox(interpreter.Sandbox, { envs: { A: 'sandbox' } }, (made) => (sandbox = made))
 const run = (...args) => sandbox.runCode(...args)
