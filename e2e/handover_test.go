@@ -54,7 +54,7 @@ func TestAStopThatHibernatesLetsAForwardedCallFinish(t *testing.T) {
 func TestADrainCanLimitRenewals(t *testing.T) {
 	t.Parallel()
 	d := start(t)
-	short, long := d.Create(api.CreateRequest{TimeoutSeconds: 200}), d.Create(api.CreateRequest{TimeoutSeconds: 2000})
+	short, long := d.Create(api.CreateRequest{TimeoutSeconds: 200}), d.Create(api.CreateRequest{TimeoutSeconds: 2000, RenewOnUse: true})
 	longEnd, began := described(long).ExpiresAt, time.Now()
 	given(d.Operate("drain", "--within", "600"))(t)
 	latest := time.Now().Add(600 * time.Second)
@@ -73,6 +73,8 @@ func TestADrainCanLimitRenewals(t *testing.T) {
 	if end.Before(began.Add(599*time.Second)) || end.After(latest) {
 		t.Errorf("the session ends at %v, want about %v", end, latest)
 	}
+	long.Exec("true").OK()
+	equal(t, "use renews nothing beyond the limit", described(long).ExpiresAt.Equal(longEnd), true)
 	end, _ = renew(long, 3600)
 	equal(t, "a longer session keeps its time", end.Equal(longEnd), true)
 
@@ -113,7 +115,8 @@ func TestTheMetricsPortServesNothingElse(t *testing.T) {
 	d.Set("SANDBOX_METRICS_LISTEN=" + address)
 	d.Start()
 	for path, want := range map[string]int{"/metrics": 200, "/sessions": 404, "/status": 404, "/config": 404, "/debug/pprof/": 404} {
-		reply := given(http.Get("http://" + address + path))(t)
+		reply, err := http.Get("http://" + address + path)
+		check(t, err)
 		body := string(given(io.ReadAll(reply.Body))(t))
 		check(t, reply.Body.Close())
 		equal(t, path, reply.StatusCode, want)

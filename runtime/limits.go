@@ -97,8 +97,9 @@ func (c cgroup) check(want Limits) error {
 
 // MemoryHeld gives the bytes that a sandbox holds and the host cannot reclaim.
 // Below floor it may answer with a larger, cheaper figure that is also below floor.
-func (r *Runtime) MemoryHeld(id string, floor int64) int64 {
-	c := r.cgroups.of(id)
+func (r *Runtime) MemoryHeld(id string, floor int64) int64 { return r.cgroups.of(id).memoryHeld(floor) }
+
+func (c cgroup) memoryHeld(floor int64) int64 {
 	if withCache := c.number(c.pick("memory.usage_in_bytes", "memory.current")); withCache < floor {
 		return max(withCache, 0)
 	}
@@ -107,6 +108,26 @@ func (r *Runtime) MemoryHeld(id string, floor int64) int64 {
 		return stat["anon"] + stat["shmem"] + stat["slab_unreclaimable"] + stat["kernel_stack"] + stat["pagetables"] + stat["sock"]
 	}
 	return stat["total_rss"] + stat["total_shmem"] + max(c.number("memory.kmem.usage_in_bytes"), 0)
+}
+
+// KillLargest ends the sandbox that holds the most memory if all together hold limit or more, and gives its id. The
+// kernel's own choice goes by the memory of single processes, which says little of a sandbox. It is for cgroup v2.
+func KillLargest(config Config, limit int64) (id string, err error) {
+	h := newHierarchy(Owner(config.StateDir))
+	if (cgroup{h, path.Dir(h.named("").path)}).memoryHeld(limit) < limit {
+		return "", nil
+	}
+	var most int64
+	for _, each := range h.ids() {
+		if held := h.of(each).memoryHeld(0); held > most {
+			id, most = each, held
+		}
+	}
+	if id == "" {
+		return "", nil
+	}
+	// This has the kernel do it, and so count it for OutOfMemory.
+	return id, ignoreMissing(errors.Join(h.of(id).write("memory.max", "0"), h.of(id).kill()))
 }
 
 // CPUUsed gives the CPU time that a sandbox has had.

@@ -20,8 +20,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// RegistryUser and RegistryPassword open the mock registry.
-const RegistryUser, RegistryPassword = "reader", "registry-secret"
+// These open the mock registry.
+const (
+	RegistryUser     = "reader"
+	RegistryPassword = "registry-secret"
+)
 
 // NewRegistry gives a registry in memory that wants basic auth.
 func NewRegistry() http.Handler {

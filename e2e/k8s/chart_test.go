@@ -118,7 +118,7 @@ func (c *installed) install(t *testing.T) {
 		equal(t, "the image's file", string(marker), c.marker)
 	}
 	equal(t, "the class of service", field(t, pod(0), ".status.qosClass"), "Guaranteed")
-	t.Log(inPod(t, 0, "llm-sandbox doctor"))
+	t.Log(inFirstPod(t, "llm-sandbox doctor"))
 }
 
 const serviceURL = "http://" + release + "." + namespace + ".svc.cluster.local:8900"
@@ -175,9 +175,11 @@ func (c *installed) namespaceAdmitsNoOtherPod(t *testing.T) {
 
 func (c *installed) anyReplicaTakesAnyRequest(t *testing.T) {
 	for owner := range 2 {
-		other := c.replica(t, 1-owner)
-		s := other.Session(c.create(t, owner, api.CreateRequest{}).ID)
-		equal(t, "a command through the other replica", shell(t, s, "echo $((6 * 7))"), "42")
+		made, err := caller(t, addressOf(t, owner), c.key).Create(t.Context(), api.CreateRequest{})
+		check(t, err)
+		defer made.Delete(t.Context()) //nolint:errcheck // A later step would find it.
+		other := caller(t, addressOf(t, 1-owner), c.key)
+		equal(t, "a command through the other replica", shell(t, other.Session(made.ID), "echo $((6 * 7))"), "42")
 		listed := 0
 		for _, err := range other.Sessions(t.Context(), api.ListRequest{}) {
 			check(t, err)
@@ -225,7 +227,7 @@ func (c *installed) sessionsReachNothingOfTheCluster(t *testing.T) {
 	kubectl(t, "create", "service", "externalname", "alias", "--external-name", "example.com")
 	defer kubectl(t, "delete", "service", "alias")
 	s := c.create(t, 0, api.CreateRequest{Network: true})
-	equal(t, "what the pod itself reaches", inPod(t, 0, "set +e; "+reaches(targets...)), strings.Join(targets, " "))
+	equal(t, "what the pod itself reaches", inFirstPod(t, "set +e; "+reaches(targets...)), strings.Join(targets, " "))
 	equal(t, "what a session reaches", shell(t, s, reaches(targets...)), strings.Join(internet, " "))
 }
 
@@ -247,7 +249,7 @@ func (c *installed) sandboxesStayWithinThePodsLimits(t *testing.T) {
 	equal(t, "restarts of the container", field(t, pod(0), ".status.containerStatuses[0].restartCount"), "0")
 
 	t.Log("a replica takes no other's session for a leftover")
-	inPod(t, 0, "llm-sandbox clean")
+	inFirstPod(t, "llm-sandbox clean")
 	equal(t, "the other replica's session", shell(t, neighbour, "echo alive"), "alive")
 }
 
@@ -262,7 +264,7 @@ func (c *installed) verifyPasses(t *testing.T) {
 		return lines
 	}
 	before := forwarded()
-	t.Log(inPod(t, 0, "llm-sandbox verify --through "+serviceURL))
+	t.Log(inFirstPod(t, "llm-sandbox verify --through "+serviceURL))
 	equal(t, "the other replica has forwarded some of it", forwarded() != before, true)
 }
 

@@ -118,9 +118,9 @@ func isReady(t *testing.T, ordinal int) bool {
 	return field(t, pod(ordinal), `.status.conditions[?(@.type=="Ready")].status`) == "True"
 }
 
-func inPod(t *testing.T, ordinal int, script string) string {
+func inFirstPod(t *testing.T, script string) string {
 	t.Helper()
-	return kubectl(t, "exec", pod(ordinal), "--", "bash", "-ec", script)
+	return kubectl(t, "exec", pod(0), "--", "bash", "-ec", script)
 }
 
 func onNode(t *testing.T, script string) string {

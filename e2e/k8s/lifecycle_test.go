@@ -68,14 +68,14 @@ func (c *installed) crashesAreMendedInPlace(t *testing.T) {
 	s := c.working(t, 0)
 	const kill = `for p in /proc/[0-9]*; do case $(tr '\0' ' ' 2>/dev/null <$p/cmdline) in /usr/lib/llm-sandbox/%s*) kill -KILL ${p#/proc/}; echo killed;; esac; done`
 	for _, program := range []string{`llm-sandbox\ serve`, `runtime/containerd\ `} {
-		equal(t, program, inPod(t, 0, fmt.Sprintf(kill, program)), "killed")
+		equal(t, program, inFirstPod(t, fmt.Sprintf(kill, program)), "killed")
 	}
 	eventually(t, "the daemon", func() bool { return c.replica(t, 0).Ready(t.Context()) == nil && isReady(t, 0) })
 	c.goesOn(t, s)
 	check(t, s.Delete(t.Context()))
 	equal(t, "a new session", shell(t, c.create(t, 0, api.CreateRequest{}), "echo new"), "new")
 	equal(t, "restarts of the container", field(t, pod(0), ".status.containerStatuses[0].restartCount"), "0")
-	eventually(t, "ended shims to be reaped", func() bool { return inPod(t, 0, "grep -ls '^State:.Z' /proc/[0-9]*/status || true") == "" })
+	eventually(t, "ended shims to be reaped", func() bool { return inFirstPod(t, "grep -ls '^State:.Z' /proc/[0-9]*/status || true") == "" })
 }
 
 func (c *installed) upgradeLosesNoSession(t *testing.T) {
@@ -84,7 +84,7 @@ func (c *installed) upgradeLosesNoSession(t *testing.T) {
 		defer watch(t, s)()
 	}
 	began := time.Now()
-	upgrade(t, "image.tag=1.0.1")
+	upgrade(t, "image.tag=1.0.1", "settings.SANDBOX_POOL_SIZE=1", "settings.SANDBOX_TEMPLATES=0")
 	kubectl(t, "rollout", "status", "statefulset/"+release, "--timeout", (2 * patience).String())
 	t.Logf("the rollout took %v", time.Since(began).Round(time.Second))
 	for ordinal, s := range sessions {
@@ -138,7 +138,7 @@ func (c *installed) scaleInDrains(t *testing.T) {
 		_, err := s.Get(t.Context())
 		return api.CodeOf(err) == api.CodeSessionNotFound
 	})
-	for _, err := range c.front(t).Sessions(t.Context(), api.ListRequest{}) {
+	for _, err := range caller(t, c.service, c.key).Sessions(t.Context(), api.ListRequest{}) {
 		check(t, err)
 	}
 
@@ -158,7 +158,7 @@ func (c *installed) scaleInDrains(t *testing.T) {
 
 func (c *installed) uninstallLeavesNothing(t *testing.T) {
 	const traces = `ps -eo args | grep -E 'llm-sandbox|runsc' | grep -v grep; find /sys/fs/cgroup -name 'llm*'
-		grep -h llm-sandbox /proc/*/mounts 2>/dev/null; nft list ruleset | grep -i llm; ip -oneline link | grep -i -e llm -e veth`
+		grep -h llm-sandbox /proc/*/mounts 2>/dev/null; nft list tables | grep -i llm; ip -oneline link | grep -i -e llm -e veth`
 	c.working(t, 0)
 	contains(t, "what the node has before", onNode(t, traces), "runsc", "/sys/fs/cgroup/", "veth")
 	helm(t, "uninstall", release)

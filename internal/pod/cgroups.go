@@ -103,13 +103,18 @@ func (c cgroups) delegate() error {
 func (c cgroups) capSandboxes() error {
 	const all = runtime.CgroupParent
 	limit := c.number(".", "memory.max")
+	limit -= max(minReserve, limit/reserveShare)
+	// Above memory.high the kernel slows the sandboxes down, which leaves time to choose the one that must end.
 	err := errors.Join(os.MkdirAll(filepath.Join(string(c), all), 0o755),
-		c.write(all, "memory.max", limit-max(minReserve, limit/reserveShare)), c.write(all, "cpu.weight", 50))
+		c.write(all, "memory.max", limit), c.write(all, "memory.high", limit-limit/16), c.write(all, "cpu.weight", 50))
 	if pids := c.number(".", "pids.max"); pids > 0 {
 		err = errors.Join(err, c.write(all, "pids.max", pids*3/4))
 	}
 	return err
 }
+
+// fullAt is the memory at which the sandboxes have next to none left for their files' cache.
+func (c cgroups) fullAt() int64 { return c.number(runtime.CgroupParent, "memory.high") / 100 * 98 }
 
 // capped reports whether the sandboxes together have less memory than the container.
 func (c cgroups) capped() bool {

@@ -21,7 +21,8 @@ import (
 
 const (
 	// pollInterval is how often the pod looks at its peers, its Secret, its daemon and the deadlines.
-	pollInterval = 2 * time.Second
+	pollInterval   = 2 * time.Second
+	memoryInterval = 200 * time.Millisecond
 	// expireGrace leaves a daemon that is running the first go at a session whose time is over.
 	expireGrace = 2 * time.Second
 )
@@ -74,6 +75,7 @@ func Run(ctx context.Context, c Config) error {
 	}
 	work.Go(func() { settings.follow(life) })
 	work.Go(func() { p.expire(life) })
+	work.Go(func() { p.watchMemory(life) })
 	stopContainerd := program{name: "containerd", command: p.containerdCommand, ask: p.askContainerd, log: c.Log}.start(life)
 	defer stopContainerd() //nolint:errcheck // It runs nothing by then.
 	stopDaemon := program{name: "the daemon", command: p.daemonCommand, ask: p.askDaemon, log: c.Log}.start(life)
@@ -110,6 +112,15 @@ func (p *pod) expire(ctx context.Context) {
 		}
 		if err != nil {
 			p.Log.Warn("kill expired sessions", "error", err)
+		}
+	}
+}
+
+// watchMemory ends the largest sandbox when all together have used up theirs.
+func (p *pod) watchMemory(ctx context.Context) {
+	for full := p.cgroups.fullAt(); session.Sleep(ctx, memoryInterval); {
+		if id, err := runtime.KillLargest(config.Runtime(p.Settings), full); id != "" {
+			p.Log.Warn("the pod's memory is full: killed the largest sandbox", "session", id, "error", err)
 		}
 	}
 }

@@ -197,6 +197,7 @@ func TestSandboxesAreCappedBelowTheContainer(t *testing.T) {
 		equal(t, "capped at first", c.capped(), false)
 		check(t, c.capSandboxes())
 		equal(t, "their memory", c.number("llm-sandbox", "memory.max"), want*mb)
+		equal(t, "they are slowed first", c.number("llm-sandbox", "memory.high"), want*mb/16*15)
 		equal(t, "their threads", c.number("llm-sandbox", "pids.max"), 3072)
 		equal(t, "capped", c.capped(), true)
 	}

@@ -12,11 +12,11 @@ drainSeconds: 600
 sandboxImages:
   allowed: [example.com/bare:1]
   pullSecret: registry
-# Emulated, pandas would take a minute to import, and a fork bomb several to fill the table.
+# Emulated, pandas would take minutes to import, and a fork bomb as long to fill the table. The upgrade turns the pool on.
 settings:
-  SANDBOX_POOL_SIZE: 1
+  SANDBOX_POOL_SIZE: 0
   SANDBOX_PYTHON_PRELOAD: json
-  SANDBOX_MAX_PIDS: 64
+  SANDBOX_MAX_PIDS: 32
 extraEnv: [{name: SSL_CERT_FILE, value: /registry/ca.crt}]
 extraVolumes: [{name: authority, configMap: {name: registry}}]
 extraVolumeMounts: [{name: authority, mountPath: /registry}]
