@@ -73,7 +73,7 @@ func TestTheChartGivesTheDaemonValidSettings(t *testing.T) {
 		"RoleBinding Secret Service Service ServiceAccount StatefulSet ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding")
 	pod := objects["StatefulSet"][0].Spec.Template.Spec
 	equal(t, "the grace period", pod.TerminationGracePeriodSeconds, 7800)
-	equal(t, "the quota", fmt.Sprint(objects["ResourceQuota"][0].Spec.Hard), "map[limits.memory:256Gi persistentvolumeclaims:12 pods:12]")
+	equal(t, "the quota", fmt.Sprint(objects["ResourceQuota"][0].Spec.Hard), "map[limits.memory:256Gi persistentvolumeclaims:12]")
 	var environ []string
 	kubelet := strings.NewReplacer("$$", "$", "$(NODE_ADDRESSES)", "192.0.2.7,2001:db8::7")
 	for _, variable := range pod.Containers[0].Env {

@@ -126,8 +126,14 @@ func KillLargest(config Config, limit int64) (id string, err error) {
 	if id == "" {
 		return "", nil
 	}
-	// This has the kernel do it, and so count it for OutOfMemory.
-	return id, ignoreMissing(errors.Join(h.of(id).write("memory.max", "0"), h.of(id).kill()))
+	// The write has the kernel do it, and so count it for OutOfMemory.
+	largest := h.of(id)
+	err = errors.Join(ignoreMissing(largest.write("memory.max", "0")), largest.kill())
+	// Until its memory is free, another call would take the next largest.
+	for began := time.Now(); largest.memoryHeld(0) > mb && time.Since(began) < stepTimeout; {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return id, err
 }
 
 // CPUUsed gives the CPU time that a sandbox has had.

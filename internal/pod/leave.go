@@ -16,6 +16,8 @@ const (
 	scaleWait = 15 * time.Second
 	// callTimeout bounds a question to the daemon.
 	callTimeout = 10 * time.Second
+	// These leave time for a containerd that is being restarted.
+	suspendTries, suspendPause = 4, 5 * time.Second
 )
 
 // leave is what follows SIGTERM. A replica that no pod will replace lets its sessions end first. Then the
@@ -29,8 +31,9 @@ func (p *pod) leave(ctx context.Context, stopDaemon func() error) error {
 	<-routed
 
 	err := stopDaemon()
-	if err != nil && p.cgroups.holdSandboxes() {
-		p.Log.Error("the daemon has ended before all sessions were stored: trying without it", "error", err)
+	for tries := 0; err != nil && tries < suspendTries && p.cgroups.holdSandboxes(); tries++ {
+		p.Log.Error("not all sessions are stored: trying again without the daemon", "error", err)
+		session.Sleep(ctx, suspendPause)
 		err = p.Suspend(ctx)
 	}
 	if err != nil {

@@ -120,7 +120,7 @@ func TestTheDaemonReadsTheSettingsFile(t *testing.T) {
 	s, warnings, err := config.Load(nil, filepath.Join(p.Settings.RunDir, ".env"))
 	check(t, err)
 	equal(t, "the settings", fmt.Sprintln(s.NodeID, len(s.Peers), s.Peers[10].NodeID, s.Peers[10].URL, s.PoolMemoryMB, warnings),
-		"11 128 0a http://my-set-10.peers.test:8900 1024 []\n")
+		"11 128 0a http://my-set-10.peers.test:8900 512 []\n")
 }
 
 func TestOnlyADefiniteScaleInWaitsForSessions(t *testing.T) {
@@ -155,7 +155,11 @@ func TestSessionsAreStoredWithoutADaemonThatHasDied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, c := newPod(t, 0)
 		c.set(200, 1)
-		p.Suspend = func(context.Context) error { return nil }
+		failures := []error{errors.New("containerd is down"), nil}
+		p.Suspend = func(context.Context) (err error) {
+			err, failures = failures[0], failures[1:]
+			return err
+		}
 		died := func() error { return errors.New("killed") }
 		equal(t, "with no sandbox", fmt.Sprint(p.leave(t.Context(), died)), "stop the daemon: killed")
 		write(t, filepath.Join(p.Settings.RunDir, "llm-sandbox/cgroup.events"), "populated 1\n")

@@ -14,6 +14,9 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
+// poolShare gives the pool one part in so many of the pod's memory. It gives none back when sessions need it.
+const poolShare = 8
+
 // settingsFile is the daemon's .env. It has the settings that only the running pod knows.
 type settingsFile struct {
 	*pod
@@ -60,7 +63,7 @@ func (f *settingsFile) write(ctx context.Context) error {
 		peers = append(peers, fmt.Sprintf("%s=http://%s-%d.%s:%s", nodeID(ordinal), f.set.name, ordinal, f.set.service, port))
 	}
 	text := fmt.Sprintf("SANDBOX_NODE_ID=%s\nSANDBOX_PEERS=%s\nSANDBOX_POOL_MEMORY_MB=%d\n",
-		nodeID(f.set.ordinal), strings.Join(peers, ","), f.cgroups.number(".", "memory.max")/4/mb)
+		nodeID(f.set.ordinal), strings.Join(peers, ","), f.cgroups.number(".", "memory.max")/poolShare/mb)
 	if text == f.written {
 		return nil
 	}

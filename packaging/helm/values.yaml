@@ -83,10 +83,10 @@ autoscaling:
 podDisruptionBudget:
   enabled: true
 
-# The namespace may have as many pods and volumes as replicas or autoscaling.maxReplicas, whichever is more.
+# The namespace may have as many volumes, and so replicas, as replicas or autoscaling.maxReplicas, whichever is more.
 quota:
   enabled: true
-  # More limits, such as limits.memory. One that is too low keeps a replaced pod from coming back.
+  # More limits, such as pods or limits.memory. One that is too low keeps a replaced pod from coming back.
   hard: {}
 
 networkPolicy:

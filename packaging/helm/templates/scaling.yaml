@@ -35,5 +35,5 @@ apiVersion: v1
 kind: ResourceQuota
 metadata: {{- include "llm-sandbox.metadata" . | nindent 2 }}
 spec:
-  hard: {{- mergeOverwrite (dict "pods" $most "persistentvolumeclaims" $most) .Values.quota.hard | toYaml | nindent 4 }}
+  hard: {{- mergeOverwrite (dict "persistentvolumeclaims" $most) .Values.quota.hard | toYaml | nindent 4 }}
 {{- end }}
