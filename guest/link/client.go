@@ -1,11 +1,14 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -60,6 +63,11 @@ func WithProgress(ctx context.Context, moved func()) context.Context {
 
 // call sends req and lets talk do the rest, for as long as ctx lasts.
 func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error) error {
+	return c.callWith(ctx, req, false, talk)
+}
+
+// callWith is call. If dataFollows, the request waits for talk to Gather its data.
+func (c *Client) callWith(ctx context.Context, req Request, dataFollows bool, talk func(*Stream) error) error {
 	if err := c.checkLevel(req); err != nil {
 		return err
 	}
@@ -69,7 +77,7 @@ func (c *Client) call(ctx context.Context, req Request, talk func(*Stream) error
 	if err != nil {
 		return causeOr(ctx, err)
 	}
-	s := &Stream{conn: callConn{stream, ctx, c}}
+	s := &Stream{conn: callConn{stream, ctx, c}, gathering: dataFollows}
 	s.moved, req.Progress = ctx.Value(progressKey{}).(func())
 	defer s.conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = s.Raw().Close() })()
@@ -179,7 +187,16 @@ func (c *Client) Shed(ctx context.Context) (had bool, err error) {
 
 // submit makes a call that takes contents as data.
 func (c *Client) submit(ctx context.Context, req Request, answer func(*Stream) error, contents ...io.Reader) error {
-	return c.call(ctx, req, func(s *Stream) error { return upload(s, answer, contents) })
+	// Content that is still on its way must not hold the request back, which the guest may refuse at once.
+	return c.callWith(ctx, req, !slices.ContainsFunc(contents, mayBlock), func(s *Stream) error { return upload(s, answer, contents) })
+}
+
+func mayBlock(content io.Reader) bool {
+	switch content.(type) {
+	case *bytes.Reader, *strings.Reader:
+		return false
+	}
+	return true
 }
 
 func receiveEmpty(s *Stream) error { return s.Receive(&struct{}{}) }

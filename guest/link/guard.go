@@ -32,6 +32,7 @@ const (
 	muxData         = 0
 	muxWindowUpdate = 1
 	muxSYN          = 1
+	muxACK          = 2
 	muxFIN          = 4
 	muxRST          = 8
 )
@@ -45,7 +46,7 @@ const maxFrameRate = 20_000
 // An honest guest sends neither, so guard ends the link at the first one.
 func guard(conn net.Conn) net.Conn {
 	frames := rate.NewLimiter(maxFrameRate, maxFrameRate)
-	return &tappedConn{Conn: conn, in: bufio.NewReader(conn), see: func(frameType byte, flags uint16, _ uint32) error {
+	return &tappedConn{Conn: &batchedConn{Conn: conn}, in: bufio.NewReader(conn), see: func(frameType byte, flags uint16, _ uint32) error {
 		if frameType > muxWindowUpdate || flags&muxSYN != 0 {
 			return fmt.Errorf("%w: the guest may only answer", ErrProtocol)
 		}

@@ -31,7 +31,7 @@ func Serve(conn net.Conn, handle Handler) error {
 	}
 	config := muxConfig()
 	config.StreamCloseTimeout = 0 // A reset would drop the end of an answer that a slow caller has yet to read.
-	mux, err := yamux.Server(&tappedConn{Conn: conn, in: bufio.NewReader(conn), see: see}, config)
+	mux, err := yamux.Server(&tappedConn{Conn: &batchedConn{Conn: conn}, in: bufio.NewReader(conn), see: see}, config)
 	if err != nil {
 		return err
 	}
