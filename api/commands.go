@@ -39,7 +39,22 @@ type CallOptions struct {
 	// MaxOutputBytes lowers the cap on each stream.
 	MaxOutputBytes int64    `json:"max_output_bytes,omitempty"`
 	Truncate       Truncate `json:"truncate,omitempty"`
+	// OnOutputLimit says what becomes of a call that passes that cap.
+	OnOutputLimit OnOutputLimit `json:"on_output_limit,omitempty"`
+	// CPUSeconds limits the call's CPU time, which does not depend on the host's load.
+	CPUSeconds float64 `json:"cpu_seconds,omitempty"`
+	// KillDescendants ends all that the call has started when it ends. A context does not take it.
+	KillDescendants bool `json:"kill_descendants,omitempty"`
 }
+
+// OnOutputLimit says what becomes of a call whose output passes its cap.
+type OnOutputLimit string
+
+// The call goes on by default, or else it is killed.
+const (
+	OutputLimitTruncate OnOutputLimit = "truncate"
+	OutputLimitKill     OnOutputLimit = "kill"
+)
 
 // Truncate says which part of too long an output is left out.
 type Truncate string
@@ -59,6 +74,9 @@ const (
 	StatusSignaled    Status = "signaled"
 	StatusTimedOut    Status = "timed_out"
 	StatusOutOfMemory Status = "out_of_memory"
+	// These come only to a call that sets CPUSeconds, or OnOutputLimit.
+	StatusCPULimit    Status = "cpu_limit"
+	StatusOutputLimit Status = "output_limit"
 )
 
 // Result is the outcome of a command or script.
@@ -69,6 +87,13 @@ type Result struct {
 	Status     Status `json:"status"`
 	Truncated  bool   `json:"truncated"`
 	DurationMS int64  `json:"duration_ms"`
+
+	StdoutTruncated bool `json:"stdout_truncated"`
+	StderrTruncated bool `json:"stderr_truncated"`
+	// CPUMS and PeakMemoryMB are of the call and all that it has started. The latter is 0 if it is not known.
+	CPUMS        int64 `json:"cpu_ms"`
+	PeakMemoryMB int64 `json:"peak_memory_mb"`
+
 	// ContextResult is set for a call in a context.
 	*ContextResult
 }
@@ -129,10 +154,14 @@ const (
 	MaxOneShotOutputs = 100
 )
 
-// OneShotRequest runs a script in a sandbox of its own, which is then
+// OneShotRequest runs a script or a command in a sandbox of its own, which is then
 // destroyed. TimeoutSeconds bounds the script, and Profile defaults to strict.
 type OneShotRequest struct {
 	RunRequest
+	// Command or Argv takes the place of Code. They and Shell are as in an ExecRequest.
+	Command string   `json:"command,omitempty"`
+	Argv    []string `json:"argv,omitempty"`
+	Shell   string   `json:"shell,omitempty"`
 
 	Image      string            `json:"image,omitempty"`
 	Network    bool              `json:"network,omitempty"`

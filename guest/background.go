@@ -7,7 +7,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -74,11 +73,8 @@ func (g *guest) startJob(req link.Request, s *link.Stream) error {
 		return err
 	}
 	c.process.Detach() // The limits of the background hold from its start.
-	line := []byte(c.script.text + strings.Join(c.Argv, " "))
-	started := api.Process{
-		ProcessID: req.Job.ID, Command: string(link.WholeCharacters(line[:min(len(line), 200)])), StartedAt: time.Now().UTC(), Running: true,
-	}
-	j := &job{state: started, changed: make(chan struct{}), process: c.process, stdin: c.stdio.Stdin}
+	started := api.Process{ProcessID: req.Job.ID, Command: c.label, StartedAt: time.Now().UTC(), Running: true}
+	j := &job{state: started, changed: make(chan struct{}), ended: make(chan struct{}), process: c.process, stdin: c.stdio.Stdin}
 	g.jobs.mu.Lock()
 	g.jobs.list = append(g.jobs.list, j)
 	g.jobs.mu.Unlock()
@@ -129,6 +125,31 @@ func poke(p *process.Process, stdin *os.File, data []byte, eof bool, signal int)
 		p.Signal(signal)
 	}
 	return nil
+}
+
+// awaitExit answers when a background process has ended, or a spawned one.
+func (g *guest) awaitExit(req link.Request, s *link.Stream) error {
+	var ended <-chan struct{}
+	var exit *link.Exit
+	if req.Job.ID != "" {
+		j, err := g.jobs.find(req.Job.ID)
+		if err != nil {
+			return err
+		}
+		ended, exit = j.ended, &j.exit
+	} else {
+		p, err := g.spawns.find(req.Control, true)
+		if err != nil {
+			return err
+		}
+		ended, exit = p.exited, &p.exit
+	}
+	select {
+	case <-ended:
+		return s.Send(exit)
+	case <-s.Context().Done():
+		return nil
+	}
 }
 
 func (g *guest) sendOutput(req link.Job, s *link.Stream) error {

@@ -80,6 +80,8 @@ var errnoCodes = map[syscall.Errno]api.Code{
 	syscall.ENAMETOOLONG: api.CodeInvalidPath,
 	syscall.EINVAL:       api.CodeInvalidPath,
 	syscall.EIO:          api.CodeNotARegularFile, // as from /proc/self/mem
+	syscall.ENODEV:       api.CodeNotARegularFile, // as from /proc/self/fd
+	syscall.ENXIO:        api.CodeNotARegularFile,
 	syscall.EACCES:       api.CodePermissionDenied,
 	syscall.EPERM:        api.CodePermissionDenied,
 	syscall.EROFS:        api.CodePermissionDenied,

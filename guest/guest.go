@@ -90,6 +90,8 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		g.table.KillLargest()
 	case link.OpTidy:
 		g.table.MakeRoom()
+	case link.OpSampleMemory:
+		g.table.SampleMemory()
 	case link.OpForked:
 		g.contexts.Reseed()
 		g.services.close()
@@ -118,6 +120,10 @@ func (g *guest) handle(conn net.Conn, req link.Request, s *link.Stream) error {
 		return s.Send(g.python.StopForkServers())
 	case link.OpBusy:
 		return s.Send(g.table.Busy())
+	case link.OpBackground:
+		return s.Send(g.table.Background())
+	case link.OpAwaitExit:
+		return g.awaitExit(req, s)
 	case link.OpExec:
 		return g.exec(req.Command, s, conn)
 	case link.OpStartProcess:

@@ -22,6 +22,9 @@ type job struct {
 	process *process.Process
 	// stdin is nil for one whose input came with its start.
 	stdin *os.File
+	// exit is set when ended is closed.
+	ended chan struct{}
+	exit  link.Exit
 
 	mu    sync.Mutex
 	state api.Process
@@ -66,7 +69,9 @@ func (j *job) exited(exit link.Exit) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.state.Running, j.state.ExitCode, j.state.Status = false, &exit.Code, exit.Status
+	j.exit = exit
 	close(j.changed)
+	close(j.ended)
 }
 
 // from gives what is kept from offset on, and the offset at which that starts.

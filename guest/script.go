@@ -24,11 +24,10 @@ type script struct {
 	isStep bool
 }
 
-// receive takes in the source of the process with that id.
-func receive(id string, cmd link.Command, source io.Reader) (script, error) {
-	start, err := io.ReadAll(io.LimitReader(source, maxArgument))
-	if err != nil || (len(start) < maxArgument && !cmd.IsPython() && cmd.Context == "") {
-		return script{text: string(start)}, err
+// receive takes in the source of the process with that id, of which up to maxArgument bytes have been read as start.
+func receive(id string, cmd link.Command, start []byte, source io.Reader) (script, error) {
+	if len(start) < maxArgument && !cmd.IsPython() && cmd.Context == "" {
+		return script{text: string(start)}, nil
 	}
 	s := script{file: path.Join(link.ScratchDir, id, "command"), isStep: cmd.Context != ""}
 	if cmd.IsPython() {

@@ -41,7 +41,9 @@ type Shape struct {
 const (
 	// scratchMB has room for the largest script that a default request holds.
 	scratchMB = 64
-	openFiles = 4096
+	// strictShmMB is for the locks and queues of multiprocessing.
+	strictShmMB = 16
+	openFiles   = 4096
 
 	hostname  = "sandbox"
 	hostsFile = "127.0.0.1\tlocalhost\n127.0.0.1\t" + hostname + "\n::1\tlocalhost ip6-localhost ip6-loopback\n"
@@ -158,7 +160,7 @@ func mounts(shape Shape, at places) []specs.Mount {
 	for _, dir := range strictDirs {
 		all = append(all, specs.Mount{Destination: dir, Type: "bind", Source: at.disk + dir, Options: []string{"bind", "rw", "nosuid", "nodev"}})
 	}
-	return append(all, kernel("/dev/shm", "tmpfs", "ro", "size=4k"))
+	return append(all, kernel("/dev/shm", "tmpfs", "nodev", "mode=1777", size(min(shape.MemoryMB/4, strictShmMB))))
 }
 
 // bootID is a UUID that outlasts a hibernation, and does not give away the sandbox's id.

@@ -233,51 +233,6 @@ func upload(s *Stream, answer func(*Stream) error, contents []io.Reader) error {
 	return err
 }
 
-// Exec runs a command. Each writer gets at most cmd.MaxOutput bytes.
-func (c *Client) Exec(ctx context.Context, cmd Command, stdout, stderr io.Writer) (exit Exit, err error) {
-	err = c.submit(ctx, Request{Op: OpExec, Command: cmd}, func(s *Stream) error {
-		if err := receiveOutput(s, cmd.MaxOutput, stdout, stderr, &exit); err != nil || cmd.Context == "" {
-			return err
-		}
-		return receiveReport(s, cmd, &exit)
-	}, cmd.inputs()...)
-	return exit, err
-}
-
-func receiveOutput(s *Stream, limit int64, stdout, stderr io.Writer, exit *Exit) error {
-	writers := map[kind]io.Writer{kindStdout: stdout, kindStderr: stderr}
-	seen := map[kind]int64{}
-	for {
-		k, payload, err := s.read()
-		if err != nil {
-			return err
-		}
-		w, isOutput := writers[k]
-		if !isOutput {
-			if err := decode(k, payload, exit); err != nil {
-				return err
-			}
-			return exit.check()
-		}
-		if seen[k] += int64(len(payload)); seen[k] > limit || len(payload) == 0 {
-			return fmt.Errorf("%w: output beyond its cap", ErrProtocol)
-		}
-		if _, err := w.Write(payload); err != nil {
-			return err
-		}
-	}
-}
-
-func (e Exit) check() error {
-	switch e.Status {
-	case api.StatusExited, api.StatusSignaled, api.StatusTimedOut, api.StatusOutOfMemory:
-		if e.Code >= 0 && e.Code <= 255 && e.StdoutDropped >= 0 && e.StderrDropped >= 0 {
-			return nil
-		}
-	}
-	return fmt.Errorf("%w: an exit that no command has", ErrProtocol)
-}
-
 // WriteFile replaces a file with content, or leaves it as it was.
 func (c *Client) WriteFile(ctx context.Context, file File, content io.Reader) error {
 	return c.submit(ctx, Request{Op: OpWrite, File: file}, receiveEmpty, content)

@@ -42,6 +42,13 @@ type Command struct {
 	MaxOutput int64 `json:"max_output"`
 	// KeepTail is how much of that is kept for the end of the output.
 	KeepTail int64 `json:"keep_tail,omitempty"`
+	// KillAtMaxOutput ends the command when it passes the cap.
+	KillAtMaxOutput bool `json:"kill_at_max_output,omitempty"`
+	// KillDescendants leaves nothing of it running.
+	KillDescendants bool `json:"kill_descendants,omitempty"`
+	// CPULimit bounds its CPU time, unless it is 0. It needs SandboxCPU, which gives that of the whole sandbox.
+	CPULimit   time.Duration        `json:"cpu_limit,omitempty"`
+	SandboxCPU func() time.Duration `json:"-"`
 }
 
 // Notebook is what such a context has besides. Its cells give RichResults, and no traceback in stderr.
@@ -57,6 +64,9 @@ type Notebook struct {
 // IsPython reports whether the source is a Python script.
 func (c Command) IsPython() bool { return c.Shell == "" && c.Argv == nil }
 
+// Label gives the start of its text.
+func (c Command) Label() string { return Label(Label(c.Source) + strings.Join(c.Argv, " ")) }
+
 func (c Command) inputs() []io.Reader {
 	if c.HasStdin {
 		return []io.Reader{strings.NewReader(c.Source), bytes.NewReader(c.Stdin)}
@@ -66,6 +76,9 @@ func (c Command) inputs() []io.Reader {
 
 // CodeTimedOut is the exit code of a command whose time has run out, as timeout(1) gives it.
 const CodeTimedOut = 124
+
+// CodeKilled is the exit code of a command that SIGKILL has ended, as a shell gives it.
+const CodeKilled = 137
 
 // Exit says how a command ended.
 type Exit struct {
@@ -83,6 +96,9 @@ type Exit struct {
 	Warm bool `json:"warm,omitempty"`
 	// Background says that the command has left processes running.
 	Background bool `json:"background,omitempty"`
+	// Usage is set for OpExec. From it the daemon works out CPU.
+	Usage Usage         `json:"usage,omitzero"`
+	CPU   time.Duration `json:"-"`
 }
 
 // MaxResultBytes bounds the results of a run in a context, whatever the output cap.

@@ -84,8 +84,15 @@ const (
 	// OpBusy is answered with whether any background process runs.
 	OpBusy Op = "busy"
 	// OpExec takes the source and then any input as data, and is answered with
-	// output and an Exit. In a context, a CellReport follows as data.
+	// output and an Exit. In a context, a CellReport follows as data. With a CPULimit an
+	// empty message comes first, after which it takes the sandbox's CPU time in messages.
 	OpExec Op = "exec"
+	// OpSampleMemory is answered with an empty message.
+	OpSampleMemory Op = "sample_memory"
+	// OpBackground is answered with an array of Background.
+	OpBackground Op = "background"
+	// OpAwaitExit is answered with the Exit of a background process or a spawned one, once it has one.
+	OpAwaitExit Op = "await_exit"
 	// OpDeleteContext is answered with an empty message.
 	OpDeleteContext Op = "delete_context"
 	// OpContexts is answered with Contexts.

@@ -24,7 +24,8 @@ type Job struct {
 type Processes [api.MaxProcesses]*api.Process
 
 func checkProcess(p api.Process) error {
-	if p.Running == (p.ExitCode != nil) || !api.ValidSessionID(p.ProcessID) || p.StartedAt.Year() > 9999 || !isUTC(p.StartedAt) {
+	if p.Running == (p.ExitCode != nil) || !api.ValidSessionID(p.ProcessID) || p.StartedAt.Year() > 9999 || !isUTC(p.StartedAt) ||
+		p.Status == api.StatusCPULimit || p.Status == api.StatusOutputLimit {
 		return fmt.Errorf("%w: a process that cannot be", ErrProtocol)
 	}
 	if p.Running {

@@ -71,6 +71,7 @@ type Step struct {
 	// Stdio must be named, beside File, for a shell.
 	Stdio          *process.Stdio
 	Stdout, Stderr io.Writer
+	Meter          *process.Meter
 	// Accepted is called once the context is known to exist, and what it gives at the step's end.
 	Accepted func() (ended func() bool)
 	// LinkLost tells a daemon that has gone from a caller who has hung up.
@@ -250,10 +251,12 @@ func (cs *Contexts) Run(ctx context.Context, step Step) (exit link.Exit, report 
 	}
 	exit.Background, exit.Warm, exit.ContextReset = true, p.Warm.Swap(false), e.lost != nil
 	var note string
-	if e.lost != nil && e.lost.Note() != "" {
+	if exit.Status == api.StatusOutOfMemory {
+		note = p.Explain(exit)
+	} else if e.lost != nil && e.lost.Note() != "" {
 		note = "the context was " + e.lost.Note()
 	}
-	if ctx.Err() == nil {
+	if _, passed := process.PassedLimit(ctx); passed || ctx.Err() == nil { // The caller is there to be told.
 		e.lost = nil
 	}
 	return step.Stdio.Finish(exit, note), report, nil

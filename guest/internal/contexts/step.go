@@ -74,8 +74,10 @@ func (cs *Contexts) begin(e *entry, step Step) (progress, error) {
 		}
 	}
 	e.process.Attach()
+	step.Meter.Follow(e.process)
 	begun, err := e.interpreter.begin(step, changes{e.forked.Swap(false), cs.followServices(e, step)})
 	if err != nil {
+		step.Meter.Stop(false)
 		e.process.Detach()
 	}
 	return begun, err
@@ -110,7 +112,7 @@ func (cs *Contexts) start(e *entry, step Step) error {
 		return err
 	}
 	cs.table.MakeRoom()
-	p, err := cs.table.New(step.User)
+	p, err := cs.table.New(step.User, "context "+e.name)
 	if err != nil {
 		return err
 	}
@@ -151,11 +153,12 @@ func (e *entry) stop() {
 	}
 }
 
-// await waits for the end of a step. It interrupts one whose caller has hung up, and a cell whose time has run out.
+// await waits for the end of a step. It interrupts one whose ctx has ended, and a cell whose time has run out.
 func (e *entry) await(ctx context.Context, step Step, progress progress, deadline time.Time) (link.Exit, []byte) {
 	const maxInterrupts = 4
 	p := e.process
 	defer p.Detach()
+	defer step.Meter.Stop(true)
 	defer context.AfterFunc(e.life, func() { p.Kill("deleted") })()
 	hungUp, timer := ctx.Done(), time.After(time.Until(deadline))
 	var asked chan struct{} // nil until the step has begun

@@ -25,15 +25,14 @@ func (c cgroup) write(name, value string) error {
 	return os.WriteFile(string(c)+"/"+name, []byte(value), 0)
 }
 
-// numbers reads a file of the kernel's. One that is gone has none.
-func numbers(file string) (all []int) {
+// readSmall reads a file of the kernel's. One that is gone is empty.
+func readSmall(file string) (text []byte) {
 	// os.ReadFile would make twice as many system calls, and each command ends with one of these.
 	fd, err := syscall.Open(file, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
 	defer syscall.Close(fd)
-	var text []byte
 	for buf := make([]byte, 4<<10); ; {
 		n, err := syscall.Read(fd, buf)
 		if n <= 0 && !errors.Is(err, syscall.EINTR) {
@@ -41,7 +40,11 @@ func numbers(file string) (all []int) {
 		}
 		text = append(text, buf[:max(n, 0)]...)
 	}
-	for field := range strings.FieldsSeq(string(text)) {
+	return text
+}
+
+func numbers(file string) (all []int) {
+	for field := range strings.FieldsSeq(string(readSmall(file))) {
 		if n, _ := strconv.Atoi(field); n > 0 {
 			all = append(all, n)
 		}
@@ -55,6 +58,11 @@ func (c cgroup) pids() []int { return numbers(string(c) + "/cgroup.procs") }
 
 // tasks counts processes and threads.
 func (c cgroup) tasks() int { return append(numbers(string(c)+"/pids.current"), 0)[0] }
+
+// cpuTime is on gVisor's clocks, and counts only the time that processes have spent in c.
+func (c cgroup) cpuTime() time.Duration {
+	return time.Duration(numberAfter(readSmall(string(c)+"/cpu.stat"), "usage_usec")) * time.Microsecond
+}
 
 func (c cgroup) awaitEmpty(limit time.Duration) bool {
 	deadline := time.Now().Add(limit)

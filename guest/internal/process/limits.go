@@ -2,9 +2,7 @@ package process
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -35,6 +33,7 @@ func (t *Table) KillLargest() {
 	_, _ = t.freezer.WriteAt([]byte("1"), 0)
 	victim := t.toBlame()
 	if victim != nil {
+		victim.holders.Store(new(t.otherHolders(victim)))
 		victim.sendKill(outOfMemory)
 	}
 	_, _ = t.freezer.WriteAt([]byte("0"), 0)
@@ -68,20 +67,4 @@ func largest(all []*Process, size func(*Process) int) (found *Process, most, tot
 		}
 	}
 	return found, most, total
-}
-
-// memory estimates the bytes that p holds. Pages that its processes share count
-// more than once, which is good enough to rank by.
-func (p *Process) memory() int {
-	// About what gVisor itself spends on a process or thread.
-	const taskBytes = 512 << 10
-	// With many processes their number tells, and asking each would take too long.
-	const maxAsked = 32
-	held, pids := p.cgroup.tasks()*taskBytes, p.cgroup.pids()
-	for _, pid := range pids[:min(len(pids), maxAsked)] {
-		if pages := numbers("/proc/" + strconv.Itoa(pid) + "/statm"); len(pages) > 1 {
-			held += pages[1] * os.Getpagesize()
-		}
-	}
-	return held
 }

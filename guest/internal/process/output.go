@@ -23,6 +23,8 @@ type output struct {
 	// tail is the latest of what is beyond room, of which keepTail bytes are sent at the end.
 	tail     []byte
 	keepTail int
+	// overflow may be nil.
+	overflow func()
 
 	midLine bool
 	dropped int64
@@ -64,7 +66,9 @@ func (o *output) copy(buf []byte) int {
 	if n > 0 {
 		o.midLine = buf[n-1] != '\n'
 	}
-	o.keep(buf[:n])
+	if o.keep(buf[:n]); o.overflow != nil && o.dropped > int64(o.keepTail) {
+		o.overflow()
+	}
 	return n
 }
 

@@ -3,6 +3,7 @@ package process
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -15,8 +16,8 @@ import (
 // Exits, with the codes of shells and timeout(1).
 var (
 	ExitTimedOut    = link.Exit{Code: link.CodeTimedOut, Status: api.StatusTimedOut}
-	ExitKilledLate  = link.Exit{Code: 137, Status: api.StatusTimedOut}
-	exitOutOfMemory = link.Exit{Code: 137, Status: api.StatusOutOfMemory}
+	ExitKilledLate  = link.Exit{Code: link.CodeKilled, Status: api.StatusTimedOut}
+	exitOutOfMemory = link.Exit{Code: link.CodeKilled, Status: api.StatusOutOfMemory}
 )
 
 const (
@@ -39,8 +40,23 @@ type Process struct {
 	cgroup   cgroup
 	first    *Child
 	detached atomic.Bool
-	note     atomic.Pointer[string]
+	label    string
+	began    time.Time
+	// note says why the guest has killed it, and holders what else held memory if that is why.
+	note, holders atomic.Pointer[string]
+
+	// While a Meter follows it, peak has the most bytes that it was seen to hold.
+	metered               atomic.Bool
+	peak, interpreterPeak atomic.Int64
 }
+
+// Limit is the cause with which a call's context ends when the call has passed one. It is the call's status.
+type Limit api.Status
+
+func (l Limit) Error() string { return string(l) }
+
+// PassedLimit gives the Limit that has ended ctx, if one has.
+func PassedLimit(ctx context.Context) (Limit, bool) { return errors.AsType[Limit](context.Cause(ctx)) }
 
 // Exited is closed when the program itself has exited.
 func (p *Process) Exited() <-chan struct{} { return p.first.exited }
@@ -61,6 +77,9 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 			exit = link.Exit{Code: 128 + int(p.first.status.Signal()), Status: api.StatusSignaled}
 		}
 	case <-ctx.Done():
+		if _, passed := PassedLimit(ctx); passed {
+			p.Kill("")
+		}
 		exit = p.timeOut()
 	}
 	// A shell may see its child killed, and exit, before its own KILL lands.
@@ -75,6 +94,7 @@ func (p *Process) Wait(ctx context.Context, timeout time.Duration) link.Exit {
 
 // Terminate sends TERM to all of p, and KILL if that is not enough. The exit says which it took.
 func (p *Process) Terminate() link.Exit {
+	p.sampleMemory()
 	// A stopped process would not see TERM without CONT.
 	p.Signal(syscall.SIGTERM, syscall.SIGCONT)
 	p.table.Helper().Signal(syscall.SIGCONT) // Nor would a stopped fork server report an exit.
@@ -119,8 +139,17 @@ func (p *Process) sendKill(note string) {
 	if note != "" {
 		p.note.Store(&note)
 	}
+	p.sampleMemory()                       // A child that dies with its parent tells nobody its peak.
 	_ = p.cgroup.write("cgroup.kill", "1") // It may have ended by itself.
 }
 
 // Note says why the guest has killed p, if that needs saying.
 func (p *Process) Note() string { return *cmp.Or(p.note.Load(), new("")) }
+
+// Explain is Note for the caller whose call has ended so. Its status tells of a kill for memory, but not who else held that.
+func (p *Process) Explain(exit link.Exit) string {
+	if exit.Status == api.StatusOutOfMemory {
+		return *cmp.Or(p.holders.Load(), new(""))
+	}
+	return p.Note()
+}

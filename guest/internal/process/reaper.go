@@ -12,6 +12,7 @@ const exitDelay = 10 * time.Millisecond
 // Child is one process whose exit the guest waits for. It has a status once exited is closed.
 type Child struct {
 	pid    int
+	owner  *Process
 	exited chan struct{}
 	status syscall.WaitStatus
 }
@@ -26,14 +27,15 @@ func (c *Child) Exited() <-chan struct{} { return c.exited }
 func (c *Child) Status() syscall.WaitStatus { return c.status }
 
 // watch waits for the child whose pid start gives.
-func (t *Table) watch(start func() (pid int, err error)) (*Child, error) {
+func (p *Process) watch(start func() (pid int, err error)) (*Child, error) {
+	t := p.table
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	pid, err := start()
 	if err != nil {
 		return nil, err
 	}
-	t.children[pid] = &Child{pid: pid, exited: make(chan struct{})}
+	t.children[pid] = &Child{pid: pid, owner: p, exited: make(chan struct{})}
 	select {
 	case t.started <- struct{}{}:
 	default:
@@ -45,13 +47,14 @@ func (t *Table) watch(start func() (pid int, err error)) (*Child, error) {
 func (t *Table) reap() {
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
+		var usage syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, syscall.WALL, &usage)
 		if errors.Is(err, syscall.ECHILD) {
 			<-t.started // With no child there can be no orphan either.
 		}
 		// Code that traces itself to PID 1 reports stops here, which are no exits.
 		if err == nil && !status.Stopped() {
-			t.Report(pid, status)
+			t.Report(pid, status, peakOfChild(&usage))
 		}
 	}
 }
@@ -62,8 +65,9 @@ func (t *Table) ReportEarly(pid int, code byte) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	if t.children[pid] != nil {
+		_, peak := memoryOf(pid)
 		_ = endedCgroup.take(pid) // It may be gone.
-		t.reportLocked(pid, syscall.WaitStatus(code)<<8)
+		t.reportLocked(pid, syscall.WaitStatus(code)<<8, peak)
 		time.AfterFunc(exitDelay, func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
 	}
 }
@@ -71,17 +75,18 @@ func (t *Table) ReportEarly(pid int, code byte) {
 // AwaitEnded waits, for at most limit, until the children that have reported early are gone.
 func (t *Table) AwaitEnded(limit time.Duration) { endedCgroup.awaitEmpty(limit) }
 
-// Report tells whoever waits for pid, once.
-func (t *Table) Report(pid int, status syscall.WaitStatus) {
+// Report tells whoever waits for pid, once. peak is the most bytes that it, or a child that it waited for, has held.
+func (t *Table) Report(pid int, status syscall.WaitStatus, peak int64) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
-	t.reportLocked(pid, status)
+	t.reportLocked(pid, status, peak)
 }
 
-func (t *Table) reportLocked(pid int, status syscall.WaitStatus) {
+func (t *Table) reportLocked(pid int, status syscall.WaitStatus, peak int64) {
 	if c := t.children[pid]; c != nil {
 		delete(t.children, pid)
 		c.status = status
+		c.owner.notePeak(peak)
 		close(c.exited)
 	}
 }

@@ -108,7 +108,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 	for _, file := range stdio.Files {
 		attr.Files = append(attr.Files, file.Fd())
 	}
-	if p.first, err = p.table.watch(func() (int, error) { return syscall.ForkExec(program, spec.Argv, attr) }); err != nil {
+	if p.first, err = p.watch(func() (int, error) { return syscall.ForkExec(program, spec.Argv, attr) }); err != nil {
 		return fmt.Errorf("start %s: %w", spec.Argv[0], err)
 	}
 	return nil
@@ -116,7 +116,7 @@ func (p *Process) Start(spec Spec, stdio *Stdio) error {
 
 // Adopt moves a process that runs already into p. Its parent must Report how it ends.
 func (p *Process) Adopt(pid int) (*Child, error) {
-	return p.table.watch(func() (int, error) { return pid, p.cgroup.take(pid) })
+	return p.watch(func() (int, error) { return pid, p.cgroup.take(pid) })
 }
 
 // StartedAs is Start for a child that p has adopted.

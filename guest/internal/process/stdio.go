@@ -172,6 +172,9 @@ func (s *Stdio) FDs() []int {
 	return fds
 }
 
+// OnOverflow has Relay call f when either stream passes its cap, and maybe again.
+func (s *Stdio) OnOverflow(f func()) { s.stdout.overflow, s.stderr.overflow = f, f }
+
 // Discard is Relay for output that nobody wants.
 func (s *Stdio) Discard() { s.Relay(io.Discard, io.Discard, link.Command{}) }
 
@@ -203,8 +206,8 @@ func (s *Stdio) Relay(stdout, stderr io.Writer, cmd link.Command) {
 // Finish passes on what has been written so far, and then any note of the
 // guest's. It adds to exit how much was beyond the caps.
 func (s *Stdio) Finish(exit link.Exit, note string) link.Exit {
-	if exit.Status == api.StatusOutOfMemory && !s.stdout.terminal {
-		note = "" // The caller gets the status, which says it.
+	if exit.Status == api.StatusOutOfMemory && s.stdout.terminal {
+		note = outOfMemory // It has no status to say so.
 	}
 	exit.StdoutDropped, exit.StderrDropped = s.stdout.finish(""), s.stderr.finish(note)
 	s.closeOwnEnds()

@@ -40,28 +40,29 @@ type Table struct {
 // NewTable sets up the cgroups, and begins to collect the guest's children.
 func NewTable(boot link.Boot) (*Table, error) {
 	err := cmp.Or(
-		rootCgroup.write("cgroup.subtree_control", "+pids"),
+		rootCgroup.write("cgroup.subtree_control", "+pids +cpu"),
 		os.Mkdir(string(helperCgroup), 0o755),
 		os.Mkdir(string(endedCgroup), 0o755),
 		endedCgroup.write("pids.max", "0"),
 		os.Mkdir(string(callsCgroup), 0o755),
 		callsCgroup.write("pids.max", strconv.Itoa(boot.MaxPids)),
-		callsCgroup.write("cgroup.subtree_control", "+pids"),
+		callsCgroup.write("cgroup.subtree_control", "+pids +cpu"),
 	)
 	freezer, openErr := os.OpenFile(string(callsCgroup)+"/cgroup.freeze", os.O_WRONLY, 0)
 	_, nullErr := devNull() // Before code can use up the descriptors.
+	_, statErr := procStat()
 	t := &Table{boot: boot, freezer: freezer, started: make(chan struct{}, 1), children: map[int]*Child{}}
 	go t.reap()
-	return t, cmp.Or(err, openErr, nullErr)
+	return t, cmp.Or(err, openErr, nullErr, statErr)
 }
 
-// New adds a process that is attached, and has yet to be started.
-func (t *Table) New(user User) (*Process, error) {
+// New adds a process that is attached, and has yet to be started. label says what it runs.
+func (t *Table) New(user User, label string) (*Process, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.serial++
 	id := strconv.Itoa(t.serial)
-	p := &Process{ID: id, User: user, table: t, cgroup: callsCgroup + cgroup("/"+id)}
+	p := &Process{ID: id, User: user, table: t, cgroup: callsCgroup + cgroup("/"+id), label: label, began: time.Now()}
 	if err := os.Mkdir(string(p.cgroup), 0o755); err != nil {
 		return nil, err
 	}
@@ -121,8 +122,21 @@ func (t *Table) list() (attached, detached []*Process) {
 
 // Busy reports whether anything runs, other than residents themselves.
 func (t *Table) Busy() bool {
-	return slices.ContainsFunc(slices.Concat(t.list()), func(p *Process) bool {
-		n := len(p.cgroup.pids())
-		return n > 1 || (n == 1 && !p.Resident.Load())
-	})
+	return slices.ContainsFunc(slices.Concat(t.list()), (*Process).busy)
+}
+
+// Background describes what runs while no call waits for it, other than residents themselves.
+func (t *Table) Background() (all []link.Background) {
+	_, detached := t.list()
+	for _, p := range detached {
+		if p.busy() && len(all) < link.MaxBackground {
+			all = append(all, link.Background{Command: p.label, Age: max(time.Since(p.began), 0)})
+		}
+	}
+	return all
+}
+
+func (p *Process) busy() bool {
+	n := len(p.cgroup.pids())
+	return n > 1 || (n == 1 && !p.Resident.Load())
 }

@@ -74,14 +74,22 @@ func (r *Runner) startForkServer(s *slot, spec process.Spec, executable string) 
 	}
 	f.inherited = inspect(f.process.PID()).inherited
 	go func() {
-		for pid, status := 0, syscall.WaitStatus(0); lines.Scan(); {
-			if _, err := fmt.Sscan(lines.Text(), &pid, &status); err == nil {
-				r.table.Report(pid, status)
-			}
-		}
+		relayExits(lines, r.table)
 		_ = f.conn.Close()
 	}()
 	return f, nil
+}
+
+// relayExits reads a line for each child: its pid and wait status, and then its peak in KiB, unless the server has died before that.
+func relayExits(lines *bufio.Scanner, table *process.Table) {
+	for lines.Scan() {
+		var pid int
+		var status syscall.WaitStatus
+		var peak int64
+		if n, _ := fmt.Sscan(lines.Text(), &pid, &status, &peak); n >= 2 {
+			table.Report(pid, status, peak<<10)
+		}
+	}
 }
 
 var errChanged = errors.New("the packages changed while they were imported")

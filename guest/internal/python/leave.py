@@ -36,6 +36,9 @@ def leave() -> None:
             # The guest answers at once, so let go of pipes, ports and locks first.
             os.closerange(0, GUEST_FD)
             os.closerange(GUEST_FD + 1, os.sysconf("SC_OPEN_MAX"))
+            # Only a real exit tells the guest how much memory the script's children took.
+            if any(os.times()[2:4]):
+                os._exit(launch.exit_code)
             with contextlib.suppress(OSError):
                 os.write(GUEST_FD, b"%d\n" % launch.exit_code)
                 # Freeing this memory would slow the answer down, so give the guest time to send that and kill.

@@ -23,9 +23,10 @@ import leave
 import recorder
 import rehearse
 
-# What short scripts import most, and what Python itself needs for -c, -m and a traceback.
+# What short scripts import most, and what Python itself needs for -c, -m, a traceback and os.wait4.
 STANDARD = """
 base64 collections csv datetime fnmatch functools glob itertools linecache math pathlib random re runpy string traceback
+resource
 """
 
 
@@ -93,8 +94,8 @@ def report_exits(guest: socket.socket) -> None:
     with contextlib.suppress(ChildProcessError):
         while end := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | os.WNOHANG):
             status = end.si_status << 8 if end.si_code == os.CLD_EXITED else end.si_status
-            guest.sendall(b"%d %d\n" % (end.si_pid, status))
-            os.waitpid(end.si_pid, 0)
+            guest.sendall(b"%d %d " % (end.si_pid, status))
+            guest.sendall(b"%d\n" % os.wait4(end.si_pid, 0)[2].ru_maxrss)
 
 
 def await_script(guest: socket.socket) -> "launch.Step":

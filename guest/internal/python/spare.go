@@ -69,7 +69,7 @@ func (s *spare) drop(table *process.Table) {
 		select {
 		case <-child.Exited():
 		case <-time.After(dropTimeout):
-			table.Report(s.pid, 0)
+			table.Report(s.pid, 0, 0)
 		}
 	}
 }
