@@ -251,8 +251,9 @@ func (p *Pool) refillKind(ctx context.Context, kind Kind, want Want) (added bool
 	p.mu.Unlock()
 	// It can be taken at once, while its Python warms up.
 	p.source.Go(func() {
-		// A copy has only its spares to make, which is not worth a busy host's time.
-		for s.FromTemplate() && p.source.Busy(quietTime) && session.Sleep(s.Context(), quietTime) {
+		// A copy has only its spares to make, which is not worth a busy host's time. Nor are
+		// the imports of one that is taken before they end, as all are under steady load.
+		for began := time.Now(); (s.FromTemplate() || time.Since(began) < maxYield) && p.source.Busy(quietTime) && session.Sleep(s.Context(), quietTime); {
 			if s.State() != session.Pooled {
 				return
 			}
