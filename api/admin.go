@@ -19,6 +19,8 @@ type HostStatus struct {
 	TimedOutSessions int `json:"timed_out_sessions"`
 	MaxSessions      int `json:"max_sessions"`
 	CallsInFlight    int `json:"calls_in_flight"`
+	// HibernatedSessions are those of Sessions that are on disk.
+	HibernatedSessions int `json:"hibernated_sessions"`
 	// PoolReady counts the sandboxes that wait for a create, and PoolWarm those of them whose Python is warm.
 	PoolReady int `json:"pool_ready"`
 	PoolWarm  int `json:"pool_warm"`
@@ -66,7 +68,46 @@ type SessionDetail struct {
 	Address           string `json:"address,omitempty"`
 	DeniedConnections uint64 `json:"denied_connections"`
 	DeniedLookups     uint64 `json:"denied_lookups"`
+	// Commands are those that run now.
+	Commands []RunningCommand `json:"commands"`
 }
+
+// RunningCommand is a command or a script that has not ended, or of which something is left running.
+type RunningCommand struct {
+	// Command is the start of its text.
+	Command   string    `json:"command"`
+	StartedAt time.Time `json:"started_at"`
+	// Background says that no call waits for it.
+	Background bool `json:"background"`
+}
+
+// DiskUsage says what takes the disk of the state folder.
+type DiskUsage struct {
+	Path      string `json:"path"`
+	SizeBytes int64  `json:"size_bytes"`
+	FreeBytes int64  `json:"free_bytes"`
+	// MinFreeBytes is the floor below which creates are refused.
+	MinFreeBytes int64 `json:"min_free_bytes"`
+
+	Images DiskPart `json:"images"`
+	// Sessions is what the running ones have written.
+	Sessions   DiskPart `json:"sessions"`
+	Hibernated DiskPart `json:"hibernated"`
+	Snapshots  DiskPart `json:"snapshots"`
+	Templates  DiskPart `json:"templates"`
+	Datasets   DiskPart `json:"datasets"`
+	// Programs are the copies of gVisor and the guest that sandboxes run from.
+	Programs DiskPart `json:"programs"`
+}
+
+// DiskPart is the things of one kind on a disk.
+type DiskPart struct {
+	Count int   `json:"count"`
+	Bytes int64 `json:"bytes"`
+}
+
+// Add counts one more thing.
+func (p *DiskPart) Add(bytes int64) { p.Count, p.Bytes = p.Count+1, p.Bytes+bytes }
 
 // HostLimits are what the host's kernel holds a sandbox to. A limit that is not set is negative.
 type HostLimits struct {
@@ -77,8 +118,9 @@ type HostLimits struct {
 
 // Image is an image on the host.
 type Image struct {
-	Name      string    `json:"name"`
-	Digest    string    `json:"digest"`
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
+	// SizeBytes is what it takes on the disk, packed and unpacked. Images may share some of that.
 	SizeBytes int64     `json:"size_bytes"`
 	UpdatedAt time.Time `json:"updated_at"`
 	// Allowed says that callers may ask for it.

@@ -40,7 +40,7 @@ paths:
     get:
       summary: Describe a session as the host sees it
       responses:
-        "200": {description: "`SessionDetail`: a `Session` with its image digest, cgroup, host limits and network counts."}
+        "200": {description: "`SessionDetail`: a `Session` with its image digest, cgroup, host limits, network counts and running commands."}
         "403": *forbidden
         "404": &unknown {description: "`session_not_found` or `session_ended`."}
         "422": &invalid {description: "`invalid_request`: `detail` lists what is wrong."}
@@ -73,6 +73,31 @@ paths:
       summary: List the images on the host
       responses:
         "200": {description: "`ImageList`."}
+        "403": *forbidden
+        "502": *backend
+    delete:
+      summary: Remove an image that nothing needs
+      parameters:
+        - {name: name, in: query, required: true, schema: {type: string}}
+      responses:
+        "200": {description: "`ImageList` of what was removed."}
+        "403": *forbidden
+        "404": {description: "`image_not_found`."}
+        "409": {description: "`image_in_use`: `detail` names what needs it."}
+        "422": *invalid
+        "502": *backend
+  /images/prune:
+    post:
+      summary: Remove the images that the settings do not allow, and that nothing needs
+      responses:
+        "200": {description: "`ImageList` of what was removed."}
+        "403": *forbidden
+        "502": *backend
+  /disk:
+    get:
+      summary: Say what takes the state disk
+      responses:
+        "200": {description: "`DiskUsage`."}
         "403": *forbidden
         "502": *backend
   /images/pull:

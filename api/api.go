@@ -38,6 +38,9 @@ const (
 // WarningHeader comes once for each field of a request that was ignored, and for each number that was clamped.
 const WarningHeader = "Sandbox-Warning"
 
+// RequestIDHeader has the id of a request in its reply, which is the caller's own if that is plain. The log has it as request_id.
+const RequestIDHeader = "X-Request-Id"
+
 // OK is the reply of a call that has nothing else to say.
 type OK struct {
 	OK bool `json:"ok"`

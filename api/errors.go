@@ -57,6 +57,8 @@ const (
 	CodeDatasetNotFound     Code = "dataset_not_found"
 	CodeServiceNotFound     Code = "service_not_found"
 	CodePeerUnavailable     Code = "peer_unavailable"
+	CodeImageNotFound       Code = "image_not_found"
+	CodeImageInUse          Code = "image_in_use"
 )
 
 // Reason says why a session ended without its caller's DELETE.
@@ -70,6 +72,8 @@ const (
 	ReasonRemoved     Reason = "removed"
 	// ReasonHibernationFailed is that of a session with OnTimeoutHibernate that could not be stored at its timeout.
 	ReasonHibernationFailed Reason = "hibernation_failed"
+	// ReasonDiskFull is that of the session that was writing the most when the host's disk was nearly full.
+	ReasonDiskFull Reason = "disk_full"
 )
 
 // Error is a refusal that a caller can act on.

@@ -14,6 +14,9 @@ info:
     The reply has a header `Sandbox-Warning` for each field that was ignored, and each number that was clamped.
     A near miss of `allow_hosts` or `profile`, such as `allowed_hosts`, is a 422 when the real field is absent.
 
+    Each reply has a header `X-Request-Id`, which the log has too. It is the request's own, if that has 1 to 128 letters,
+    digits and `._:/+=-`.
+
     A route that does not exist is a 404 `route_not_found`, and a wrong method a 405 `method_not_allowed`.
 security:
   - token: []
@@ -802,10 +805,11 @@ paths:
   /run:
     post:
       operationId: runOnce
-      summary: Run a Python script in a sandbox of its own
+      summary: Run a Python script or a command in a sandbox of its own
       description: |
-        Makes a sandbox, writes `files`, runs `code` and reads `outputs`. The sandbox is destroyed whatever happens,
-        and counts towards `SANDBOX_MAX_SESSIONS` until then.
+        Makes a sandbox, writes `files`, runs `code` or `command` and reads `outputs`. The sandbox is destroyed whatever
+        happens, and counts towards `SANDBOX_MAX_SESSIONS` until then. What the code does is never an HTTP error, even if it
+        ends the whole sandbox.
       parameters:
         - name: near
           in: query
@@ -1146,7 +1150,7 @@ components:
           enum: [default, strict, full]
           default: default
           description: |
-            With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`. `full` is an ordinary Linux
+            With `strict`, code runs as uid 65534 and can write only to `/workspace`, `/tmp` and `/dev/shm`. `full` is an ordinary Linux
             machine, with bash, accounts, sudo and apt, and by default 2048 MB of memory and 4096 MB of disk.
             `SANDBOX_PROFILE`, `SANDBOX_MEMORY_MB` and `SANDBOX_CPUS` change the defaults.
         shell: &shell
@@ -1273,22 +1277,24 @@ components:
       type: object
       description: What a session has used of its limits.
       additionalProperties: false
-      required: [memory_bytes, cpu_seconds, disk_bytes]
+      required: [memory_bytes, cpu_seconds, disk_bytes, cpus_now, commands_per_minute]
       properties:
         memory_bytes:
           type: integer
           description: It includes gVisor's own, and no cache that the host can reclaim.
         cpu_seconds: {type: number}
         disk_bytes: {type: integer}
+        cpus_now: {type: number, description: The CPUs that it has used over the last second.}
+        commands_per_minute: {type: number, description: A moving average over about a minute.}
 
     ExecRequest:
       type: object
       description: It has either `command` or `argv`. A context takes only `command`, and a background process has no context.
       properties:
-        command:
+        command: &command
           type: string
           description: What the shell runs, as with `sh -c`. It may not hold a NUL.
-        argv:
+        argv: &argv
           type: array
           nullable: true
           minItems: 1
@@ -1327,6 +1333,23 @@ components:
             enum: [end, middle]
             default: end
             description: Which part of too long an output is left out.
+          on_output_limit:
+            type: string
+            nullable: true
+            enum: [truncate, kill]
+            default: truncate
+            description: With `kill`, a call that passes the cap ends at once, with the status `output_limit`.
+          cpu_seconds:
+            type: number
+            nullable: true
+            minimum: 0
+            exclusiveMinimum: true
+            description: A call whose `cpu_ms` reaches this ends, with the status `cpu_limit`. `timeout_seconds` holds as well.
+          kill_descendants:
+            type: boolean
+            nullable: true
+            default: false
+            description: Whether all that the call has started is killed before its reply. A context does not take it.
 
     RunRequest:
       type: object
@@ -1347,25 +1370,39 @@ components:
     Result:
       type: object
       additionalProperties: false
-      required: [stdout, stderr, exit_code, status, truncated, duration_ms]
+      required: [stdout, stderr, exit_code, status, truncated, duration_ms, stdout_truncated, stderr_truncated, cpu_ms, peak_memory_mb]
       properties:
         stdout:
           type: string
           description: Up to `SANDBOX_MAX_OUTPUT_BYTES`. Bytes that are not UTF-8 turn into U+FFFD.
         stderr:
           type: string
-          description: As `stdout`. After `timed_out` or `out_of_memory`, its last line names the limit.
+          description: As `stdout`. If a limit has ended the call, its last line names that.
         exit_code:
           type: integer
-          description: 128+N after signal N. 124 at the deadline, or 137 if it took KILL. 137 when memory ran out.
+          description: 128+N after signal N. 124 at the deadline, or 137 if it took KILL. 137 at any other limit.
         status:
           type: string
-          enum: [exited, signaled, timed_out, out_of_memory]
-          description: Tells a timeout from `exit 124`, and a memory kill from `kill -9`.
+          enum: [exited, signaled, timed_out, out_of_memory, cpu_limit, output_limit]
+          description: |
+            Tells a timeout from `exit 124`, and a memory kill from `kill -9`. The last two come only to a call that sets
+            `cpu_seconds` or `on_output_limit`.
         truncated:
           type: boolean
           description: Whether either stream was cut.
         duration_ms: {type: integer, format: int64, minimum: 0}
+        stdout_truncated: {type: boolean}
+        stderr_truncated: {type: boolean}
+        cpu_ms: &cpu
+          type: integer
+          format: int64
+          minimum: 0
+          description: The CPU time of the call and all that it has started, with gVisor's work for them.
+        peak_memory_mb: &peak
+          type: integer
+          format: int64
+          minimum: 0
+          description: The most memory that they have held. It is 0 if that is not known.
         <<: &contextResult
           results:
             type: array
@@ -1523,8 +1560,11 @@ components:
 
     OneShotRequest:
       type: object
-      required: [code]
+      description: It has one of `code`, `command` and `argv`.
       properties:
+        command: *command
+        argv: *argv
+        shell: *shell
         language: {type: string, enum: [python], default: python}
         code:
           type: string
@@ -1559,7 +1599,7 @@ components:
           enum: [default, strict, full]
           default: strict
           description: |
-            With `strict`, code runs as uid 65534 and can write only to `/workspace` and `/tmp`. With a `snapshot`,
+            With `strict`, code runs as uid 65534 and can write only to `/workspace`, `/tmp` and `/dev/shm`. With a `snapshot`,
             the default is the snapshot's profile.
         files:
           type: array
@@ -1583,14 +1623,18 @@ components:
       type: object
       description: A `Result`, and the files that were asked for.
       additionalProperties: false
-      required: [stdout, stderr, exit_code, status, truncated, duration_ms, files]
+      required: [stdout, stderr, exit_code, status, truncated, duration_ms, stdout_truncated, stderr_truncated, cpu_ms, peak_memory_mb, files]
       properties:
         stdout: {type: string}
         stderr: {type: string}
         exit_code: {type: integer}
-        status: {type: string, enum: [exited, signaled, timed_out, out_of_memory]}
+        status: {type: string, enum: [exited, signaled, timed_out, out_of_memory, cpu_limit, output_limit]}
         truncated: {type: boolean}
         duration_ms: {type: integer, format: int64, minimum: 0}
+        stdout_truncated: {type: boolean}
+        stderr_truncated: {type: boolean}
+        cpu_ms: *cpu
+        peak_memory_mb: *peak
         files:
           type: array
           maxItems: 100
@@ -1856,9 +1900,11 @@ components:
             - dataset_not_found
             - service_not_found
             - peer_unavailable
+            - image_not_found # These two come only from the admin API.
+            - image_in_use
         reason:
           type: string
-          enum: [expired, out_of_memory, crashed, removed, hibernation_failed]
+          enum: [expired, out_of_memory, crashed, removed, hibernation_failed, disk_full]
           description: Comes with `session_ended`.
 
     ValidationError:

@@ -117,6 +117,9 @@ type Usage struct {
 	MemoryBytes int64   `json:"memory_bytes"`
 	CPUSeconds  float64 `json:"cpu_seconds"`
 	DiskBytes   int64   `json:"disk_bytes"`
+	// CPUsNow is over the last second, and CommandsPerMinute a moving average.
+	CPUsNow           float64 `json:"cpus_now"`
+	CommandsPerMinute float64 `json:"commands_per_minute"`
 }
 
 // Profile says how much a session's code may do inside its sandbox.

@@ -32,7 +32,9 @@ func (d *Daemon) Counts() api.HostStatus {
 	}
 	for _, s := range d.sessions.live() {
 		if s.HasSlot() {
-			status.Sessions++
+			if status.Sessions++; s.State() == session.Hibernated {
+				status.HibernatedSessions++
+			}
 		} else if s.State().Live() {
 			status.TimedOutSessions++
 		}
@@ -71,7 +73,7 @@ func (d *Daemon) Inspect(ctx context.Context, id string) (api.SessionDetail, err
 		return api.SessionDetail{}, err
 	}
 	detail := api.SessionDetail{
-		Session: s.Describe(ctx), ImageDigest: s.Image.Digest,
+		Session: s.Describe(ctx), ImageDigest: s.Image.Digest, Commands: s.Commands(ctx),
 		DeniedConnections: s.DeniedConnections.Load(), DeniedLookups: s.DeniedLookups.Load(),
 	}
 	detail.Cgroup, detail.HostLimits = d.host.Runtime.Cgroup(id)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/logs"
+
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
@@ -29,12 +31,20 @@ func (d *Daemon) audit(s *session.Session, cmd link.Command) auditor {
 	if cmd.IsPython() {
 		kind = "run"
 	}
-	attrs := []slog.Attr{
-		slog.String("session", s.ID),
-		slog.String("kind", kind),
-		slog.String("sha256", digest(text)),
-		slog.Int("bytes", len(text)),
+	attrs := append(d.auditAttrs(s, kind, cmd.User), slog.String("sha256", digest(text)), slog.Int("bytes", len(text)))
+	if cmd.HasStdin {
+		attrs = append(attrs, slog.String("stdin_sha256", digest(cmd.Stdin)), slog.Int("stdin_bytes", len(cmd.Stdin)))
 	}
+	if d.Settings().LogPayloads {
+		start := text[:min(len(text), maxLoggedPayload)]
+		attrs = append(attrs, slog.String("payload", outputText(start, len(start) < len(text))))
+	}
+	return auditor{Daemon: d, kind: kind, attrs: attrs}
+}
+
+// auditAttrs says who does what kind of thing, and where.
+func (d *Daemon) auditAttrs(s *session.Session, kind, user string) []slog.Attr {
+	attrs := []slog.Attr{slog.String("session", s.ID), slog.String("kind", kind)}
 	lease := s.Lease()
 	if lease.Owner != "" {
 		attrs = append(attrs, slog.String("key", d.Settings().Keys.Name(lease.Owner)))
@@ -42,14 +52,33 @@ func (d *Daemon) audit(s *session.Session, cmd link.Command) auditor {
 	if len(lease.Labels) > 0 {
 		attrs = append(attrs, slog.Any("labels", loggedLabels(lease.Labels)))
 	}
-	if cmd.User != "" {
-		attrs = append(attrs, slog.String("user", cmd.User))
+	if user != "" {
+		attrs = append(attrs, slog.String("user", user))
 	}
-	if d.Settings().LogPayloads {
-		start := text[:min(len(text), maxLoggedPayload)]
-		attrs = append(attrs, slog.String("payload", outputText(start, len(start) < len(text))))
+	return attrs
+}
+
+// CheckLog refuses calls while their records would be lost.
+func (d *Daemon) CheckLog() error { return logError(logs.Check(d.log)) }
+
+func logError(err error) error {
+	if err != nil {
+		return api.Errorf(api.CodeNotReady, "the daemon cannot write its log, and takes no call without a record: %v", err)
 	}
-	return auditor{Daemon: d, kind: kind, attrs: attrs}
+	return nil
+}
+
+// record writes what is about to be done. If that fails, it must not be.
+func (d *Daemon) record(ctx context.Context, message string, attrs ...slog.Attr) error {
+	return logError(logs.Record(ctx, d.log, message, attrs...))
+}
+
+func (d *Daemon) auditFile(ctx context.Context, s *session.Session, kind string, file link.File) error {
+	attrs := append(d.auditAttrs(s, kind, file.User), slog.String("path", string(file.Path)))
+	if file.Destination != "" {
+		attrs = append(attrs, slog.String("destination", string(file.Destination)))
+	}
+	return d.record(ctx, "file", attrs...)
 }
 
 // loggedLabels are JSON in every format of the log, so that no value can pose as another label.
@@ -61,14 +90,37 @@ func (l loggedLabels) String() string {
 }
 
 // started leaves a record even of a command that the daemon does not outlive.
-func (a auditor) started(ctx context.Context) {
-	a.log.LogAttrs(ctx, slog.LevelInfo, "command started", a.attrs...)
+func (a auditor) started(ctx context.Context) error {
+	return a.record(ctx, "command started", a.attrs...)
+}
+
+// awaitExit records the end of a command that no call waits for: a background process, or else a spawned one.
+func (a auditor) awaitExit(ctx context.Context, s *session.Session, id string, pid uint32) {
+	s.OnExit(id, pid, func(exit link.Exit) {
+		attrs := slices.Concat(a.attrs, []slog.Attr{slog.String("status", string(exit.Status)), slog.Int("exit_code", exit.Code)})
+		a.log.LogAttrs(ctx, slog.LevelInfo, "process exited", attrs...)
+	})
+}
+
+func (a auditor) ofProcess(id string) auditor {
+	a.attrs = append(slices.Clip(a.attrs), slog.String("process", id))
+	return a
+}
+
+// auditRecovered goes on with the background processes that an earlier daemon has started.
+func (d *Daemon) auditRecovered(s *session.Session) {
+	for _, id := range s.RunningProcesses() {
+		auditor{Daemon: d, attrs: d.auditAttrs(s, "exec", "")}.ofProcess(id).awaitExit(context.Background(), s, id, 0)
+	}
 }
 
 func (a auditor) ended(ctx context.Context, result api.Result, warm bool, err error) {
 	attrs := slices.Concat(a.attrs, []slog.Attr{slog.String("status", outcome(result, err)), slog.Int64("duration_ms", result.DurationMS)})
 	if err == nil {
 		attrs = append(attrs, slog.Int("exit_code", result.ExitCode))
+	}
+	if result.PeakMemoryMB > 0 {
+		attrs = append(attrs, slog.Int64("cpu_ms", result.CPUMS), slog.Int64("peak_memory_mb", result.PeakMemoryMB))
 	}
 	if warm {
 		attrs = append(attrs, slog.Bool("warm", true))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -67,19 +68,17 @@ func (d *Daemon) commandWithExit(
 	if err != nil {
 		return result, exit, err
 	}
-	settings := d.Settings()
-	cmd.Timeout = clampSeconds(seconds, api.DefaultCallSeconds, settings.MaxExecSeconds)
-	cmd.MaxOutput = min(cmp.Or(options.MaxOutputBytes, settings.MaxOutputBytes), settings.MaxOutputBytes)
-	if options.Truncate == api.TruncateMiddle {
-		cmd.KeepTail = cmd.MaxOutput / 2
+	if options.KillDescendants && cmd.Context != "" {
+		return result, exit, invalid("value_error", "A context outlives its calls: leave out one of the two, and delete the context to end it all", "kill_descendants")
 	}
+	d.limit(&cmd, seconds, options)
 
 	var began time.Time
 	audit := d.audit(s, cmd)
 	stdout, stderr := newOutput(api.Stdout, cmd, emit), newOutput(api.Stderr, cmd, emit)
-	exit, err = s.Exec(ctx, cmd, stdout, stderr, func() {
-		audit.started(ctx)
-		began = time.Now()
+	exit, err = s.Exec(ctx, cmd, stdout, stderr, func() error {
+		defer func() { began = time.Now() }()
+		return audit.started(ctx)
 	})
 	if !began.IsZero() {
 		result.DurationMS = time.Since(began).Milliseconds()
@@ -88,25 +87,49 @@ func (d *Daemon) commandWithExit(
 		stderr.addLine("llm-sandbox: the cell never started, because an earlier one was still running in its context\n")
 		exit, err = link.Exit{Status: api.StatusTimedOut, Code: link.CodeTimedOut}, nil
 	}
+	if status, notice := verdictOf(err); status != "" && s.Lease().OneShot && !began.IsZero() {
+		stderr.addLine(notice)
+		exit, err = link.Exit{Status: status, Code: link.CodeKilled, CPU: exit.CPU}, nil
+	}
 	if err == nil {
-		stdout.finish(exit.StdoutDropped)
-		stderr.finish(exit.StderrDropped)
-		if exit.ContextReset {
-			stderr.addLine("llm-sandbox: the context was restarted, and its earlier variables are gone\n")
-		}
-		if !s.Shape.Network {
-			failed := exit.Code != 0 || (exit.Cell != nil && exit.Cell.ExitCode != 0)
-			stderr.addLine(offlineNotice(stdout.text.String(), stderr.text.String(), failed, s.Lease().Services))
-		}
-		stderr.addLine(limitNotice(exit.Status, cmd.Timeout, s.LiveShape().MemoryMB))
-		result.Stdout, result.Stderr, result.ExitCode, result.Status = stdout.text.String(), stderr.text.String(), exit.Code, exit.Status
-		result.Truncated = exit.StdoutDropped > 0 || exit.StderrDropped > 0
-		if cmd.Context != "" {
-			addCell(&result, exit)
-		}
+		fillResult(&result, s, cmd, exit, stdout, stderr)
 	}
 	audit.ended(ctx, result, exit.Warm, err)
 	return result, exit, err
+}
+
+// limit gives a command the limits that its caller has asked for, within the host's.
+func (d *Daemon) limit(cmd *link.Command, seconds int, options api.CallOptions) {
+	settings := d.Settings()
+	cmd.Timeout = clampSeconds(seconds, api.DefaultCallSeconds, settings.MaxExecSeconds)
+	cmd.MaxOutput = min(cmp.Or(options.MaxOutputBytes, settings.MaxOutputBytes), settings.MaxOutputBytes)
+	if options.Truncate == api.TruncateMiddle {
+		cmd.KeepTail = cmd.MaxOutput / 2
+	}
+	if options.CPUSeconds > 0 {
+		cmd.CPULimit = time.Duration(max(math.Round(min(options.CPUSeconds, math.MaxInt32)*1000), 1)) * time.Millisecond
+	}
+	cmd.KillAtMaxOutput, cmd.KillDescendants = options.OnOutputLimit == api.OutputLimitKill, options.KillDescendants
+}
+
+func fillResult(result *api.Result, s *session.Session, cmd link.Command, exit link.Exit, stdout, stderr *output) {
+	stdout.finish(exit.StdoutDropped)
+	stderr.finish(exit.StderrDropped)
+	if exit.ContextReset {
+		stderr.addLine("llm-sandbox: the context was restarted, and its earlier variables are gone\n")
+	}
+	if !s.Shape.Network {
+		failed := exit.Code != 0 || (exit.Cell != nil && exit.Cell.ExitCode != 0)
+		stderr.addLine(offlineNotice(stdout.text.String(), stderr.text.String(), failed, s.Lease().Services))
+	}
+	stderr.addLine(limitNotice(exit.Status, cmd, s.LiveShape().MemoryMB))
+	result.Stdout, result.Stderr, result.ExitCode, result.Status = stdout.text.String(), stderr.text.String(), exit.Code, exit.Status
+	result.StdoutTruncated, result.StderrTruncated = exit.StdoutDropped > 0, exit.StderrDropped > 0
+	result.Truncated = result.StdoutTruncated || result.StderrTruncated
+	result.CPUMS, result.PeakMemoryMB = exit.CPU.Milliseconds(), int64(math.Ceil(float64(exit.Usage.PeakBytes)/mb))
+	if cmd.Context != "" {
+		addCell(result, exit)
+	}
 }
 
 // addCell adds to a result what its context has reported.

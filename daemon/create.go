@@ -73,7 +73,7 @@ func (o order) asAsked() []byte {
 
 // create checks an order, admits it, and gives it a sandbox.
 func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err error) {
-	if err := d.checkDraining(); err != nil {
+	if err := cmp.Or(d.checkDraining(), d.CheckLog()); err != nil {
 		return nil, err
 	}
 	var from snapshot.Checkpoint
@@ -110,6 +110,12 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err := d.checkServices(o.owner, o.Services); err != nil {
 		return nil, err
 	}
+	if from.Checkpoint != nil {
+		shape.DiskMB = from.Shape.DiskMB
+	}
+	if err := d.checkDisk(shape.DiskMB); err != nil {
+		return nil, err
+	}
 	release, err := d.holdDatasets(o, from, &shape)
 	if err != nil {
 		return nil, session.BackendError(ctx, err)
@@ -128,11 +134,12 @@ func (d *Daemon) create(ctx context.Context, o order) (_ *session.Session, err e
 	if err != nil {
 		o.charge.Release()
 		d.freeSlot()
-		return nil, session.BackendError(ctx, cmp.Or(d.checkDataExists(shape), err)) // A set may have been removed meanwhile.
+		// A set may have been removed meanwhile, or the disk have filled.
+		return nil, session.BackendError(ctx, cmp.Or(d.checkDataExists(shape), d.checkDisk(0), err))
 	}
 	d.metrics.obtained.WithLabelValues(source).Inc()
 	d.metrics.created.Inc()
-	s.Log().Info("session created", "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
+	s.Log().InfoContext(ctx, "session created", "image", o.Image, "memory_mb", s.Shape.MemoryMB, "cpus", s.Shape.CPUs,
 		"strict", s.Shape.Strict, "profile", session.Profile(s.Shape), "network", s.Shape.Network, "expires_at", s.Lease().ExpiresAt)
 	// `dataset rm` lists the live sessions after its removal. So it finds this one, or this finds the set gone.
 	if err := d.checkDataExists(shape); err != nil {

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/logs"
+
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/link"
 	"github.com/llm-sandbox/llm-sandbox/internal/dataset"
@@ -136,6 +138,7 @@ func New(ctx context.Context, settings *Settings, host Host) (*Daemon, error) {
 
 // start is New, with the two uses of the host that Runtime does not cover.
 func start(ctx context.Context, settings *Settings, host Host, listen func(id string) (session.Listener, error), verify func(*runtime.Checkpoint) error) (*Daemon, error) {
+	host.Log = logs.Wrap(host.Log)
 	d := &Daemon{host: host, log: host.Log, started: time.Now(), retries: tenant.NewSerialQueue()}
 	d.settings.Store(settings)
 	d.quotas.Keys = settings.Keys
@@ -149,6 +152,8 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		Tombstones: session.Tombstones(filepath.Join(settings.RunDir, "ended")),
 		TakeSlot:   d.readmit, FreeSlot: d.freeSlot, CheckWake: d.checkWake,
 		OnEnd: d.noteEnd, OnRemoved: d.sessions.remove, OnMemoryKill: d.metrics.memoryKills.Inc,
+		OnQueued: func(waited time.Duration) { d.metrics.queueWait.Observe(waited.Seconds()) },
+		OnCPU:    func(used time.Duration) { d.metrics.sessionsCPU.Add(used.Seconds()) },
 	}
 	d.sessions.host, d.sessions.byID = d.shared, map[string]*session.Session{}
 	d.resumeDrain()
@@ -166,6 +171,8 @@ func start(ctx context.Context, settings *Settings, host Host, listen func(id st
 		d.shared.Go(func() { d.keepSwept(life) })
 		d.shared.Go(func() { d.keepDataSwept(life) })
 		d.shared.Go(func() { d.retryBoots(life) })
+		d.shared.Go(func() { d.keepSampling(life) })
+		d.shared.Go(func() { d.guardDisk(life) })
 		d.startAhead(life)
 	}
 	if settings.Keys != nil {

@@ -23,8 +23,6 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
-const mb = 1 << 20
-
 var (
 	errInjected = errors.New("the injected fault")
 	errCrashed  = errors.New("this daemon has crashed")
@@ -551,6 +549,8 @@ func (g guest) handle(req link.Request, s *link.Stream) error {
 			sb.file = string(data)
 		case link.OpRead:
 			answer, data = link.FileInfo{Size: int64(len(sb.file))}, []byte(sb.file)
+		case link.OpProcesses:
+			answer = link.Processes{}
 		case link.OpRelieve:
 			sb.held = 20 * mb
 		case link.OpDiskUsed:

@@ -12,19 +12,23 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/internal/session"
 )
 
-// findFile finds the session of a file call, and says whose file it means.
-func (d *Daemon) findFile(ctx context.Context, id, path string) (*session.Session, link.File, error) {
+// fileUse is what a call does to a path. kind is for the log.
+type fileUse struct{ kind, path, destination string }
+
+// findFile finds the session of a file call, says whose file it means, and records the call.
+func (d *Daemon) findFile(ctx context.Context, id string, use fileUse) (*session.Session, link.File, error) {
 	as := actorOf(ctx)
 	s, err := d.findAs(ctx, id, as.user)
 	if err != nil {
 		return nil, link.File{}, err
 	}
-	return s, link.File{Path: link.Path(path), User: as.user, Privileged: as.privileged, Home: s.Lease().Env["HOME"]}, nil
+	file := link.File{Path: link.Path(use.path), Destination: link.Path(use.destination), User: as.user, Privileged: as.privileged, Home: s.Lease().Env["HOME"]}
+	return s, file, d.auditFile(ctx, s, use.kind, file)
 }
 
 // fileCall is shortCall for a call on a path.
-func (d *Daemon) fileCall(ctx context.Context, id, path string, f func(context.Context, *link.Client, link.File) error) error {
-	s, file, err := d.findFile(ctx, id, path)
+func (d *Daemon) fileCall(ctx context.Context, id string, use fileUse, f func(context.Context, *link.Client, link.File) error) error {
+	s, file, err := d.findFile(ctx, id, use)
 	if err != nil {
 		return err
 	}
@@ -33,7 +37,7 @@ func (d *Daemon) fileCall(ctx context.Context, id, path string, f func(context.C
 
 // WriteFile replaces a file in one step. With no mode, the file keeps its own.
 func (d *Daemon) WriteFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
-	return d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+	return d.fileCall(ctx, id, fileUse{kind: "write", path: path}, func(ctx context.Context, guest *link.Client, file link.File) error {
 		file.Mode = mode
 		return guest.WriteFile(ctx, file, content)
 	})
@@ -48,7 +52,7 @@ func (d *Daemon) ReadFile(ctx context.Context, id, path string, maxBytes int64) 
 func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (api.File, error) {
 	var content []byte
 	var size int64
-	err := d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+	err := d.fileCall(ctx, id, fileUse{kind: "read", path: path}, func(ctx context.Context, guest *link.Client, file link.File) error {
 		// One byte more tells whether there is more: a size in /proc does not.
 		file.Limit = limit + 1
 		return guest.ReadFile(ctx, file, func(info link.FileInfo, r io.Reader) (err error) {
@@ -77,7 +81,7 @@ func (d *Daemon) readFile(ctx context.Context, id, path string, limit int64) (ap
 
 // RemoveFile removes a file or a link, or if recursive a folder.
 func (d *Daemon) RemoveFile(ctx context.Context, id, path string, recursive bool) error {
-	return d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+	return d.fileCall(ctx, id, fileUse{kind: "remove", path: path}, func(ctx context.Context, guest *link.Client, file link.File) error {
 		file.Recursive = recursive
 		return guest.RemoveFile(ctx, file)
 	})
@@ -87,8 +91,8 @@ func (d *Daemon) RemoveFile(ctx context.Context, id, path string, recursive bool
 type pacer func(io.Reader) io.Reader
 
 // transfer is fileCall for a call that may take long.
-func (d *Daemon) transfer(ctx context.Context, id, path string, f func(context.Context, *link.Client, link.File, pacer) error) error {
-	s, file, err := d.findFile(ctx, id, path)
+func (d *Daemon) transfer(ctx context.Context, id string, use fileUse, f func(context.Context, *link.Client, link.File, pacer) error) error {
+	s, file, err := d.findFile(ctx, id, use)
 	if err != nil {
 		return err
 	}
@@ -109,7 +113,7 @@ func (r pacedReader) Read(p []byte) (int, error) {
 
 // UploadFile is WriteFile for content that arrives as it is written.
 func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Reader, mode *uint32) error {
-	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+	return d.transfer(ctx, id, fileUse{kind: "write", path: path}, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
 		file.Mode = mode
 		return guest.WriteFile(ctx, file, paced(content))
 	})
@@ -117,7 +121,7 @@ func (d *Daemon) UploadFile(ctx context.Context, id, path string, content io.Rea
 
 // UploadWithAttributes is UploadFile for a privileged user, and gives the file extended attributes.
 func (d *Daemon) UploadWithAttributes(ctx context.Context, id, path string, content io.Reader, attributes map[string]string) error {
-	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+	return d.transfer(ctx, id, fileUse{kind: "write", path: path}, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
 		file.Attributes = &attributes
 		return guest.WriteFile(ctx, file, paced(content))
 	})
@@ -125,7 +129,7 @@ func (d *Daemon) UploadWithAttributes(ctx context.Context, id, path string, cont
 
 // DownloadFile hands use a file's size and at most limit bytes from offset, which if negative counts from the end.
 func (d *Daemon) DownloadFile(ctx context.Context, id, path string, offset, limit int64, use func(size int64, content io.Reader) error) error {
-	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+	return d.transfer(ctx, id, fileUse{kind: "read", path: path}, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
 		file.Offset, file.Limit = offset, limit
 		return guest.ReadFile(ctx, file, func(info link.FileInfo, content io.Reader) error {
 			return use(info.Size, paced(content))
@@ -135,14 +139,14 @@ func (d *Daemon) DownloadFile(ctx context.Context, id, path string, offset, limi
 
 // Unpack merges a tar archive, which may be gzipped, into a folder.
 func (d *Daemon) Unpack(ctx context.Context, id, path string, archive io.Reader) error {
-	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+	return d.transfer(ctx, id, fileUse{kind: "unpack", path: path}, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
 		return guest.Unpack(ctx, file, paced(archive))
 	})
 }
 
 // Pack hands use a folder as a tar archive.
 func (d *Daemon) Pack(ctx context.Context, id, path string, use func(io.Reader) error) error {
-	return d.transfer(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
+	return d.transfer(ctx, id, fileUse{kind: "pack", path: path}, func(ctx context.Context, guest *link.Client, file link.File, paced pacer) error {
 		return guest.Pack(ctx, file, func(archive io.Reader) error { return use(paced(archive)) })
 	})
 }

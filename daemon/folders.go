@@ -16,7 +16,7 @@ func below(folder, name string) string { return strings.TrimRight(folder, "/") +
 func (d *Daemon) ListFiles(ctx context.Context, id, path string) (api.Listing, error) {
 	path = cmp.Or(path, api.Workspace)
 	var list link.Listing
-	err := d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, folder link.File) (err error) {
+	err := d.fileCall(ctx, id, fileUse{kind: "list", path: path}, func(ctx context.Context, guest *link.Client, folder link.File) (err error) {
 		list, err = guest.List(ctx, folder)
 		return err
 	})
@@ -33,7 +33,7 @@ func (d *Daemon) ListFiles(ctx context.Context, id, path string) (api.Listing, e
 
 // Stat describes a file, a folder or a link.
 func (d *Daemon) Stat(ctx context.Context, id, path string) (entry api.Entry, err error) {
-	err = d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) (err error) {
+	err = d.fileCall(ctx, id, fileUse{kind: "stat", path: path}, func(ctx context.Context, guest *link.Client, file link.File) (err error) {
 		entry, err = guest.Stat(ctx, file)
 		return err
 	})
@@ -43,7 +43,7 @@ func (d *Daemon) Stat(ctx context.Context, id, path string) (entry api.Entry, er
 
 // Mkdir makes a folder and its parents. That it exists is no error.
 func (d *Daemon) Mkdir(ctx context.Context, id, path string, mode *uint32) (entry api.Entry, err error) {
-	err = d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, folder link.File) (err error) {
+	err = d.fileCall(ctx, id, fileUse{kind: "mkdir", path: path}, func(ctx context.Context, guest *link.Client, folder link.File) (err error) {
 		folder.Mode = mode
 		entry, err = guest.Mkdir(ctx, folder)
 		return err
@@ -54,8 +54,7 @@ func (d *Daemon) Mkdir(ctx context.Context, id, path string, mode *uint32) (entr
 
 // Move gives a file, a folder or a link a new path. It may have to copy, and so is a transfer.
 func (d *Daemon) Move(ctx context.Context, id, source, destination string) (entry api.Entry, err error) {
-	err = d.transfer(ctx, id, source, func(ctx context.Context, guest *link.Client, file link.File, _ pacer) (err error) {
-		file.Destination = link.Path(destination)
+	err = d.transfer(ctx, id, fileUse{"move", source, destination}, func(ctx context.Context, guest *link.Client, file link.File, _ pacer) (err error) {
 		entry, err = guest.Move(ctx, file)
 		return err
 	})
@@ -65,7 +64,7 @@ func (d *Daemon) Move(ctx context.Context, id, source, destination string) (entr
 
 // Describe hands use the details of what lies at a path, or of depth levels below it. It is for a privileged user.
 func (d *Daemon) Describe(ctx context.Context, id, path string, depth int, use func(link.Detail) error) error {
-	return d.fileCall(ctx, id, path, func(ctx context.Context, guest *link.Client, file link.File) error {
+	return d.fileCall(ctx, id, fileUse{kind: "stat", path: path}, func(ctx context.Context, guest *link.Client, file link.File) error {
 		file.Depth = depth
 		return guest.Describe(ctx, file, use)
 	})

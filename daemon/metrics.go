@@ -16,10 +16,14 @@ type metrics struct {
 	registry *prometheus.Registry
 
 	requests, refusals, ended, commands, denied, obtained *prometheus.CounterVec
-	created, memoryKills                                  prometheus.Counter
+	created, memoryKills, sessionsCPU                     prometheus.Counter
 	keyRequests, serviceRequests, forwarded               *prometheus.CounterVec
 	requestTime, commandTime                              *prometheus.HistogramVec
+	queueWait, overhead                                   prometheus.Histogram
 }
+
+// roundBuckets are in seconds.
+var roundBuckets = []float64{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60}
 
 func (d *Daemon) newMetrics() *metrics {
 	registry := prometheus.NewRegistry()
@@ -60,10 +64,13 @@ func (d *Daemon) newMetrics() *metrics {
 	m.keyRequests = counter("key_requests_total", "Requests answered, by the name of their key.", "key", "status")
 	m.serviceRequests = counter("service_requests_total", "Requests of sandboxes to services, by the class of their status.", "service", "status")
 	m.forwarded = counter("forwarded_total", "Requests that were passed to a peer, or should have been.", "peer", "status")
-	registry.MustRegister(prometheus.CollectorFunc(d.collectKeys))
+	m.sessionsCPU = counter("sessions_cpu_seconds_total", "CPU time of the sessions, from when callers got them.").WithLabelValues()
+	m.queueWait = factory.NewHistogram(prometheus.HistogramOpts{Name: "queue_wait_seconds", Help: "Time that a call waited for a slot.", Buckets: roundBuckets})
+	m.overhead = factory.NewHistogram(prometheus.HistogramOpts{Name: "call_overhead_seconds", Help: "The daemon's own share of a call's time.", Buckets: roundBuckets})
+	registry.MustRegister(unchecked(d.collectKeys), unchecked(d.collectSessions), unchecked(d.collectHost))
 	// A rate cannot see the first spike of a series that begins with it.
 	for _, kind := range []string{"exec", "run"} {
-		for _, status := range []api.Status{api.StatusExited, api.StatusSignaled, api.StatusTimedOut, api.StatusOutOfMemory} {
+		for _, status := range []api.Status{api.StatusExited, api.StatusSignaled, api.StatusTimedOut, api.StatusOutOfMemory, api.StatusCPULimit, api.StatusOutputLimit} {
 			m.commands.WithLabelValues(kind, string(status))
 		}
 	}
@@ -71,6 +78,12 @@ func (d *Daemon) newMetrics() *metrics {
 	m.denied.WithLabelValues("lookup")
 	return m
 }
+
+// unchecked is a collector that is not called when it is registered, which is before the daemon is whole.
+type unchecked func(chan<- prometheus.Metric)
+
+func (unchecked) Describe(chan<- *prometheus.Desc)            {}
+func (collect unchecked) Collect(to chan<- prometheus.Metric) { collect(to) }
 
 // Metrics gives the daemon's metrics.
 func (d *Daemon) Metrics() prometheus.Gatherer { return d.metrics.registry }
@@ -102,14 +115,14 @@ func (d *Daemon) observeService(name string, status int) {
 }
 
 var (
-	keySessions = prometheus.NewDesc("llm_sandbox_key_sessions", "Sessions that count against a key's quota.", []string{"key"}, nil)
-	keyMemory   = prometheus.NewDesc("llm_sandbox_key_memory_bytes", "Memory that counts against a key's quota.", []string{"key"}, nil)
+	keySessions = describeGauge("key_sessions", "Sessions that count against a key's quota.", "key")
+	keyMemory   = describeGauge("key_memory_bytes", "Memory that counts against a key's quota.", "key")
 )
 
-func (d *Daemon) collectKeys(metrics chan<- prometheus.Metric) {
+func (d *Daemon) collectKeys(to chan<- prometheus.Metric) {
 	for _, key := range d.Settings().Keys.Keys() {
 		used := d.quotas.Used(key.ID)
-		metrics <- prometheus.MustNewConstMetric(keySessions, prometheus.GaugeValue, float64(used.Sessions), key.Name)
-		metrics <- prometheus.MustNewConstMetric(keyMemory, prometheus.GaugeValue, float64(used.MemoryMB)*(1<<20), key.Name)
+		sendGauge(to, keySessions, used.Sessions, key.Name)
+		sendGauge(to, keyMemory, int64(used.MemoryMB)*mb, key.Name)
 	}
 }

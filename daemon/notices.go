@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/llm-sandbox/llm-sandbox/guest/link"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
@@ -12,10 +13,14 @@ import (
 // A notice is a line at the end of stderr, since many callers show a model nothing but the text.
 
 // limitNotice names the limit that ended a command, if one did.
-func limitNotice(status api.Status, timeout time.Duration, memoryMB int) string {
+func limitNotice(status api.Status, cmd link.Command, memoryMB int) string {
 	switch status {
 	case api.StatusTimedOut:
-		return fmt.Sprintf("llm-sandbox: timed out after %.0f s (timeout_seconds)\n", timeout.Seconds())
+		return fmt.Sprintf("llm-sandbox: timed out after %.0f s (timeout_seconds)\n", cmd.Timeout.Seconds())
+	case api.StatusCPULimit:
+		return fmt.Sprintf("llm-sandbox: stopped after %g s of CPU time (cpu_seconds)\n", cmd.CPULimit.Seconds())
+	case api.StatusOutputLimit:
+		return fmt.Sprintf("llm-sandbox: stopped: its output is over %d bytes (max_output_bytes)\n", cmd.MaxOutput)
 	case api.StatusOutOfMemory:
 		return fmt.Sprintf("llm-sandbox: killed: out of memory, the limit is %d MB (memory_mb)\n", memoryMB)
 	}

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -23,7 +26,7 @@ type Upload struct {
 	User string
 }
 
-// RunOnce runs a script in a fresh sandbox. uploads take the place of req.Files.
+// RunOnce runs a script or a command in a fresh sandbox. uploads take the place of req.Files.
 func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []Upload) (api.OneShotResult, error) {
 	create := api.CreateRequest{
 		Image: req.Image, Network: req.Network, AllowHosts: req.AllowHosts, MemoryMB: req.MemoryMB, CPUs: req.CPUs,
@@ -38,19 +41,57 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	if err != nil {
 		return api.OneShotResult{}, err
 	}
-	defer s.End(session.Deleted)
+	defer func() { _ = s.Delete(ctx, session.Deleted) }() // The removal kills it again.
 
 	for _, upload := range uploads {
 		if err := d.WriteFile(WithUser(ctx, cmp.Or(upload.User, req.User)), s.ID, upload.Path, bytes.NewReader(upload.Content), upload.Mode); err != nil {
-			return api.OneShotResult{}, err
+			return api.OneShotResult{}, withoutSession(err)
 		}
 	}
-	result, err := d.Run(ctx, s.ID, req.RunRequest, nil)
+	var result api.Result
+	if req.Command != "" || req.Argv != nil {
+		result, err = d.Exec(ctx, s.ID, api.ExecRequest{
+			Command: req.Command, Argv: req.Argv, Shell: req.Shell,
+			TimeoutSeconds: req.TimeoutSeconds, Workdir: req.Workdir, Context: req.Context, CallOptions: req.CallOptions,
+		}, nil)
+	} else {
+		result, err = d.Run(ctx, s.ID, req.RunRequest, nil)
+	}
 	if err != nil {
-		return api.OneShotResult{}, err
+		return api.OneShotResult{}, withoutSession(err)
 	}
 	files, err := d.collect(WithUser(ctx, req.User), s.ID, req.Outputs)
-	return api.OneShotResult{Result: result, Files: files}, err
+	if err != nil { // The code has run, and may be the cause. Its result must not be lost, nor the request be sent again.
+		if result.Stderr != "" && !strings.HasSuffix(result.Stderr, "\n") {
+			result.Stderr += "\n"
+		}
+		result.Stderr += fmt.Sprintf("llm-sandbox: not all outputs could be read (%s)\n", cmp.Or(api.CodeOf(err), api.CodeBackend))
+	}
+	return api.OneShotResult{Result: result, Files: files}, nil
+}
+
+// verdictOf gives the status of a one-shot whose code has ended its whole sandbox, or has made that
+// stop answering, and any notice that the status does not bring. For other errors it gives none.
+func verdictOf(err error) (status api.Status, notice string) {
+	if _, silent := errors.AsType[session.SilenceError](err); silent {
+		return api.StatusTimedOut, ""
+	}
+	switch refusal, _ := errors.AsType[*api.Error](err); {
+	case refusal == nil:
+	case refusal.Reason == api.ReasonOutOfMemory:
+		return api.StatusOutOfMemory, ""
+	case refusal.Reason == api.ReasonCrashed, refusal.Reason == api.ReasonDiskFull:
+		return api.StatusSignaled, fmt.Sprintf("llm-sandbox: killed: the whole sandbox has ended (%s)\n", refusal.Reason)
+	}
+	return "", ""
+}
+
+// withoutSession rewords an error about the session, which the caller of a one-shot never had.
+func withoutSession(err error) error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok && (refusal.Code == api.CodeSessionEnded || refusal.Code == api.CodeSessionNotFound) {
+		return api.Errorf(api.CodeBackend, "the sandbox ended before the run did (%s): try again", cmp.Or(refusal.Reason, session.Deleted))
+	}
+	return err
 }
 
 // collect reads the outputs of a one-shot. Together they may be as large as a
@@ -66,7 +107,7 @@ func (d *Daemon) collect(ctx context.Context, id string, paths []string) ([]api.
 			continue // The script's result says why, and must not be lost over this.
 		}
 		if err != nil {
-			return nil, err
+			return files, err
 		}
 		room -= min(room, file.Size, settings.MaxReadBytes)
 		files = append(files, file)

@@ -28,7 +28,7 @@ func (d *Daemon) CreatePreview(ctx context.Context, id string, port uint16, wake
 	if err := s.AddPreview(ctx, p); err != nil {
 		return Preview{}, session.BackendError(ctx, err)
 	}
-	s.Log().Info("preview made", "preview", p.ID, "port", port, "wake", wake)
+	s.Log().InfoContext(ctx, "preview made", "preview", p.ID, "port", port, "wake", wake)
 	return p, nil
 }
 
@@ -50,7 +50,7 @@ func (d *Daemon) DeletePreview(ctx context.Context, id, previewID string) error 
 	if err := s.RemovePreview(ctx, previewID); err != nil {
 		return session.BackendError(ctx, err)
 	}
-	s.Log().Info("preview deleted", "preview", previewID)
+	s.Log().InfoContext(ctx, "preview deleted", "preview", previewID)
 	return nil
 }
 

@@ -18,9 +18,16 @@ func (d *Daemon) StartProcess(ctx context.Context, id string, req api.ExecReques
 		return p, err
 	}
 	err = s.Call(ctx, len(cmd.Source)+len(cmd.Stdin), func(ctx context.Context, guest *link.Client) (err error) {
+		process := d.newID(api.SessionIDLength)
+		audit := d.audit(s, cmd).ofProcess(process)
+		if err := audit.started(ctx); err != nil {
+			return err
+		}
 		s.MarkBackground()
-		d.audit(s, cmd).started(ctx)
-		p, err = guest.StartProcess(ctx, d.newID(api.SessionIDLength), cmd)
+		defer s.BeginCommand(cmd.Label())()
+		if p, err = guest.StartProcess(ctx, process, cmd); api.CodeOf(err) == "" { // It may run although its caller has hung up.
+			audit.awaitExit(ctx, s, process, 0)
+		}
 		return err
 	})
 	return p, err

@@ -1,10 +1,10 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -13,12 +13,8 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/runtime"
 )
 
-const (
-	// minFreeMB is room on the state disk for containerd's records and a sandbox's folders.
-	minFreeMB = 16
-	// bootRetry is how often a host that cannot start sandboxes tries again by itself.
-	bootRetry = 2 * time.Second
-)
+// bootRetry is how often a host that cannot start sandboxes tries again by itself.
+const bootRetry = 2 * time.Second
 
 // Ready reports why a create would fail now, if it would.
 func (d *Daemon) Ready(ctx context.Context) error {
@@ -26,9 +22,8 @@ func (d *Daemon) Ready(ctx context.Context) error {
 		return err
 	}
 	settings := d.Settings()
-	var disk syscall.Statfs_t
-	if syscall.Statfs(settings.StateDir, &disk) == nil && (int64(disk.Bavail)*int64(disk.Bsize) < minFreeMB<<20 || (disk.Files > 0 && disk.Ffree == 0)) { //nolint:unconvert // Its type differs between systems.
-		return api.Errorf(api.CodeNotReady, "the state disk is full: free at least %d MB in SANDBOX_STATE_DIR", minFreeMB)
+	if err := cmp.Or(d.checkDisk(0), d.CheckLog()); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()

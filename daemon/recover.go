@@ -43,6 +43,8 @@ func (d *Daemon) recover(ctx, life context.Context) error {
 		}
 		if d.host.Load == nil {
 			d.recovered = append(d.recovered, s)
+		} else if s.State().Live() {
+			d.shared.Go(func() { d.auditRecovered(s) })
 		}
 	}
 	return nil

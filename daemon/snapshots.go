@@ -67,7 +67,7 @@ func (d *Daemon) snapshot(
 	if named {
 		made[0].Name, log = req.Name, log.With("name", req.Name)
 	}
-	log.Info("snapshot made", "snapshot", snapshotID, "bytes", made[0].SizeBytes)
+	log.InfoContext(ctx, "snapshot made", "snapshot", snapshotID, "bytes", made[0].SizeBytes)
 	return made[0].Snapshot, nil
 }
 

@@ -27,9 +27,16 @@ func (d *Daemon) Spawn(ctx context.Context, id string, req SpawnRequest, to link
 	}
 	err = s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) (err error) {
 		audit, began := d.audit(s, cmd), time.Now()
-		audit.started(ctx)
-		if exit, err = guest.Spawn(ctx, cmd, req.Spawn, whenBegun(to, begun)); exit.Background || err != nil {
+		if err := audit.started(ctx); err != nil {
+			return err
+		}
+		s.BeginCommand(cmd.Label())() // The guest lists it from now on.
+		var pid uint32
+		if exit, err = guest.Spawn(ctx, cmd, req.Spawn, whenBegun(to, func(p uint32) { pid = p; begun() })); exit.Background || err != nil {
 			s.MarkBackground()
+		}
+		if err != nil && pid != 0 {
+			defer audit.awaitExit(ctx, s, "", pid)
 		}
 		if exit.Warm {
 			d.shared.OnPython()
@@ -40,10 +47,10 @@ func (d *Daemon) Spawn(ctx context.Context, id string, req SpawnRequest, to link
 	return exit, err
 }
 
-func whenBegun(to link.Follower, begun func()) link.Follower {
+func whenBegun(to link.Follower, begun func(pid uint32)) link.Follower {
 	tell := to.Begun
 	to.Begun = func(attached link.Attached) error {
-		begun()
+		begun(attached.PID)
 		return tell(attached)
 	}
 	return to
@@ -56,7 +63,7 @@ func (d *Daemon) Attach(ctx context.Context, id string, which link.Control, to l
 		return exit, err
 	}
 	err = s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) (err error) {
-		exit, err = guest.Attach(ctx, which, whenBegun(to, begun))
+		exit, err = guest.Attach(ctx, which, whenBegun(to, func(uint32) { begun() }))
 		return err
 	})
 	return exit, err

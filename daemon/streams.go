@@ -22,8 +22,10 @@ func (d *Daemon) OpenTerminal(ctx context.Context, id string, size api.TerminalS
 		return err
 	}
 	return s.Stream(ctx, func(ctx context.Context, guest *link.Client, begun func()) error {
+		if err := d.record(ctx, "terminal opened", d.auditAttrs(s, "terminal", cmd.User)...); err != nil {
+			return err
+		}
 		s.MarkBackground()
-		s.Log().Info("terminal opened")
 		return guest.OpenTerminal(ctx, cmd, size, func(t Terminal) error {
 			begun()
 			return use(t)

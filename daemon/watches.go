@@ -27,7 +27,7 @@ func (d *Daemon) Watch(ctx context.Context, id, path string, recursive bool, beg
 
 // WatchChanges is Watch, with paths that are relative to the folder.
 func (d *Daemon) WatchChanges(ctx context.Context, id string, req WatchRequest, begun func() error, emit func(link.Change) error) error {
-	s, folder, err := d.findFile(ctx, id, req.Path)
+	s, folder, err := d.findFile(ctx, id, fileUse{kind: "watch", path: req.Path})
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (d *Daemon) WatchChanges(ctx context.Context, id string, req WatchRequest, 
 // KeepWatch has a session collect the changes in a folder for a privileged user, and gives the id by which to poll them.
 func (d *Daemon) KeepWatch(ctx context.Context, id string, req WatchRequest) (watch string, err error) {
 	watch = d.newID(api.SessionIDLength)
-	return watch, d.fileCall(ctx, id, req.Path, func(ctx context.Context, guest *link.Client, folder link.File) error {
+	return watch, d.fileCall(ctx, id, fileUse{kind: "watch", path: req.Path}, func(ctx context.Context, guest *link.Client, folder link.File) error {
 		folder.Recursive, folder.Details, folder.Watch = req.Recursive, req.Details, watch
 		return guest.KeepWatch(ctx, folder)
 	})

@@ -25,6 +25,11 @@ const (
 	bundledLabel = "llm-sandbox.bundled"
 )
 
+// IsBundled reports whether ImportBundled provides the image of that name.
+func (r *Runtime) IsBundled(name string) bool {
+	return SameImage(name, bundledImage) && exists(filepath.Join(r.config.LibDir, "image.tar"))
+}
+
 // ImportBundled brings containerd up to date with image.tar, if there is one.
 func (r *Runtime) ImportBundled(ctx context.Context, log *slog.Logger) error {
 	f, err := os.Open(filepath.Join(r.config.LibDir, "image.tar"))

@@ -42,8 +42,19 @@ func (r *Runtime) Images(ctx context.Context) ([]api.Image, error) {
 }
 
 func describeImage(ctx context.Context, image containerd.Image) api.Image {
-	size, _ := image.Size(ctx) // One that is incomplete is listed all the same.
+	size, _ := image.Usage(ctx, containerd.WithUsageManifestLimit(1), containerd.WithSnapshotUsage()) // One that is incomplete is listed all the same.
 	return api.Image{Name: image.Name(), Digest: image.Target().Digest.String(), SizeBytes: size, UpdatedAt: image.Metadata().UpdatedAt}
+}
+
+// RemoveImage removes the name of an image, and waits until containerd has freed what nothing else keeps.
+func (r *Runtime) RemoveImage(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, ImageTimeout)
+	defer cancel()
+	r.images.Delete(name)
+	if err := r.client.ImageService().Delete(ctx, name, images.SynchronousDelete()); ignoreMissing(err) != nil {
+		return fmt.Errorf("remove %s: %w", name, err)
+	}
+	return nil
 }
 
 // PullImage fetches an image, whether or not the host has one of that name.

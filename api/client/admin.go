@@ -74,6 +74,21 @@ func (a *Admin) ImportImage(ctx context.Context, name string, archive io.Reader)
 	return callWith[api.ImageList](ctx, a.client, http.MethodPost, target, archive, http.Header{"Content-Type": {"application/x-tar"}})
 }
 
+// RemoveImage removes an image that nothing needs, and describes it.
+func (a *Admin) RemoveImage(ctx context.Context, name string) (api.ImageList, error) {
+	return call[api.ImageList](ctx, a.client, http.MethodDelete, "/images?"+url.Values{"name": {name}}.Encode(), nil)
+}
+
+// PruneImages removes the images that the settings do not allow and nothing needs, and lists them.
+func (a *Admin) PruneImages(ctx context.Context) (api.ImageList, error) {
+	return call[api.ImageList](ctx, a.client, http.MethodPost, "/images/prune", nil)
+}
+
+// DiskUsage says what takes the state disk.
+func (a *Admin) DiskUsage(ctx context.Context) (api.DiskUsage, error) {
+	return call[api.DiskUsage](ctx, a.client, http.MethodGet, "/disk", nil)
+}
+
 // Prepare fetches each allowed image that the host lacks, and tries whether a sandbox starts.
 func (a *Admin) Prepare(ctx context.Context) (api.OK, error) {
 	return call[api.OK](ctx, a.client, http.MethodPost, "/prepare", nil)

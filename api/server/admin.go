@@ -9,6 +9,8 @@ import (
 	"net/http/pprof"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/logs"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
@@ -55,7 +57,7 @@ var _ lifecycleService = (*daemon.Daemon)(nil)
 func NewAdmin(service AdminService, log *slog.Logger) http.Handler {
 	// The admin API shares no budget with the public one, so it answers under any load.
 	settings := &daemon.Settings{MaxRequestBytes: ingress.SmallBody, MaxReadBytes: 64 << 20}
-	budget := ingress.NewBudget(settings)
+	budget, log := ingress.NewBudget(settings), logs.Wrap(log)
 	return newRouter(admin{service}.routes(), func(rt route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			c := &call{w: w, r: r, route: rt, settings: settings, exchange: budget.Begin(w, r)}
@@ -78,6 +80,9 @@ func (a admin) routes() []route {
 		{http.MethodGet, "/snapshots", operator, plain(a.snapshots)},
 		{http.MethodDelete, "/snapshots/{snapshot_id}", operator, a.deleteSnapshot},
 		{http.MethodGet, "/images", operator, plain(a.images)},
+		{http.MethodDelete, "/images", operator, a.removeImage},
+		{http.MethodPost, "/images/prune", operator, plain(a.pruneImages)},
+		{http.MethodGet, "/disk", operator, plain(a.disk)},
 		{http.MethodPost, "/images/pull", operator, a.pullImage},
 		{http.MethodPost, "/images/import", operator, a.importImage},
 		{http.MethodPost, "/prepare", operator, plain(a.prepare)},

@@ -51,6 +51,7 @@ type call struct {
 	brokeOff bool // the reply has begun, and cannot be finished
 
 	// For the log and the metrics.
+	id               string
 	session          string
 	status           int    // 0 until the reply has begun
 	peer             string // the node id of the host that it was passed to
@@ -76,8 +77,10 @@ func (c *call) method() string {
 // serve answers the request and logs one line about it. code is that of a refusal.
 func (c *call) serve(log *slog.Logger) (code api.Code, took time.Duration) {
 	start := time.Now()
+	c.identify()
 	err := c.authenticate()
 	if err == nil {
+		c.noteToken()
 		defer c.actAsCaller()()
 		err = c.handle()
 	}
@@ -136,9 +139,13 @@ func (c *call) handle() (err error) {
 	if owner, id := c.owner(); owner != nil {
 		return c.passToOwner(owner, id)
 	}
+	if err := c.checkLog(); err != nil {
+		return err
+	}
 	if err := c.admit(); err != nil {
 		return err
 	}
+	defer c.time()()
 	act := c.route.handle(c)
 	if c.r.Body != http.NoBody && !c.bodyTaken && !c.route.access.public() {
 		c.skipBody() // net/http looks for a hang-up only once the body has been read.

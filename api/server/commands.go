@@ -21,11 +21,11 @@ func runOnce(c *call) action {
 	body := c.body()
 	box := body.sandbox()
 	req := api.OneShotRequest{
-		RunRequest: body.script(),
-		Image:      box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, DiskMB: box.DiskMB,
+		Image: box.Image, Network: box.Network, MemoryMB: box.MemoryMB, CPUs: box.CPUs, DiskMB: box.DiskMB,
 		Profile: box.Profile, AllowHosts: box.AllowHosts, Labels: box.Labels, Snapshot: box.Snapshot,
 		Datasets: box.Datasets, Services: box.Services,
 	}
+	body.oneShotProgram(&req)
 	var uploads []daemon.Upload
 	for _, item := range body.nullable("files").list(api.MaxOneShotFiles) {
 		if file, ok := item.object(); ok {
@@ -38,6 +38,20 @@ func runOnce(c *call) action {
 	return func() error {
 		return c.place(req.Snapshot, "", func() error { return c.reply(c.service.RunOnce(c.ctx(), req, uploads)) })
 	}
+}
+
+// oneShotProgram reads what a one-shot runs: code, or else a command.
+func (o object) oneShotProgram(req *api.OneShotRequest) {
+	if o.nullable("command").text == "" && o.nullable("argv").kind == kindAbsent {
+		req.RunRequest = o.script()
+		return
+	}
+	if code := o.nullable("code"); code.string() != "" {
+		code.fault("value_error", "Send either code or a command, not both")
+	}
+	exec := o.command()
+	req.Command, req.Argv, req.Shell = exec.Command, exec.Argv, exec.Shell
+	req.RunRequest = api.RunRequest{TimeoutSeconds: exec.TimeoutSeconds, Workdir: exec.Workdir, Context: exec.Context, CallOptions: exec.CallOptions}
 }
 
 // The kernel takes 128 KiB in one argument, and 2 MiB in all with the environment.
@@ -106,9 +120,11 @@ func (o object) callOptions() api.CallOptions {
 	}
 }
 
-// outputOptions adds to options those of a call whose reply holds its output.
+// outputOptions adds to options those of a call that waits for its command.
 func (o object) outputOptions(options api.CallOptions) api.CallOptions {
 	options.MaxOutputBytes = int64(capped(o.nullable("max_output_bytes"), o.call.settings.MaxOutputBytes, "SANDBOX_MAX_OUTPUT_BYTES").positive())
 	options.Truncate = oneOf(o.nullable("truncate"), api.TruncateEnd, api.TruncateMiddle)
+	options.OnOutputLimit = oneOf(o.nullable("on_output_limit"), api.OutputLimitTruncate, api.OutputLimitKill)
+	options.CPUSeconds, options.KillDescendants = o.nullable("cpu_seconds").aboveZero(), o.nullable("kill_descendants").boolean()
 	return options
 }

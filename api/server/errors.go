@@ -58,6 +58,8 @@ var statuses = map[api.Code]int{
 	api.CodeDatasetNotFound:     http.StatusNotFound,
 	api.CodeServiceNotFound:     http.StatusNotFound,
 	api.CodePeerUnavailable:     http.StatusServiceUnavailable,
+	api.CodeImageNotFound:       http.StatusNotFound,
+	api.CodeImageInUse:          http.StatusConflict,
 }
 
 // refuse answers with err if it is meant for the caller, and else with a bare 500.

@@ -192,6 +192,15 @@ func (f field) positive() int {
 	return n
 }
 
+// aboveZero is a number that may have a fraction, and a fault unless it is above 0.
+func (f field) aboveZero() float64 {
+	n, ok := f.number("float_parsing", "Input should be a valid number")
+	if ok && n <= 0 {
+		f.fault("greater_than", "Input should be greater than 0")
+	}
+	return n
+}
+
 // wholeRaisedTo is a whole number, raised to floor. To the daemon, a 0 that
 // was left as it came would mean the default.
 func (f field) wholeRaisedTo(floor int) int {

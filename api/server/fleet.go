@@ -196,8 +196,12 @@ func (c *call) pass(peer *fleet.Peer, how fleet.Forwarding) error {
 		if own := c.w.Header().Values(api.WarningHeader); own != nil { // Both hosts have read the request.
 			reply.Header[api.WarningHeader] = slices.DeleteFunc(reply.Header[api.WarningHeader], func(w string) bool { return slices.Contains(own, w) })
 		}
+		c.keepOneID(reply)
 		c.status, c.relayed = reply.StatusCode, true
 		return nil
+	}
+	if c.id != "" {
+		how.Header = http.Header{api.RequestIDHeader: {c.id}} // Only a visit has other headers.
 	}
 	r := c.r
 	if _, overUnix := c.ctx().Value(http.LocalAddrContextKey).(*net.UnixAddr); overUnix && c.route.access != visitor {

@@ -52,6 +52,7 @@ func (c *call) forward(conn net.Conn, blocked blocklist, rewrite func(*httputil.
 			}
 			blocked.drop(reply.Trailer)
 			confine(reply.Header)
+			c.keepOneID(reply)
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { c.status, failure = 0, err },

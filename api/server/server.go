@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/internal/logs"
+
 	"github.com/julienschmidt/httprouter"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -148,6 +150,7 @@ var routes = []route{
 
 // New gives the handler of the public API, of E2B's protocol and of previews.
 func New(service Service, log *slog.Logger) http.Handler {
+	log = logs.Wrap(log)
 	budget, self := ingress.NewBudget(service.Settings()), newMember(service, log)
 	serveEither := func(rt route, theirs *e2b.Route) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {

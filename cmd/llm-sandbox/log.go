@@ -6,11 +6,15 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/logs"
 
 	"github.com/coreos/go-systemd/v22/journal"
 	"golang.org/x/term"
@@ -22,16 +26,22 @@ import (
 // newLogger gives the daemon's log. A reload may change level.
 func newLogger(s *config.Settings, level slog.Leveler) *slog.Logger {
 	log.SetOutput(io.Discard) // net/http would quote there what a sandbox's server has sent.
+	// Otherwise Go ends the program when the reader of stderr has gone. To ignore the signal would be inherited.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return logs.Wrap(slog.New(newHandler(s, level)))
+}
+
+func newHandler(s *config.Settings, level slog.Leveler) slog.Handler {
 	options := &slog.HandlerOptions{Level: level}
 	auto := s.LogFormat == "auto"
 	underSystemd, _ := journal.StderrIsJournalStream()
 	switch {
 	case (s.LogFormat == "journal" || (auto && underSystemd)) && journal.Enabled():
-		return slog.New(journalHandler{Handler: slog.NewTextHandler(os.Stderr, options)})
+		return journalHandler{Handler: slog.NewTextHandler(os.Stderr, options)}
 	case s.LogFormat == "text" || (auto && term.IsTerminal(int(os.Stderr.Fd()))):
-		return slog.New(slog.NewTextHandler(os.Stderr, options))
+		return slog.NewTextHandler(os.Stderr, options)
 	}
-	return slog.New(slog.NewJSONHandler(escapedJSON{os.Stderr}, options))
+	return slog.NewJSONHandler(escapedJSON{os.Stderr}, options)
 }
 
 // escapedJSON takes whole records, which people read on terminals too.

@@ -82,7 +82,7 @@ func rootCommand(host Host) *cobra.Command {
 	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), contextCommand(), previewCommand(),
 		growCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
 	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(),
-		prepareCommand(), datasetCommand(), keyCommand(), cleanCommand(host))
+		dfCommand(), prepareCommand(), datasetCommand(), keyCommand(), cleanCommand(host))
 	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
 	group("Run the service", serveCommand(host), podCommand(host), containerdCommand(), networkCommand(), expireCommand())
 	root.AddCommand(versionCommand(), manCommand())

@@ -88,7 +88,10 @@ func peek[Reply any](ctx context.Context, call func(*client.Admin, context.Conte
 
 // explain says the fix for a call that did not get through to the admin API.
 func explain(err error, socket string) error {
+	refusal, _ := errors.AsType[*api.Error](err)
 	switch onSocket := isNetworkError(err); {
+	case refusal != nil && refusal.Reason != "":
+		return explainPublic(err)
 	case onSocket && errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("no permission to use %s: run this with sudo, or join the group llm-sandbox", socket)
 	case onSocket && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)):

@@ -22,8 +22,48 @@ const imageTimeout = runtime.ImageTimeout + adminTimeout
 
 func imageCommand() *cobra.Command {
 	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images on this host"}
-	return parentCommand(&cobra.Command{Use: "image", Short: "List, pull and import images"},
-		reportCommand(ls, (*client.Admin).Images, showImages), imagePullCommand(), imageImportCommand())
+	return parentCommand(&cobra.Command{Use: "image", Short: "List, pull, import and remove images"},
+		reportCommand(ls, (*client.Admin).Images, showImages), imagePullCommand(), imageImportCommand(), imageRmCommand(), imagePruneCommand())
+}
+
+func imageRmCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "rm IMAGE...",
+		Short: "Remove images",
+		Long:  "Remove images. It refuses the default one, and any that a session, a snapshot or a template needs.",
+		Args:  cobra.MinimumNArgs(1),
+	}, imageTimeout, func(ctx context.Context, admin *client.Admin, names []string, out *table) (any, error) {
+		removed := api.ImageList{Images: []api.Image{}}
+		var refusals error
+		for _, name := range names {
+			list, err := admin.RemoveImage(ctx, name)
+			removed.Images, refusals = append(removed.Images, list.Images...), errors.Join(refusals, err)
+		}
+		showRemoved(out, removed)
+		return removed, refusals
+	})
+}
+
+func imagePruneCommand() *cobra.Command {
+	return adminCommand(&cobra.Command{
+		Use:   "prune",
+		Short: "Remove the images that are neither allowed nor needed",
+		Long: "Remove the images that the settings do not allow, and that no session, snapshot or template needs.\n" +
+			"It knows nothing of another daemon that shares the containerd.",
+		Args: cobra.NoArgs,
+	}, imageTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
+		return shown(out, func(out *table, removed api.ImageList) {
+			if showRemoved(out, removed); len(removed.Images) == 0 {
+				out.row("Every image is allowed or needed.")
+			}
+		})(admin.PruneImages(ctx))
+	})
+}
+
+func showRemoved(out *table, removed api.ImageList) {
+	for _, image := range removed.Images {
+		out.row("removed", image.Name)
+	}
 }
 
 func prepareCommand() *cobra.Command {

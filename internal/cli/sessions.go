@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,17 +16,33 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 )
 
+var sessionOrders = map[string]func(api.Session) float64{
+	"age":      func(s api.Session) float64 { return -float64(s.CreatedAt.UnixMicro()) },
+	"cpu":      func(s api.Session) float64 { return s.Usage.CPUsNow },
+	"commands": func(s api.Session) float64 { return s.Usage.CommandsPerMinute },
+	"memory":   func(s api.Session) float64 { return float64(s.Usage.MemoryBytes) },
+	"disk":     func(s api.Session) float64 { return float64(s.Usage.DiskBytes) },
+}
+
 func psCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ps", Short: "List the sessions, with what they use"}
 	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only the ids")
 	key := cmd.Flags().String("key", "", "list only the sessions of the key with this `name`, or of a removed key with this id")
 	_ = cmd.RegisterFlagCompletionFunc("key", completeKeys) // The flag exists.
+	orders := slices.Sorted(maps.Keys(sessionOrders))
+	order := cmd.Flags().String("sort", "age", "list the largest first, by this `column`: "+strings.Join(orders, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions(orders, cobra.ShellCompDirectiveNoFileComp))
 	sessions := func(admin *client.Admin, ctx context.Context) (api.SessionList, error) {
+		size := sessionOrders[*order]
+		if size == nil {
+			return api.SessionList{}, fmt.Errorf("--sort takes one of %s", strings.Join(orders, ", "))
+		}
 		if cmd.Flags().Changed("key") && *key == "" {
 			return api.SessionList{}, errors.New("--key needs a key's name: `llm-sandbox key ls` lists them")
 		}
 		list, err := admin.Sessions(ctx)
 		list.Sessions = slices.DeleteFunc(list.Sessions, func(s api.Session) bool { return *key != "" && s.Key != *key })
+		slices.SortStableFunc(list.Sessions, func(a, b api.Session) int { return cmp.Compare(size(b), size(a)) })
 		return list, err
 	}
 	return reportCommand(cmd, sessions, func(out *table, list api.SessionList) {
@@ -43,11 +60,11 @@ func psCommand() *cobra.Command {
 			}
 			out.row(append(first, rest...)...)
 		}
-		row("SESSION", "KEY", "STATE", "AGE", "LEFT", "MEMORY", "CPU TIME", "DISK", "NETWORK", "PROFILE", "IMAGE", "LABELS")
+		row("SESSION", "KEY", "STATE", "AGE", "LEFT", "MEMORY", "CPU", "CPU TIME", "COMMANDS", "DISK", "NETWORK", "PROFILE", "IMAGE", "LABELS")
 		for _, s := range list.Sessions {
 			row(s.SessionID, cmp.Or(s.Key, "-"), s.State, span(time.Since(s.CreatedAt)), span(time.Until(s.ExpiresAt)),
-				share(s.Usage.MemoryBytes, s.MemoryMB), fmt.Sprintf("%.1fs", s.Usage.CPUSeconds), share(s.Usage.DiskBytes, s.DiskMB),
-				reach(s), s.Profile, s.Image, pairs{&s.Labels})
+				share(s.Usage.MemoryBytes, s.MemoryMB), fmt.Sprintf("%.0f%%", 100*s.Usage.CPUsNow), fmt.Sprintf("%.1fs", s.Usage.CPUSeconds),
+				fmt.Sprintf("%.0f/min", s.Usage.CommandsPerMinute), share(s.Usage.DiskBytes, s.DiskMB), reach(s), s.Profile, s.Image, pairs{&s.Labels})
 		}
 	})
 }
@@ -95,7 +112,7 @@ func showSession(out *table, s api.SessionDetail) {
 		out.row("On timeout:", s.OnTimeout)
 	}
 	out.row("Memory:", share(s.Usage.MemoryBytes, s.MemoryMB))
-	out.row("CPU:", fmt.Sprintf("%.1fs used, %g at a time", s.Usage.CPUSeconds, s.CPUs))
+	out.row("CPU:", fmt.Sprintf("%.0f%% now, %.1fs used, %g at a time", 100*s.Usage.CPUsNow, s.Usage.CPUSeconds, s.CPUs))
 	out.row("Disk:", share(s.Usage.DiskBytes, s.DiskMB))
 	out.row("Processes:", fmt.Sprintf("at most %d", s.MaxPids))
 	out.row("Cgroup:", s.Cgroup)
@@ -116,6 +133,10 @@ func showSession(out *table, s api.SessionDetail) {
 	}
 	for _, denied := range s.Denied {
 		out.row("", strings.TrimSuffix(fmt.Sprintf("%s:%d", denied.Host, denied.Port), ":0"))
+	}
+	for _, command := range s.Commands {
+		where := map[bool]string{false: "Running:", true: "Background:"}[command.Background]
+		out.row(where, fmt.Sprintf("for %s: %s", span(time.Since(command.StartedAt)), command.Command))
 	}
 }
 

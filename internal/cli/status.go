@@ -59,7 +59,7 @@ func drainCommand() *cobra.Command {
 		Long:  "Refuse new sessions, and let those that exist go on. This outlasts a restart of the daemon, and ends with undrain or a reboot.",
 		Args:  cobra.NoArgs,
 	}
-	wait := cmd.Flags().Bool("wait", false, "wait until the last session has ended")
+	wait := cmd.Flags().Bool("wait", false, "wait until every session has ended or is hibernated")
 	within := cmd.Flags().Int("within", 0, "let no session be renewed beyond this many `seconds` from now")
 	return adminCommand(cmd, noTimeout, func(ctx context.Context, admin *client.Admin, _ []string, out *table) (any, error) {
 		status, err := ask(ctx, func(ctx context.Context) (api.HostStatus, error) {
@@ -75,6 +75,9 @@ func drainCommand() *cobra.Command {
 			return nil, err
 		}
 		out.row(fmt.Sprintf("Draining. Sessions left: %d. Undo it with `llm-sandbox undrain`.", status.Sessions))
+		if stored := status.HibernatedSessions + status.TimedOutSessions; stored > 0 {
+			out.row(fmt.Sprintf("Sessions that are hibernated on this host's disk, and outlast a reboot: %d.", stored))
+		}
 		return status, nil
 	})
 }
@@ -88,9 +91,9 @@ func ask[Reply any](ctx context.Context, call func(context.Context) (Reply, erro
 
 func awaitEmpty(ctx context.Context, admin *client.Admin, status api.HostStatus) (_ api.HostStatus, err error) {
 	var left atomic.Int64
-	left.Store(int64(status.Sessions))
+	left.Store(int64(status.Sessions - status.HibernatedSessions))
 	defer showProgress(func() string { return fmt.Sprintf("Waiting for sessions to end: %d left", left.Load()) })()
-	for status.Sessions > 0 || status.CallsInFlight > 0 {
+	for left.Load() > 0 || status.CallsInFlight > 0 {
 		select {
 		case <-ctx.Done():
 			return status, errors.New("stopped waiting: the host is still draining")
@@ -102,7 +105,7 @@ func awaitEmpty(ctx context.Context, admin *client.Admin, status api.HostStatus)
 		if !status.Draining {
 			return status, errors.New("the host takes sessions again, after an undrain or a restart: drain it anew")
 		}
-		left.Store(int64(status.Sessions))
+		left.Store(int64(status.Sessions - status.HibernatedSessions))
 	}
 	return status, nil
 }

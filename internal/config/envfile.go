@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -45,11 +46,11 @@ const (
 // readValues merges environ over envFiles, by upper-case name. Only a bad line for a name that
 // matters is an error. It returns what it could read even then, so that one start reports every mistake.
 func readValues(environ, envFiles []string, matters func(name string) bool) (*envValues, error) {
-	env := &envValues{values: map[string]string{}, fixed: map[string]bool{}, matters: matters}
+	env := &envValues{values: map[string]string{}, fixed: map[string]string{}, matters: matters}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if upper := plainName(name); name == upper || !env.fixed[upper] {
-			env.values[upper], env.fixed[upper] = value, true
+		if upper := plainName(name); name == upper || env.fixed[upper] == "" {
+			env.values[upper], env.fixed[upper] = value, "the environment"
 		}
 	}
 	for _, file := range envFiles {
@@ -62,7 +63,7 @@ func readValues(environ, envFiles []string, matters func(name string) bool) (*en
 			return env, err
 		}
 		for name := range env.values {
-			env.fixed[name] = true
+			env.fixed[name] = cmp.Or(env.fixed[name], file)
 		}
 	}
 	return env, nil
@@ -92,8 +93,10 @@ func readText(path string) (string, error) {
 // envValues gathers variables by upper-case name.
 type envValues struct {
 	values  map[string]string
-	fixed   map[string]bool // set by the environment, which the file does not override
+	fixed   map[string]string // the environment or an earlier file, which a file does not override
 	matters func(name string) bool
+	// overridden has a warning for each setting that a file gives another value in vain.
+	overridden []string
 	// buriedToken names a line whose value holds what looks like the token's line.
 	buriedToken error
 }
@@ -119,7 +122,10 @@ func (e *envValues) parse(path, content string) error {
 			}
 		}
 		switch {
-		case e.fixed[name]:
+		case e.fixed[name] != "":
+			if isSetting(name) && strings.TrimSpace(value) != strings.TrimSpace(e.values[name]) && len(e.overridden) < maxBadLines {
+				e.overridden = append(e.overridden, at(name, fmt.Errorf("it is overridden by %s, which sets another value", e.fixed[name])).Error())
+			}
 		case err == nil:
 			e.values[name] = value
 		case e.matters(name) && len(errs) < maxBadLines:

@@ -80,6 +80,7 @@ type Settings struct {
 	MaxSessionSeconds int
 	MaxExecSeconds    int
 	ReconcileSeconds  int
+	MinFreeMB         int // 0 is no floor
 
 	SnapshotQuotaMB, SnapshotSeconds int
 	MaxSnapshotSeconds               int
@@ -202,6 +203,7 @@ func (s *Settings) table() []setting {
 		{name: "SANDBOX_NETWORK_MAX_FLOWS", fallback: "1024", help: "open flows of a session", parse: whole(&s.NetworkMaxFlows, 1, maxCount)},
 
 		{name: "SANDBOX_STATE_DIR", fallback: defaultStateDir, help: "folder for lasting state", parse: into(&s.StateDir, filepath.Abs)},
+		{name: "SANDBOX_MIN_FREE_MB", fallback: "256", help: "free space that is kept on its disk; 0 is none", parse: whole(&s.MinFreeMB, 0, maxMB), reloads: true},
 		{name: "SANDBOX_RECONCILE_SECONDS", fallback: "30", help: "time between looks for leftovers", parse: whole(&s.ReconcileSeconds, 1, maxSeconds), reloads: true},
 		{name: "SANDBOX_RUN_DIR", help: "folder for sockets", parse: into(&s.RunDir, filepath.Abs)},
 		{name: "SANDBOX_LIB_DIR", help: "folder of the guest, the runtime and the image", parse: into(&s.LibDir, filepath.Abs)},
@@ -226,7 +228,7 @@ func Load(environ []string, envFiles ...string) (s *Settings, warnings []string,
 	if err := errors.Join(readErr, err); err != nil {
 		return nil, nil, err
 	}
-	s.warnings, s.missedToken = unknownWarnings(env.values), env.missedToken()
+	s.warnings, s.missedToken = append(unknownWarnings(env.values), env.overridden...), env.missedToken()
 	return s, Warnings(s), nil
 }
 

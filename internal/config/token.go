@@ -16,10 +16,16 @@ func (s *Settings) SetToken(token string) { s.Token, s.values[tokenSetting] = to
 // ReadTokenFile fills in the tokens from TokenFile, unless a token is set. It
 // is apart from [Load], because only root may read that file.
 func (s *Settings) ReadTokenFile() error {
-	if s.Token != "" || s.TokenFile == "" {
+	if s.TokenFile == "" {
 		return nil
 	}
 	content, err := readText(s.TokenFile)
+	if s.Token != "" {
+		if first, _, _ := strings.Cut(strings.TrimSpace(content), "\n"); err == nil && strings.TrimSpace(first) != s.Token {
+			s.warnings = append(s.warnings, fmt.Sprintf("the token in %s (%s) is overridden by %s, which sets another", s.TokenFile, tokenFileSetting, tokenSetting))
+		}
+		return nil
+	}
 	if err != nil {
 		return fmt.Errorf("read the token: %w: run as root, or check LLM_SANDBOX_TOKEN_FILE", err)
 	}

@@ -12,15 +12,15 @@ import (
 // mayImport gives, for each package, the packages below it, from the top of the project down. One that
 // is not listed imports none of ours.
 var mayImport = map[string]string{
-	"cmd/llm-sandbox":        "internal/cli internal/pod api/server daemon internal/services internal/config runtime netns internal/escape api",
+	"cmd/llm-sandbox":        "internal/cli internal/pod api/server daemon internal/services internal/config runtime netns internal/escape internal/logs api",
 	"internal/cli":           "cmd/llm-sandbox/checks api/mcp api/client internal/dataset internal/tenant internal/config runtime netns internal/escape api",
 	"cmd/llm-sandbox/checks": "api/client internal/dataset internal/config runtime netns api",
 	"internal/pod":           "api/client internal/session internal/config runtime api",
-	"api/server":             "internal/e2b internal/fleet internal/ingress daemon internal/tenant api",
+	"api/server":             "internal/e2b internal/fleet internal/ingress daemon internal/tenant internal/logs api",
 	"internal/e2b":           "internal/ingress daemon internal/tenant guest/link api",
 	"internal/fleet":         "internal/ingress internal/config api",
 	"internal/ingress":       "internal/tenant internal/config api",
-	"daemon":                 "internal/pool internal/session internal/snapshot internal/dataset internal/services internal/tenant internal/config runtime netns guest/link api",
+	"daemon":                 "internal/pool internal/session internal/snapshot internal/dataset internal/services internal/tenant internal/config internal/logs runtime netns guest/link api",
 	"internal/dataset":       "internal/fsync api",
 	"internal/services":      "internal/config guest/link",
 	"internal/pool":          "internal/session internal/snapshot runtime",

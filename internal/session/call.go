@@ -27,18 +27,26 @@ var ErrContextBusy = errors.New("the context was busy")
 
 var errNoSlot = api.Errorf(api.CodeOverloaded, "no slot for this call came free within %v: send fewer at once, or raise SANDBOX_MAX_CONCURRENCY", slotWait)
 
+// SilenceError is that of a call that its guest has not answered in time.
+type SilenceError struct{ error }
+
+func (e SilenceError) Unwrap() error { return e.error }
+
 // Func is a call to the guest.
 type Func func(context.Context, *link.Client) error
 
 // Call makes a call that is soon over, and sends that many bytes beyond a small
 // request. It never waits behind commands.
 func (s *Session) Call(ctx context.Context, bytes int, f Func) error {
+	defer noteWaited(ctx, time.Now())
 	return s.call(ctx, s.host.shortCalls, s.uploadTime(bytes)+shortTimeout, f)
 }
 
-// Exec runs a command, and calls started just before. A cell's wait for its
+// Exec runs a command, unless starting, which it calls just before, fails. A cell's wait for its
 // context counts against its timeout.
-func (s *Session) Exec(ctx context.Context, cmd link.Command, stdout, stderr io.Writer, started func()) (exit link.Exit, err error) {
+func (s *Session) Exec(ctx context.Context, cmd link.Command, stdout, stderr io.Writer, starting func() error) (exit link.Exit, err error) {
+	defer noteWaited(ctx, time.Now())
+	cmd.SandboxCPU = s.totalCPU
 	limit := s.uploadTime(len(cmd.Source) + len(cmd.Stdin))
 	if cmd.Context != "" {
 		deadline := time.Now().Add(cmd.Timeout)
@@ -53,7 +61,10 @@ func (s *Session) Exec(ctx context.Context, cmd link.Command, stdout, stderr io.
 		limit += link.InterruptGrace
 	}
 	err = s.call(ctx, s.host.commands, limit+cmd.Timeout, func(ctx context.Context, guest *link.Client) (err error) {
-		started()
+		if err := starting(); err != nil {
+			return err
+		}
+		defer s.BeginCommand(cmd.Label())()
 		if exit, err = guest.Exec(ctx, cmd, stdout, stderr); exit.Background || err != nil {
 			s.MarkBackground()
 		}
@@ -71,8 +82,9 @@ func (s *Session) call(ctx context.Context, slots *tenant.Queue, limit time.Dura
 	return s.enter(ctx, func(ctx context.Context, cancel context.CancelCauseFunc) error {
 		wait, stop := context.WithTimeoutCause(ctx, slotWait, errNoSlot)
 		defer stop()
+		queued := time.Now()
 		release, err := slots.Acquire(wait, s.ID)
-		if err != nil {
+		if s.host.OnQueued(time.Since(queued)); err != nil {
 			return err
 		}
 		defer release()
@@ -80,7 +92,7 @@ func (s *Session) call(ctx context.Context, slots *tenant.Queue, limit time.Dura
 		deadline := time.Now().Add(limit)
 		s.host.Go(func() {
 			if s.watchCall(ctx, deadline) {
-				cancel(api.Errorf(api.CodeBackend, "session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second)))
+				cancel(SilenceError{api.Errorf(api.CodeBackend, "session %s gave no answer within %v: delete it and make a new one", s.ID, limit.Round(time.Second))})
 			}
 		})
 		return s.use(ctx, f)
@@ -183,6 +195,12 @@ func (s *Session) explainBreak(ctx context.Context, guest *link.Client, err erro
 
 // MarkBackground notes that code may go on running between calls.
 func (s *Session) MarkBackground() { s.update(func() { s.background = true }) }
+
+func (s *Session) hasBackground() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.background
+}
 
 // uploadTime is ample for a guest to take in that many bytes.
 func (s *Session) uploadTime(bytes int) time.Duration {

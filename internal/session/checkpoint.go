@@ -95,12 +95,18 @@ func (s *Session) checkpointBytes() int64 {
 
 // diskHeld gives the most that the sandbox's files take. What the guest says of that is not to be believed.
 func (s *Session) diskHeld() int64 {
-	if meter, ok := s.host.Runtime.(diskMeter); ok {
-		if held, known := meter.DiskHeld(s.ID); known {
-			return min(held, s.Shape.DiskBytes())
-		}
+	if held, known := s.DiskHeld(); known {
+		return min(held, s.Shape.DiskBytes())
 	}
 	return s.Shape.DiskBytes()
+}
+
+// DiskHeld gives the bytes that the files of a running sandbox take on the host, if that can be told.
+func (s *Session) DiskHeld() (bytes int64, known bool) {
+	if meter, ok := s.host.Runtime.(diskMeter); ok {
+		return meter.DiskHeld(s.ID)
+	}
+	return 0, false
 }
 
 // store writes a checkpoint. If that has the session's own id, the session is
@@ -132,7 +138,7 @@ func (s *Session) store(ctx context.Context, name string, keepFor time.Duration)
 	// A write that has failed may have left a whole checkpoint all the same.
 	if name == s.ID && (err == nil || s.host.Runtime.HasCheckpoint(name)) {
 		s.warn("hibernate", errors.Join(err, s.stop()))
-		s.Log().Info("session hibernated")
+		s.Log().InfoContext(ctx, "session hibernated")
 		return s.moveTo(Hibernated)
 	}
 	s.watchLink()
@@ -153,7 +159,10 @@ func (s *Session) disconnect() {
 }
 
 // stop removes all of a sandbox but its record and its checkpoint.
-func (s *Session) stop() error { return s.markStale(s.tearDown(s.host.Runtime.Stop)) }
+func (s *Session) stop() error {
+	s.totalCPU() // The cgroup goes.
+	return s.markStale(s.tearDown(s.host.Runtime.Stop))
+}
 
 // wake makes the session ready for a call: it restores it, and renews it if it has timed out.
 func (s *Session) wake(ctx context.Context) error {
@@ -192,6 +201,7 @@ func (s *Session) restore(ctx context.Context) error {
 	if err != nil {
 		return BackendError(ctx, err)
 	}
+	s.keepCPU()
 	if err = s.start(ctx, from); err == nil {
 		err = errors.Join(s.setDeadline(s.life, s.Lease()), s.setAllowList(s.life, s.Lease()))
 	}
@@ -207,7 +217,7 @@ func (s *Session) restore(ctx context.Context) error {
 		return err
 	}
 	s.watchLink()
-	s.Log().Info("session woken")
+	s.Log().InfoContext(ctx, "session woken")
 	s.host.Go(func() { _ = s.host.Snapshots.RemoveRemains(s.host.life, s.ID) }) // If this fails, the sweep mends it.
 	return nil
 }

@@ -47,7 +47,10 @@ func (s *Session) watchCall(ctx context.Context, deadline time.Time) (gaveUp boo
 	running, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	for credit := maxRaiseTime; Sleep(running, checkInterval); {
-		credit -= s.freeProcessTable(running, credit)
+		// Each question costs the session some milliseconds, which a call's CPU time would show.
+		if s.hasBackground() || s.LiveShape().CPUs < raisedCPUs {
+			credit -= s.freeProcessTable(running, credit)
+		}
 	}
 	if !Sleep(ctx, checkInterval/2) {
 		return false

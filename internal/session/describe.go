@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -20,8 +21,10 @@ func (s *Session) Describe(ctx context.Context) api.Session {
 	}
 	described := s.Outline()
 	described.Denied = s.denied()
+	now := s.Activity()
 	described.Usage = api.Usage{
-		MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.host.Runtime.CPUUsed(s.ID).Seconds(), DiskBytes: s.diskUsed.Load(),
+		MemoryBytes: s.host.Runtime.MemoryHeld(s.ID, 0), CPUSeconds: s.totalCPU().Seconds(), DiskBytes: s.diskUsed.Load(),
+		CPUsNow: math.Round(now.CPUs*100) / 100, CommandsPerMinute: math.Round(now.CommandsPerMinute*10) / 10,
 	}
 	return described
 }

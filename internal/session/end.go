@@ -18,7 +18,7 @@ const Deleted api.Reason = "deleted"
 // End is the one way out. It kills the sandbox, and has the rest removed in the
 // background, however many tries that takes. An earlier reason stands.
 func (s *Session) End(reason api.Reason) {
-	if _, err := s.end(reason); err != nil {
+	if _, err := s.end(context.Background(), reason); err != nil {
 		s.host.Log.Error("kill sandbox", "session", s.ID, "error", err)
 	}
 }
@@ -26,7 +26,7 @@ func (s *Session) End(reason api.Reason) {
 // Delete is End for a caller, whose reason replaces an earlier one. When it
 // succeeds the sandbox can run no more code, and no crash brings the session back.
 func (s *Session) Delete(ctx context.Context, reason api.Reason) error {
-	first, err := s.end(reason)
+	first, err := s.end(ctx, reason)
 	if l := s.Lease(); !first && l != nil {
 		s.setTombstone(l, reason)
 	}
@@ -47,8 +47,8 @@ func (s *Session) Delete(ctx context.Context, reason api.Reason) error {
 	return nil
 }
 
-// end reports whether the session had not yet ended, and gives the error of its kill.
-func (s *Session) end(reason api.Reason) (first bool, err error) {
+// end reports whether the session had not yet ended, and gives the error of its kill. ctx is for the log.
+func (s *Session) end(ctx context.Context, reason api.Reason) (first bool, err error) {
 	s.update(func() {
 		was := s.state
 		if first = s.setState(Ended) == nil; !first {
@@ -67,11 +67,15 @@ func (s *Session) end(reason api.Reason) (first bool, err error) {
 			s.endLife(fmt.Errorf("sandbox %s ended before it was ready (%s)", s.ID, reason))
 		}
 	})
+	var totals []any
+	if first && s.endedIn.Live() {
+		totals = s.totals() // Under systemd the cgroup goes with the kill.
+	}
 	if err = s.kill(); first {
 		s.host.Go(s.remove)
-		if s.endedIn.Live() {
-			s.Log().Info("session ended", "reason", reason)
-		}
+	}
+	if totals != nil {
+		s.Log().With("reason", reason).InfoContext(ctx, "session ended", totals...)
 	}
 	return first, err
 }

@@ -90,6 +90,8 @@ type Host struct {
 	// OnRemoved hears that nothing is left of a sandbox.
 	OnRemoved    func(id string)
 	OnMemoryKill func()
+	// OnQueued hears how long a call has waited for its slot, and OnCPU of the CPU time that a session has used.
+	OnQueued, OnCPU func(time.Duration)
 	// OnPython hears that a session has run a script, or has used its warm Python.
 	OnPython func()
 	// ServeService answers a connection that code has made to one of its session's services, until ctx ends.

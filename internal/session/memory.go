@@ -44,12 +44,16 @@ func (s *Session) allowedMemory() int64 { return int64(s.LiveShape().MemoryMB)*m
 
 // watchMemory runs for as long as the session does. While no code can be running, it costs nothing.
 func (s *Session) watchMemory() {
-	var trigger int64
+	var trigger, sampled int64
 	var stopped time.Time
 	for s.await(s.life, func() bool { return s.calls > 0 || (s.background && s.state != Hibernated) }) == nil {
 		allowed := s.allowedMemory()
 		trigger = max(trigger, allowed)
 		held := s.host.Runtime.MemoryHeld(s.ID, allowed/2)
+		if held >= allowed/2 { // Below that it may include the cache.
+			s.noteMemory(held)
+		}
+		sampled = s.sampleCalls(held, sampled)
 		if held > allowed-min(forkServerMargin, allowed/4) && time.Since(stopped) > time.Second {
 			stopped = time.Now()
 			s.host.Go(func() { s.stopForkServer() })

@@ -64,6 +64,7 @@ type Session struct {
 	DeniedConnections, DeniedLookups atomic.Uint64
 	diskUsed                         atomic.Int64
 	outOfMemory                      atomic.Bool
+	sampling                         atomic.Bool
 	fromTemplate                     atomic.Bool
 	// bootsFor is the key whose create waits for the boot, if one does.
 	bootsFor atomic.Pointer[tenant.Key]
@@ -76,8 +77,10 @@ type Session struct {
 	// After the end, settled is closed when no change is under way, and removed when nothing is left.
 	settled, removed chan struct{}
 
-	streams  *semaphore.Weighted
-	contexts *tenant.Queue
+	usage usage
+
+	streams, awaitedExits *semaphore.Weighted
+	contexts              *tenant.Queue
 	// visitorsWake lets one visitor at a time wait for a change, so that the owner's are not held up.
 	visitorsWake *semaphore.Weighted
 	// cpuRaise is held by the call that has the CPU limit raised.
@@ -122,8 +125,8 @@ func (h *Host) New(sb runtime.Sandbox) *Session {
 		Sandbox: sb, host: h, state: Booting,
 		changed: make(chan struct{}), settled: make(chan struct{}), removed: make(chan struct{}),
 		streams: semaphore.NewWeighted(api.MaxStreams), contexts: tenant.NewSerialQueue(),
-		visitorsWake: semaphore.NewWeighted(1),
-		cpuRaise:     semaphore.NewWeighted(1), cpuCredit: newCPUCredit(), changing: semaphore.NewWeighted(1),
+		visitorsWake: semaphore.NewWeighted(1), awaitedExits: semaphore.NewWeighted(maxAwaitedExits),
+		cpuRaise: semaphore.NewWeighted(1), cpuCredit: newCPUCredit(), changing: semaphore.NewWeighted(1),
 		limits: cgroupLimits{writing: semaphore.NewWeighted(1), shape: sb.Shape},
 	}
 	s.life, s.endLife = context.WithCancelCause(h.life)

@@ -143,6 +143,7 @@ func (s *Session) Grant(ctx context.Context, l *Lease) error {
 
 // watch starts the background work of a live session.
 func (s *Session) watch() {
+	s.Sample()
 	s.host.Go(s.expire)
 	s.host.Go(s.keepRepaired)
 	s.host.Go(s.watchMemory)

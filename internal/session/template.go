@@ -44,7 +44,7 @@ func (s *Session) BecomeTemplate(ctx context.Context, name string) error {
 		if !warm {
 			return ErrNoPython
 		}
-		if s.host.Snapshots.Runtime.FreeBytes() < s.MemoryHeld()+templateReserve {
+		if min(s.host.Snapshots.Runtime.FreeBytes()-templateReserve, s.host.Snapshots.FreeBytes()) < s.MemoryHeld() {
 			return errNoRoom
 		}
 		s.disconnect()

@@ -169,7 +169,7 @@ func (s *Store) Remove(ctx context.Context, owner, id string) error {
 		log = log.With("key", s.Settings().Keys.Name(owner))
 		_ = s.pruneNames()
 	}
-	log.Info("snapshot removed", "snapshot", id)
+	log.InfoContext(ctx, "snapshot removed", "snapshot", id)
 	return nil
 }
 

@@ -153,7 +153,7 @@ func (s *Store) checkBesideStored(want room) (total, own int64, err error) {
 	if total, own = stored.sum(want.owner, ""); err == nil {
 		err = s.checkQuotas(want, total, own)
 	}
-	if err == nil && want.bytes > s.Runtime.FreeBytes() {
+	if err == nil && want.bytes > s.FreeBytes() {
 		err = errDiskFull
 	}
 	return total, own, err
@@ -166,7 +166,15 @@ func (s *Store) checkBesideClaims(name string, want room) (wait bool, err error)
 	if err != nil || claimed == 0 {
 		return false, err
 	}
-	return s.checkQuotas(want, total+claimed, own+ownClaimed) != nil || want.bytes+claimed > s.Runtime.FreeBytes(), nil
+	return s.checkQuotas(want, total+claimed, own+ownClaimed) != nil || want.bytes+claimed > s.FreeBytes(), nil
+}
+
+// FreeBytes gives the room on the disk above its floor.
+func (s *Store) FreeBytes() int64 {
+	if s.quotasLifted.Load() {
+		return s.Runtime.FreeBytes()
+	}
+	return s.Runtime.FreeBytes() - int64(s.Settings().MinFreeMB)*mb
 }
 
 // LiftQuotas lets checkpoints take all of the disk from now on. It is for a daemon that is stopping.

@@ -57,6 +57,9 @@ type Previous struct {
 	Until  Time   `json:"until"`
 }
 
+// IsCurrent reports whether secret is the key's own, and not the one that a rotation has replaced.
+func (k *Key) IsCurrent(secret string) bool { return k.Previous == nil || hash(secret) == k.SHA256 }
+
 // Network is how much of the network a key's sessions may ask for.
 type Network string
 

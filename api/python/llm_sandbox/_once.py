@@ -17,7 +17,7 @@ SNAPSHOT_ID = re.compile(r"[0-9a-f]{32,36}")
 
 
 async def async_run_once(
-    code: str,
+    code: str | None = None,
     *,
     files: Mapping[str, str | bytes] | None = None,
     outputs: list[str] | None = None,
@@ -38,7 +38,7 @@ async def async_run_once(
 
 
 def run_once(
-    code: str,
+    code: str | None = None,
     *,
     files: Mapping[str, str | bytes] | None = None,
     outputs: list[str] | None = None,
@@ -48,10 +48,10 @@ def run_once(
     client: Client | None = None,
     **fields: Any,
 ) -> Result:
-    """Run Python in a strict sandbox of its own, which is then destroyed.
+    """Run Python, or a command, in a strict sandbox of its own, which is then destroyed.
 
     `files` are written first, and those of `outputs` that exist afterwards are the result's `files`.
-    `fields` are further ones of POST /run, such as `memory_mb` or `snapshot`.
+    `fields` are further ones of POST /run, such as `memory_mb`, `cpu_seconds`, or `command` in place of `code`.
     """
     core = (client or Client())._core
     return finish(

@@ -74,7 +74,10 @@ class ScriptError:
 
 @dataclass(frozen=True)
 class Result:
-    """How a command or script ended. `status` is exited, signaled, timed_out or out_of_memory."""
+    """How a command or script ended.
+
+    `status` is exited, signaled, timed_out or out_of_memory, or else cpu_limit or output_limit if the call set that.
+    """
 
     stdout: str
     stderr: str
@@ -88,6 +91,11 @@ class Result:
     context_reset: bool = False
     # The outputs of run_once, by path.
     files: dict[str, bytes] = field(default_factory=dict)
+    # A daemon of the first release gives none of these, and == leaves them out.
+    stdout_truncated: bool = field(default=False, compare=False)
+    stderr_truncated: bool = field(default=False, compare=False)
+    cpu_ms: int = field(default=0, compare=False)
+    peak_memory_mb: int = field(default=0, compare=False)
 
     def check(self) -> Result:
         """Give this result, or raise CommandError unless its exit code is 0."""
@@ -161,6 +169,8 @@ class Usage:
     memory_bytes: int
     cpu_seconds: float
     disk_bytes: int
+    cpus_now: float = field(default=0, compare=False)
+    commands_per_minute: float = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ._body import MAX_BYTES
 from ._client import AnyClient, AsyncClient, Client, encode, query, segment
 from ._driver import OnText
 from ._errors import SandboxError, SandboxWarning
-from ._fields import busy_seconds, caps, program, setting
+from ._fields import busy_seconds, caps, limits, program, setting
 from ._files import AsyncFiles, Files
 from ._preview import AsyncPreview, Preview
 from ._process import AsyncProcess, Process
@@ -153,6 +153,9 @@ class AsyncSandbox(SandboxOptions[AsyncClient]):
         stdin: str | bytes | None = None,
         max_output_bytes: int | None = None,
         truncate: Literal["end", "middle"] = "middle",
+        on_output_limit: Literal["truncate", "kill"] | None = None,
+        cpu_seconds: float | None = None,
+        kill_descendants: bool = False,
         on_stdout: OnText | None = None,
         on_stderr: OnText | None = None,
     ) -> Result:
@@ -161,6 +164,7 @@ class AsyncSandbox(SandboxOptions[AsyncClient]):
         Strings that name the same `context` share a shell, with its folder, variables and functions.
         """
         request = {**setting(timeout, user, workdir, env, stdin), **caps(max_output_bytes, truncate)}
+        request.update(limits(cpu_seconds, on_output_limit, kill_descendants))
         return await self._execute(
             "/exec", {**program(command, shell), "context": context, **request}, on_stdout, on_stderr
         )
@@ -177,11 +181,15 @@ class AsyncSandbox(SandboxOptions[AsyncClient]):
         stdin: str | bytes | None = None,
         max_output_bytes: int | None = None,
         truncate: Literal["end", "middle"] = "middle",
+        on_output_limit: Literal["truncate", "kill"] | None = None,
+        cpu_seconds: float | None = None,
+        kill_descendants: bool = False,
         on_stdout: OnText | None = None,
         on_stderr: OnText | None = None,
     ) -> Result:
         """Run Python. Runs that name the same `context` share their variables, and give `results`."""
         request = {**setting(timeout, user, workdir, env, stdin), **caps(max_output_bytes, truncate)}
+        request.update(limits(cpu_seconds, on_output_limit, kill_descendants))
         return await self._execute("/run", {"code": code, "context": context, **request}, on_stdout, on_stderr)
 
     async def _execute(
