@@ -16,6 +16,37 @@ groups:
           summary: "{{ $labels.instance }} runs over five times its usual number of commands"
           description: Look for an agent in a loop, or a leaked token, with `llm-sandbox ps`.
 
+      - alert: SandboxBusySession
+        # The busiest is above a floor, and has over five times the average of the others: in commands, or in CPU.
+        expr: |
+          (
+            (avg_over_time(llm_sandbox_busiest_session_commands_per_minute[5m]) > 60)
+              > 5 * (avg_over_time(llm_sandbox_sessions_commands_per_minute[5m]) - avg_over_time(llm_sandbox_busiest_session_commands_per_minute[5m]))
+                / ignoring (state) (llm_sandbox_sessions_by_state{state="running"} - 1 > 0)
+          ) or (
+            (avg_over_time(llm_sandbox_busiest_session_cpus[5m]) > 0.5)
+              > 5 * (avg_over_time(llm_sandbox_sessions_cpus[5m]) - avg_over_time(llm_sandbox_busiest_session_cpus[5m]))
+                / ignoring (state) (llm_sandbox_sessions_by_state{state="running"} - 1 > 0)
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One session on {{ $labels.instance }} runs far more than the others"
+          description: Find it with `llm-sandbox ps --sort commands` or `--sort cpu`, and see what it runs with `llm-sandbox inspect`.
+
+      - alert: SandboxDiskFilling
+        # It is near its floor, or is three quarters full and at the pace of the last hour reaches its floor within four.
+        expr: |
+          llm_sandbox_disk_free_bytes < 2 * llm_sandbox_disk_min_free_bytes
+          or
+          (llm_sandbox_disk_free_bytes < 0.25 * llm_sandbox_disk_size_bytes)
+            and predict_linear(llm_sandbox_disk_free_bytes[1h], 4 * 3600) < llm_sandbox_disk_min_free_bytes
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The state disk of {{ $labels.instance }} is filling"
+          description: See what takes it with `llm-sandbox df`. Below its floor the host refuses creates.
+
       - alert: SandboxMemoryKills
         expr: increase(llm_sandbox_memory_kills_total[10m]) > 5
         labels: {severity: warning}

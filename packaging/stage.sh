@@ -51,7 +51,7 @@ stage_help() {
 	"$program" completion bash | put "$share/bash-completion/completions/llm-sandbox"
 	"$program" completion zsh | put "$share/zsh/site-functions/_llm-sandbox"
 	"$program" completion fish | put "$share/fish/vendor_completions.d/llm-sandbox.fish"
-	install -D -m 644 -t "$doc" docs/*.md packaging/alerts.yml packaging/coding.Dockerfile
+	install -D -m 644 -t "$doc" docs/*.md packaging/alerts.yml packaging/dashboard.json packaging/coding.Dockerfile
 	install -D -m 644 -t "$doc/fleet" packaging/fleet/*
 }
 

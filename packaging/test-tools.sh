@@ -4,15 +4,16 @@
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# The tests run an nginx of their own. Debian's package would also serve port 80, now and at every
-# boot, unless the unit is masked while it installs.
-need_nginx() (
-	if ! have nginx && ((EUID == 0)) && have apt-get && [[ -d /run/systemd/system ]]; then
-		systemctl mask --runtime --quiet nginx.service
-		trap 'systemctl unmask --runtime --quiet nginx.service; systemctl disable --quiet nginx.service' EXIT
+# need_server is `need` for one server, of which the tests run their own. Debian's package would also
+# serve a port, now and at every boot, unless the unit is masked while it installs.
+need_server() (
+	name=${1%%:*}
+	if ! have "$name" && ((EUID == 0)) && have apt-get && [[ -d /run/systemd/system ]]; then
+		systemctl mask --runtime --quiet "$name.service"
+		trap 'systemctl unmask --runtime --quiet "$name.service"; systemctl disable --quiet "$name.service"' EXIT
 	fi
 	# Without systemd, the package starts nothing in runlevel 1.
-	RUNLEVEL=1 need nginx:nginx:nginx-core
+	RUNLEVEL=1 need "$1"
 )
 
 # The Python client is installed with no index, so what builds it must be there already.
@@ -38,7 +39,9 @@ e2e)
 	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables iptables:iptables:iptables-nft jq:jq:jq
 	need chromium:chromium:chromium taskset:util-linux:util-linux
 	need node:nodejs:nodejs npm:npm:npm
-	need_nginx
+	need_server nginx:nginx:nginx-core
+	need_server prometheus:prometheus:prometheus
+	need promtool:promtool:prometheus
 	need_pip
 	need mypy:mypy:python3-mypy
 	# The tests have no network, so Go and apt must fetch what these need now.
