@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -102,17 +103,27 @@ func walkDefaultImage(t *testing.T, visit func(*tar.Header, io.Reader)) {
 	}
 }
 
-func TestCodingImageCompilesAndRunsNode(t *testing.T) {
-	t.Parallel()
-	const image = "llm-sandbox-coding:latest"
-	d := start(t, oneCPU(t), "SANDBOX_ALLOWED_IMAGES="+image)
+const codingImage = "llm-sandbox-coding:latest"
+
+// startCoding starts a daemon that has the image of packaging/coding.Dockerfile.
+func startCoding(t *testing.T, settings ...string) *harness.Daemon {
+	t.Helper()
+	d := start(t, append(settings, "SANDBOX_ALLOWED_IMAGES="+codingImage)...)
+	if slices.ContainsFunc(given(d.Admin().Images(t.Context()))(t).Images, func(i api.Image) bool { return strings.HasSuffix(i.Name, codingImage) }) {
+		return d
+	}
 	build := exec.CommandContext(t.Context(), "./coding-image.sh")
 	build.Stderr = os.Stderr
 	archive := given(os.Open(strings.TrimSpace(string(given(build.Output())(t)))))(t)
 	defer archive.Close()
-	given(d.Admin().ImportImage(t.Context(), image, archive))(t)
+	given(d.Admin().ImportImage(t.Context(), codingImage, archive))(t)
+	return d
+}
 
-	s := d.Create(api.CreateRequest{Image: image})
+func TestCodingImageCompilesAndRunsNode(t *testing.T) {
+	t.Parallel()
+	d := startCoding(t)
+	s := d.Create(api.CreateRequest{Image: codingImage})
 	s.Write("a.c", "#include <stdio.h>\nint main(void) { puts(\"C\"); }\n")
 	s.Write("b.cc", "#include <cstdio>\nint main() { std::puts(\"C++\"); }\n")
 	s.Write("package.json", `{"scripts": {"test": "node -p 6*7"}}`)
@@ -121,5 +132,5 @@ func TestCodingImageCompilesAndRunsNode(t *testing.T) {
 
 	t.Log("with Node, JavaScript is a language of E2B's interpreter")
 	s.Delete()
-	sdkTests(t, d.Key("team"), "current", "javascript.mjs", "IMAGE="+image)
+	sdkTests(t, d.Key("team"), "current", "javascript.mjs", "IMAGE="+codingImage)
 }

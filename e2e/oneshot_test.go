@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
+	"syscall"
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -104,4 +106,53 @@ func TestOneShotStartsFromASnapshot(t *testing.T) {
 	req.Snapshot = snapshotOf(t, d, source)
 	equal(t, "stdout", runOnce(t, d, req).Stdout, "a file 0\n")
 	d.Do("POST /run", `{"code":"1","profile":"strict","snapshot":"`+req.Snapshot+`"}`).Refused(422, api.CodeInvalidRequest, "profile")
+}
+
+func TestOneShotRunsACommand(t *testing.T) {
+	t.Parallel()
+	d := start(t, oneCPU(t))
+	req := api.OneShotRequest{Command: "awk -f sum.awk | tee out; id -u", Files: []api.WriteFileRequest{{Path: "sum.awk", Content: "{ print $1 + $2 }"}}, Outputs: []string{"out"}}
+	req.Stdin = "3 4\n"
+	result := runOnce(t, d, req)
+	equal(t, "stdout", result.Stdout, "7\n65534\n")
+	equal(t, "the output", result.Files[0].Content, "7\n")
+	equal(t, "stdout of argv", runOnce(t, d, api.OneShotRequest{Argv: []string{"echo", "$HOME"}}).Stdout, "$HOME\n")
+	d.Do("POST /run", `{"code":"1","command":"true"}`).Refused(422, api.CodeInvalidRequest, "code", "not both")
+	d.Do("POST /run", `{}`).Refused(422, api.CodeInvalidRequest, "code")
+}
+
+func TestOneShotHasSharedMemory(t *testing.T) {
+	t.Parallel()
+	result := runOnce(t, start(t, oneCPU(t)), snippet(`import multiprocessing as mp
+with mp.Lock(), mp.Pool(2) as pool:
+    print(pool.map(abs, [-1, -2]))`))
+	equal(t, "its output", result.Stdout+result.Stderr, "[1, 2]\n")
+}
+
+func TestWhatAOneShotDoesIsNeverAnHTTPError(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	req := snippet("import os; print('before'); os.urandom(1 << 30)")
+	req.MemoryMB, req.Outputs = 128, []string{"out"}
+	result := runOnce(t, d, req)
+	equal(t, "status", result.Status, api.StatusOutOfMemory)
+	equal(t, "stdout", result.Stdout, "before\n")
+	contains(t, "stderr", result.Stderr, "128 MB")
+
+	t.Log("outputs that lead to the guest's own descriptors")
+	req = snippet("import os; [os.symlink(f'/proc/self/fd/{n}', f'{n}') for n in range(16)]")
+	for n := range 16 {
+		req.Outputs = append(req.Outputs, strconv.Itoa(n))
+	}
+	equal(t, "stderr", runOnce(t, d, req).Stderr, "")
+
+	t.Log("a sandbox that dies as a whole")
+	done := make(chan harness.Reply)
+	go func() { done <- d.Do("POST /run", `{"command":"echo before; sleep 900","outputs":["out"]}`) }()
+	eventually(t, "the command to run", func() bool { return len(d.Records("command started")) == 3 })
+	s := d.Attach(d.Records("command started")[2]["session"].(string))
+	s.Processes().Signal(syscall.SIGKILL)
+	(<-done).OK(&result)
+	equal(t, "status", result.Status, api.StatusSignaled)
+	contains(t, "stderr", result.Stderr, "the whole sandbox has ended (crashed)")
 }

@@ -3,11 +3,9 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
 func TestNotReadyWhileTheShimCannotStart(t *testing.T) {
@@ -21,23 +19,4 @@ func TestNotReadyWhileTheShimCannotStart(t *testing.T) {
 
 	check(t, os.Rename(shim+".aside", shim))
 	eventually(t, "/readyz to recover without a create", func() bool { return d.Do("GET /readyz", "").Status == 200 })
-}
-
-func TestNotReadyWhileTheStateDiskIsFull(t *testing.T) {
-	t.Parallel()
-	d := harness.New(t)
-	check(t, syscall.Mount("tmpfs", d.StateDir, "tmpfs", 0, "size=300m"))
-	defer func() { check(t, syscall.Unmount(d.StateDir, syscall.MNT_DETACH)) }()
-	d.Start()
-	defer d.Stop()
-	d.Do("GET /readyz", "").OK()
-
-	var disk syscall.Statfs_t
-	check(t, syscall.Statfs(d.StateDir, &disk))
-	filler := given(os.Create(filepath.Join(d.StateDir, "filler")))(t)
-	defer filler.Close()
-	check(t, syscall.Fallocate(int(filler.Fd()), 0, 0, int64(disk.Bavail)*disk.Bsize))
-	d.Do("GET /readyz", "").Refused(503, api.CodeNotReady, "SANDBOX_STATE_DIR")
-	check(t, filler.Truncate(0))
-	d.Do("GET /readyz", "").OK()
 }

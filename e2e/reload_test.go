@@ -142,3 +142,22 @@ func TestSystemdPassesSocketsAndIsNotified(t *testing.T) {
 		hear("STOPPING=1")
 	}
 }
+
+func TestReloadChecksTheImageAndNamesWhatIsOverridden(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	for _, image := range []string{startRegistry(t) + "/mistyped:1", "Not An Image"} {
+		d.WriteEnv("SANDBOX_IMAGE="+image, "SANDBOX_MAX_SESSIONS=3")
+		d.AdminDo("POST /reload", "").Refused(400, api.CodeInvalidSettings, "SANDBOX_IMAGE", image)
+		equal(t, "the cap on sessions", d.Status().MaxSessions, 24)
+		d.Do("GET /readyz", "").OK()
+	}
+
+	file := filepath.Join(d.Dir, "token")
+	check(t, os.WriteFile(file, []byte("new-in-its-file\n"), 0o600))
+	d.WriteEnv("LLM_SANDBOX_TOKEN=new-in-the-settings", "LLM_SANDBOX_TOKEN_FILE="+file, "SANDBOX_NETWORK=0")
+	warnings := given(d.Admin().Reload(t.Context()))(t).Warnings
+	equal(t, "warnings", len(warnings), 2)
+	contains(t, "the warnings", strings.Join(warnings, "\n"), ".env:1: LLM_SANDBOX_TOKEN: it is overridden by the environment", file+" (LLM_SANDBOX_TOKEN_FILE) is overridden")
+	lacks(t, "the log", d.Log(), "new-in-")
+}

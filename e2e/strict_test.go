@@ -23,12 +23,10 @@ func TestStrictRootIsReadOnly(t *testing.T) {
 	t.Parallel()
 	s := start(t).Create(strict)
 	s.Exec(`awk '$2 == "/" { print substr($4, 1, 2) }' /proc/mounts`).Prints("ro\n")
-	// Their modes let anybody write, so only the mount can refuse.
-	for _, folder := range []string{"/var/tmp", "/dev/shm"} {
-		s.Exec("touch " + folder + "/new").Complains("Read-only file system")
-	}
+	// Its mode lets anybody write, so only the mount can refuse.
+	s.Exec("touch /var/tmp/new").Complains("Read-only file system")
 	s.Exec(`awk '$4 ~ /^rw/ { print $2 }' /proc/mounts | while read -r at; do touch "$at/new" 2>/dev/null && echo "$at"; done | sort -u`).
-		Prints("/tmp\n/workspace\n")
+		Prints("/dev/shm\n/tmp\n/workspace\n")
 }
 
 func TestStrictCannotWritePasswd(t *testing.T) {
@@ -47,6 +45,8 @@ func TestStrictDisksAreBounded(t *testing.T) {
 		s.Exec("head -c 7M /dev/zero > " + folder + "/filler").OK()
 		s.Exec("head -c 2M /dev/zero >> " + folder + "/filler").Complains("No space left on device")
 	}
+	s.Exec("head -c 15M /dev/zero > /dev/shm/filler").OK()
+	s.Exec("head -c 2M /dev/zero >> /dev/shm/filler").Complains("No space left on device")
 	s.Run("print(1)").Prints("1\n")
 	s.Exec("rm /tmp/filler filler && head -c 7M /dev/zero > filler").OK()
 }
@@ -62,7 +62,7 @@ func TestStrictFileCallsHaveTheUsersRights(t *testing.T) {
 	for _, route := range []string{"GET /files?path=/etc/shadow", "GET /files?path=link", "GET /files/list?path=/root"} {
 		s.Do(route, "").Refused(403, api.CodePermissionDenied)
 	}
-	for _, path := range []string{"/etc/passwd", "/new/file", "/dev/shm/file"} {
+	for _, path := range []string{"/etc/passwd", "/new/file", "/dev/file"} {
 		s.Do("PUT /files", `{"path":"`+path+`","content":"x"}`).Refused(403, api.CodePermissionDenied)
 	}
 }

@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
+	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
+)
+
+// solutions should print the sum of two numbers. Each is in Python, and as the body of a C program.
+var solutions = []struct{ Verdict, Python, C string }{
+	{"accepted", "print(a + b)", `printf("%d\n", a + b);`},
+	{"accepted", "import time; time.sleep(1.2); print(a + b)", `usleep(1200000); printf("%d\n", a + b);`},
+	{"wrong", "print(a - b)", `printf("%d\n", a - b);`},
+	{"time limit", "while True: pass", `for (volatile int i = 0;; i++);`},
+	{"memory limit", "held = b'x' * (110 << 20); print(a + b)", `memset(held = malloc(110 << 20), 1, 110 << 20); printf("%d\n", a + b);`},
+	{"memory limit", "held = [b'x' * (1 << 20) for _ in range(9999)]", `for (;;) memset(held = malloc(1 << 20), 1, 1 << 20);`},
+	{"output limit", "while True: print(a + b, ' ' * 999)", `for (;;) printf("%d\n", a + b);`},
+	{"runtime error", "print(a + b); 1 / 0", `printf("%d\n", a + b); *held = 0;`},
+}
+
+// gradeAll uses the functions of docs/grading.md, and has its cases at the end.
+const gradeAll = `
+import concurrent.futures, json, sys
+C = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\nchar *volatile held;\n"
+C += 'int main(void) { int a, b; scanf("%d %d", &a, &b); BODY }'
+def both(solution):
+    python = verdict(run_once("a, b = map(int, input().split())\n" + solution["Python"], stdin="3 4", **LIMITS), "7")
+    return python + ", " + grade_c(C.replace("BODY", solution["C"]), [("3 4", "7")])[0]
+with concurrent.futures.ThreadPoolExecutor(int(sys.argv[2])) as pool:
+    print(*pool.map(both, json.loads(sys.argv[1])), sep="\n")
+`
+
+// It is not parallel: the first round needs an idle host, and the second leaves no other test any CPU.
+func TestVerdictsDoNotDependOnLoad(t *testing.T) {
+	d := startCoding(t)
+	var want strings.Builder
+	for _, solution := range solutions {
+		fmt.Fprintf(&want, "%s, %[1]s\n", solution.Verdict)
+	}
+	program := strings.Join(examples(t, "docs/grading.md", "python"), "\n") + gradeAll
+	grade := func(atOnce int) string {
+		return runCaller(t, callerEnv(d), systemPython, "-c", program, string(given(json.Marshal(solutions))(t)), fmt.Sprint(atOnce))
+	}
+	equal(t, "the verdicts on an idle host", grade(runtime.NumCPU()), want.String())
+
+	work := func(steps int64) (result api.OneShotResult) {
+		req := snippet(fmt.Sprintf("for i in range(%d): i * i", steps))
+		req.MemoryMB, req.CPUSeconds = 128, 1
+		result, err := d.Client().RunOnce(t.Context(), req)
+		if err != nil {
+			t.Error(err)
+		}
+		return result
+	}
+	const some = 4_000_000
+	halfTheLimit := some * 500 / max(work(some).CPUMS, 1)
+
+	var spinners []*harness.Session
+	for range min(runtime.NumCPU(), 12) {
+		spinners = append(spinners, d.Create(lean))
+		spinners[len(spinners)-1].Exec("timeout 300 sh -c 'while :; do :; done' &").OK()
+	}
+	equal(t, "the verdicts beside sessions that keep every core busy", grade(len(solutions)), want.String())
+	var runs sync.WaitGroup
+	for range 5 {
+		runs.Go(func() {
+			equal(t, "the status of work that takes half its limit", work(halfTheLimit).Status, api.StatusExited)
+		})
+	}
+	runs.Go(func() { equal(t, "the status of endless work", work(1<<50).Status, api.StatusCPULimit) })
+	runs.Wait()
+	for _, s := range spinners {
+		s.Exec("pkill -x timeout").OK() // It has spun all the while.
+	}
+}
