@@ -34,7 +34,7 @@ func (d *Daemon) Reload() (api.Reloaded, error) {
 	d.settings.Store(next)
 	d.pool.Forget()
 	d.templates.Check()
-	d.log.Info("reloaded", "applied", changes.Applied, "need_restart", changes.NeedRestart)
+	d.log.Info("reloaded", "applied", changes.Applied, "need_restart", changes.NeedRestart, "warnings", changes.Warnings)
 	return changes, nil
 }
 

@@ -11,7 +11,7 @@ import (
 
 // Reload gives s with the reloadable settings of fresh.
 func Reload(s, fresh *Settings) (*Settings, api.Reloaded, error) {
-	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}, Warnings: Warnings(fresh)}
+	changes := api.Reloaded{Applied: []string{}, NeedRestart: []string{}, Warnings: slices.Concat(Warnings(fresh), fresh.overridden)}
 	if s.Token != "" && fresh.Token == "" && !s.Keys.Required() {
 		return nil, changes, errors.New("the token would be empty, which turns auth off: restart the daemon if that is meant")
 	}

@@ -115,6 +115,8 @@ type Settings struct {
 	values map[string]string
 	// warnings speak of the names that were ignored.
 	warnings []string
+	// overridden speak of the values in files that have no effect, which matters to whoever reloads.
+	overridden []string
 	// missedToken stops a daemon that would otherwise start with auth off.
 	missedToken error
 }
@@ -228,7 +230,7 @@ func Load(environ []string, envFiles ...string) (s *Settings, warnings []string,
 	if err := errors.Join(readErr, err); err != nil {
 		return nil, nil, err
 	}
-	s.warnings, s.missedToken = append(unknownWarnings(env.values), env.overridden...), env.missedToken()
+	s.warnings, s.overridden, s.missedToken = unknownWarnings(env.values), env.overridden, env.missedToken()
 	return s, Warnings(s), nil
 }
 

@@ -61,7 +61,7 @@ func TestSettingsDefaults(t *testing.T) {
 		Profile: "default", AllowedProfiles: []api.Profile{"default", "strict", "full"}, CPUs: 1,
 		MaxOutputBytes: 1000000, MaxReadBytes: 1000000, MaxRequestBytes: 32 << 20,
 		MaxMemoryMB: 4096, MaxCPUs: 2, DiskMB: 256, MaxDiskMB: 4096, MaxPids: 256, MaxConcurrency: 32,
-		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600, StopSeconds: 660, ReconcileSeconds: 30,
+		MaxSessions: 24, MaxSessionSeconds: 3600, MaxExecSeconds: 600, StopSeconds: 660, ReconcileSeconds: 30, MinFreeMB: 256,
 		SnapshotQuotaMB: 10240, SnapshotSeconds: 86400, MaxSnapshotSeconds: 2592000,
 		PoolSize: 2, PoolMemoryMB: hostMemoryMB() / 4, Templates: true,
 		Preload: []string{"numpy", "pandas"},

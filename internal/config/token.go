@@ -22,7 +22,7 @@ func (s *Settings) ReadTokenFile() error {
 	content, err := readText(s.TokenFile)
 	if s.Token != "" {
 		if first, _, _ := strings.Cut(strings.TrimSpace(content), "\n"); err == nil && strings.TrimSpace(first) != s.Token {
-			s.warnings = append(s.warnings, fmt.Sprintf("the token in %s (%s) is overridden by %s, which sets another", s.TokenFile, tokenFileSetting, tokenSetting))
+			s.overridden = append(s.overridden, fmt.Sprintf("the token in %s (%s) is overridden by %s, which sets another", s.TokenFile, tokenFileSetting, tokenSetting))
 		}
 		return nil
 	}
