@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/containerd/nerdctl/v2/pkg/defaults"
 	"github.com/containernetworking/cni/libcni"
 	current "github.com/containernetworking/cni/pkg/types/100"
 )
@@ -31,7 +30,9 @@ func (c Config) resultFile(id string) string {
 }
 
 func (c Config) cni() *libcni.CNIConfig {
-	return libcni.NewCNIConfigWithCacheDir([]string{c.PluginDir, defaults.CNIPath()}, c.path(cniName), nil)
+	// The others are where the plugins' makers, Fedora and Debian install them.
+	dirs := []string{c.PluginDir, "/opt/cni/bin", "/usr/local/libexec/cni", "/usr/local/lib/cni", "/usr/libexec/cni", "/usr/lib/cni"}
+	return libcni.NewCNIConfigWithCacheDir(dirs, c.path(cniName), nil)
 }
 
 // attach connects the namespace at path to the one that the thread is in. The ptp

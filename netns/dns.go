@@ -6,19 +6,21 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/containerd/nerdctl/v2/pkg/resolvconf"
 	"github.com/miekg/dns"
+	"golang.org/x/time/rate"
 )
 
 const (
 	// A session's queries, in a second and at once.
 	queryRate  = 50
 	queryBurst = 200
+	// EC2 gives a host 1,024 packets a second for DNS, its credentials and the time together. So all sessions
+	// that have used half of their burst share this many a second, and the others as many again.
+	hostQueryRate = 250
 
 	upstreamTimeout = 2 * time.Second
 	maxUpstreams    = 3
@@ -90,7 +92,11 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	}
 
 	// A query of the daemon's own making carries nothing but the name.
-	upstream, err := n.askUpstream(ctx, new(dns.Msg).SetQuestion(name, question.Qtype).SetEdns0(udpSize, false))
+	share := n.lightQueries
+	if s.queries.Tokens() < queryBurst/2 {
+		share = n.heavyQueries
+	}
+	upstream, err := n.askUpstream(ctx, share, new(dns.Msg).SetQuestion(name, question.Qtype).SetEdns0(udpSize, false))
 	if err != nil {
 		return dns.RcodeServerFailure, nil
 	}
@@ -170,12 +176,19 @@ func filterAnswers(records []dns.RR, closed []netip.Prefix) (kept []dns.RR, addr
 	return kept, addresses, dropped
 }
 
-func (n *Network) askUpstream(ctx context.Context, query *dns.Msg) (reply *dns.Msg, err error) {
+func (n *Network) askUpstream(ctx context.Context, share *rate.Limiter, query *dns.Msg) (*dns.Msg, error) {
+	ask := func(network string, server netip.AddrPort, packets int) (*dns.Msg, error) {
+		if !share.AllowN(time.Now(), packets) {
+			return nil, errors.New("the host's queries are used up")
+		}
+		reply, _, err := (&dns.Client{Net: network, Timeout: upstreamTimeout}).ExchangeContext(ctx, query, server.String())
+		return reply, err
+	}
 	servers := n.config.upstreams()
 	for _, server := range servers[:min(len(servers), maxUpstreams)] {
-		reply, _, err = (&dns.Client{Timeout: upstreamTimeout}).ExchangeContext(ctx, query, server.String())
+		reply, err := ask("udp", server, 1)
 		if err == nil && reply.Truncated {
-			reply, _, err = (&dns.Client{Net: "tcp", Timeout: upstreamTimeout}).ExchangeContext(ctx, query, server.String())
+			reply, err = ask("tcp", server, 6) // With the handshake and the close.
 		}
 		if err == nil && (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError) {
 			return reply, nil
@@ -190,9 +203,12 @@ func (c Config) upstreams() []netip.AddrPort {
 	if len(c.DNSServers) > 0 {
 		return c.DNSServers
 	}
-	text, _ := os.ReadFile("/etc/resolv.conf") // Without it, as for libc, the resolver is local.
+	file, err := dns.ClientConfigFromFile("/etc/resolv.conf")
+	if err != nil {
+		file = new(dns.ClientConfig) // As for libc, the resolver is then local.
+	}
 	var servers []netip.AddrPort
-	for _, server := range resolvconf.GetNameservers(text, resolvconf.IP) {
+	for _, server := range file.Servers {
 		if addr, err := netip.ParseAddr(server); err == nil {
 			servers = append(servers, netip.AddrPortFrom(addr, 53))
 		}

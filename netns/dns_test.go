@@ -120,6 +120,24 @@ func TestQueriesAreCappedBySession(t *testing.T) {
 	}
 }
 
+func TestSessionsThatAskMuchShareACapAndLeaveTheOthersTheirs(t *testing.T) {
+	n := testNetwork()
+	asked := mockResolver(t, n, dns.RcodeSuccess)
+	n.heavyQueries = rate.NewLimiter(0, 3) // These never refill, so time plays no part.
+	var got []string
+	for i := range 6 {
+		s := n.attach(fmt.Sprint("a", i), fmt.Sprint("10.213.0.", 3+i), listOf(t))
+		if i < 5 {
+			s.queries = rate.NewLimiter(0, queryBurst/2)
+		}
+		rcode, _ := n.resolve(t.Context(), s, question("a.example.", dns.TypeA))
+		got = append(got, dns.RcodeToString[rcode])
+	}
+	if fmt.Sprint(got) != "[NOERROR NOERROR NOERROR SERVFAIL SERVFAIL NOERROR]" || asked.Load() != 4 {
+		t.Errorf("got %v after %d queries", got, asked.Load())
+	}
+}
+
 func TestTheNextResolverStandsInForOneThatFails(t *testing.T) {
 	n := testNetwork()
 	s := n.attach("a1", "10.213.0.3", listOf(t))

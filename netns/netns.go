@@ -20,6 +20,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -76,6 +78,9 @@ type Network struct {
 	// hostRanges are the host's own addresses, as the fence has them.
 	hostRanges atomic.Pointer[[]netip.Prefix]
 
+	// lightQueries and heavyQueries bound the packets to the host's resolvers: see hostQueryRate.
+	lightQueries, heavyQueries *rate.Limiter
+
 	// repairing lets one repair run at a time, and guards what follows.
 	repairing  sync.Mutex
 	dnsSockets []io.Closer
@@ -107,6 +112,7 @@ func New(config Config, log *slog.Logger) *Network {
 	n := &Network{
 		config: config, log: log, stop: func() {}, writer: make(chan struct{}, 1),
 		sessions: map[string]*session{}, byAddress: map[netip.Addr]*session{}, next: newBatch(),
+		lightQueries: rate.NewLimiter(hostQueryRate, hostQueryRate), heavyQueries: rate.NewLimiter(hostQueryRate, hostQueryRate),
 	}
 	n.hostRanges.Store(new([]netip.Prefix))
 	return n

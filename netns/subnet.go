@@ -1,13 +1,13 @@
 package netns
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
+	"slices"
 
-	nerdsubnet "github.com/containerd/nerdctl/v2/pkg/netutil/subnet"
 	"github.com/vishvananda/netlink"
 )
 
@@ -57,32 +57,37 @@ func (n *Network) settleSubnet() (subnet, error) {
 // chooseSubnet checks the subnet that the operator set, or finds one that no route leads to,
 // if possible outside the ranges to avoid.
 func chooseSubnet(set netip.Prefix, routes []netlink.Route, avoid ...netip.Prefix) (netip.Prefix, error) {
-	var used, around []*net.IPNet
-	for _, p := range avoid {
-		around = append(around, ipNet(p))
-	}
+	var used []netip.Prefix
+	around := slices.Clone(avoid)
 	for _, route := range routes {
 		// Wider ones are default routes, which VPNs cut in halves.
 		if to := prefixOf(route.Dst); to.Bits() >= 8 {
 			if set.Overlaps(to) {
 				return set, fmt.Errorf("SANDBOX_NETWORK_SUBNET %s overlaps the host's route to %s: set another, or unset it", set, to)
 			}
-			used = append(used, ipNet(to))
+			used = append(used, to)
 			// A VPC is mostly a /16, of which the host has a route to its own part alone.
-			around = append(around, ipNet(netip.PrefixFrom(to.Addr(), min(to.Bits(), 16)).Masked()))
+			around = append(around, netip.PrefixFrom(to.Addr(), min(to.Bits(), 16)).Masked())
 		}
 	}
 	if set.IsValid() {
 		return set, nil
 	}
-	for _, taken := range [][]*net.IPNet{around, used} {
+	for _, taken := range [][]netip.Prefix{around, used} {
 		for _, candidate := range candidates {
-			// The search walks on into public addresses if the private range is full.
-			free, err := nerdsubnet.GetFreeSubnet(ipNet(netip.MustParsePrefix(candidate)), taken)
-			if err == nil && within(alwaysDenied, prefixOf(free)) {
-				return prefixOf(free), nil
+			for free := netip.MustParsePrefix(candidate); within(alwaysDenied, free); free = nextSubnet(free) {
+				if !slices.ContainsFunc(taken, free.Overlaps) {
+					return free, nil
+				}
 			}
 		}
 	}
 	return set, errors.New("the host has routes to every private range: set SANDBOX_NETWORK_SUBNET to a small one that is free")
+}
+
+// nextSubnet gives the one of the same size that follows.
+func nextSubnet(p netip.Prefix) netip.Prefix {
+	address := p.Addr().As4()
+	binary.BigEndian.PutUint32(address[:], binary.BigEndian.Uint32(address[:])+1<<(32-p.Bits()))
+	return netip.PrefixFrom(netip.AddrFrom4(address), p.Bits())
 }

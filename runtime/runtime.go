@@ -85,7 +85,8 @@ func Open(config Config) (*Runtime, error) {
 	log.L.Logger.SetOutput(io.Discard)
 	var err error
 	if r.release, err = installRelease(config.LibDir, r.releasesDir()); err != nil {
-		return nil, fmt.Errorf("%w: run `make setup build`, or set SANDBOX_LIB_DIR", err)
+		return nil, fmt.Errorf("%w: serving needs gVisor and the guest beside this program, which `go install` does not bring: "+
+			"install the package, or run `sudo make setup build` in a checkout and set SANDBOX_LIB_DIR to its bin", err)
 	}
 	// gRPC would back off for two minutes, long after containerd is back.
 	retry := backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 250 * time.Millisecond}

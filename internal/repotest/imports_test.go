@@ -47,7 +47,6 @@ var mayImport = map[string]string{
 var libraryHomes = map[string]string{
 	"github.com/containerd/containerd":       "runtime",
 	"github.com/opencontainers/runtime-spec": "runtime",
-	"github.com/containerd/nerdctl":          "netns",
 	"github.com/containernetworking/cni":     "netns",
 	"github.com/julienschmidt/httprouter":    "api/server",
 	"github.com/spf13/cobra":                 "internal/cli",
