@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
@@ -90,15 +91,20 @@ func (r *Runtime) importImages(ctx context.Context, name string, file io.Reader,
 	if err != nil {
 		return nil, fmt.Errorf("read the archive: %w: give the output of `docker save`, or an OCI archive", err)
 	}
+	// Beside its images, an archive may list signatures and the like, which have no name.
+	named := slices.DeleteFunc(slices.Clone(manifests), func(manifest ocispec.Descriptor) bool { return nameOf(manifest) == "" })
+	switch {
+	case len(named) > 0:
+		manifests = named
+	case name == "":
+		return nil, errors.New("the archive does not name its image: give a name")
+	}
 	if name != "" {
 		manifests = manifests[:1]
 	}
 	var imported []api.Image
 	for _, manifest := range manifests {
-		own := cmp.Or(name, manifest.Annotations[images.AnnotationImageName], manifest.Annotations[ocispec.AnnotationRefName])
-		if own == "" {
-			return nil, errors.New("the archive does not name its image: give a name")
-		}
+		own := cmp.Or(name, nameOf(manifest))
 		image := images.Image{Target: manifest}
 		if bundled {
 			image.Labels = map[string]string{bundledLabel: manifest.Digest.String()}
@@ -112,6 +118,10 @@ func (r *Runtime) importImages(ctx context.Context, name string, file io.Reader,
 		imported = append(imported, describeImage(ctx, containerd.NewImage(r.client, image)))
 	}
 	return imported, nil
+}
+
+func nameOf(manifest ocispec.Descriptor) string {
+	return cmp.Or(manifest.Annotations[images.AnnotationImageName], manifest.Annotations[ocispec.AnnotationRefName])
 }
 
 func (r *Runtime) storeArchive(ctx context.Context, file io.Reader) ([]ocispec.Descriptor, error) {
@@ -136,7 +146,8 @@ func (r *Runtime) publishImage(ctx context.Context, image images.Image) (images.
 	store := r.client.ContentStore()
 	// These labels keep containerd from collecting the layers.
 	keep := images.SetChildrenLabels(store, images.FilterPlatforms(images.ChildrenHandler(store), platforms.Default()))
-	if err := images.Walk(ctx, keep, image.Target); err != nil {
+	// An amd64 host can run 386 too, which `docker save` lists without its layers. So only the best match counts.
+	if err := images.Walk(ctx, images.LimitManifests(keep, platforms.Default(), 1), image.Target); err != nil {
 		return image, err
 	}
 	if _, err := r.unpack(ctx, containerd.NewImage(r.client, image)); err != nil {
