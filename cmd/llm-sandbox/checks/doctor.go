@@ -35,6 +35,7 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	}
 	d := &doctor{Settings: setup.Settings}
 	report(to, "overlayfs", overlayfs)
+	report(to, "user namespaces", func() Finding { return d.userNamespaces("/proc/sys/user/max_user_namespaces") })
 	report(to, "state folder", d.stateFolder)
 	report(to, "runtime files", d.runtimeFiles)
 	report(to, "shim", shim)

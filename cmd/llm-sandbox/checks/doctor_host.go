@@ -62,6 +62,20 @@ func cgroups() Finding {
 	return passed("%s, with memory, cpu and pids", version)
 }
 
+// userNamespaces reads the limit from file. gVisor takes two for each sandbox.
+func (d *doctor) userNamespaces(file string) Finding {
+	const fix = "run `sysctl -w user.max_user_namespaces=15000`, and keep that in /etc/sysctl.d"
+	var limit int
+	_, _ = fmt.Sscan(strings.Join(words(file), ""), &limit) // A kernel without the file has none.
+	switch {
+	case limit < 2:
+		return failed("the kernel allows %d, and a sandbox needs 2", limit).fix(fix)
+	case limit < 2*(d.MaxSessions+d.PoolSize):
+		return warning("the kernel allows %d, which may be too few for more than %d sandboxes", limit, limit/2).fix(fix)
+	}
+	return passed("the kernel allows %d", limit)
+}
+
 func overlayfs() Finding {
 	if slices.Contains(words("/proc/filesystems"), "overlay") {
 		return passed("the kernel has it")

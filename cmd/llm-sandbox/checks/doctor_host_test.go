@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/llm-sandbox/llm-sandbox/internal/config"
 )
 
 func TestHugePagesFollowGVisorsRule(t *testing.T) {
@@ -23,6 +25,19 @@ func TestHugePagesFollowGVisorsRule(t *testing.T) {
 		}
 		if got := hugePages(dir); got.Outcome != Passed || !strings.HasPrefix(got.Detail, c.want) {
 			t.Errorf("with %q and %q: got %+v, want %q", c.shmem, c.defrag, got, c.want)
+		}
+	}
+}
+
+func TestTooFewUserNamespacesAreReported(t *testing.T) {
+	d := &doctor{Settings: &config.Settings{MaxSessions: 24, PoolSize: 2}}
+	for limit, want := range map[string]Outcome{"": Failed, "0": Failed, "1": Failed, "2": Warning, "51": Warning, "52": Passed} {
+		file := filepath.Join(t.TempDir(), "limit")
+		if err := os.WriteFile(file, []byte(limit+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := d.userNamespaces(file); got.Outcome != want {
+			t.Errorf("with %q: got %+v, want %v", limit, got, want)
 		}
 	}
 }
