@@ -62,7 +62,8 @@ scrape_configs: [{job_name: llm-sandbox, static_configs: [{targets: [%q]}]}]`, f
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 	})
 	return func(query string) (values []string) {
-		resp := given(web.PostForm("http://"+address+"/api/v1/query", url.Values{"query": {query}}))(t)
+		resp, err := web.PostForm("http://"+address+"/api/v1/query", url.Values{"query": {query}})
+		check(t, err)
 		defer resp.Body.Close()
 		var answer struct {
 			Error string

@@ -40,5 +40,5 @@ def caps(max_output_bytes: int | None, truncate: str) -> dict[str, Any]:
 
 def limits(cpu_seconds: float | None, on_output_limit: str | None, kill_descendants: bool) -> dict[str, Any]:
     """Give the fields that end it early. Those that are not set stay out, since an older daemon would warn of them."""
-    fields = {"cpu_seconds": cpu_seconds, "on_output_limit": on_output_limit, "kill_descendants": kill_descendants or None}
-    return {name: value for name, value in fields.items() if value is not None}
+    fields = {"cpu_seconds": cpu_seconds, "on_output_limit": on_output_limit, "kill_descendants": kill_descendants}
+    return {name: value for name, value in fields.items() if value is not None and value is not False}
