@@ -11,16 +11,16 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/time/rate"
 )
 
 const (
 	// A session's queries, in a second and at once.
 	queryRate  = 50
 	queryBurst = 200
-	// EC2 gives a host 1,024 packets a second for DNS, its credentials and the time together. So all sessions
-	// that have used half of their burst share this many a second, and the others as many again.
-	hostQueryRate = 250
+	// EC2 gives a host 1,024 packets a second for DNS, its credentials and the time together. So the packets of all
+	// sessions that are within their light rate share the host's, and those beyond it share as many again.
+	hostPacketRate, hostPacketBurst = 250, 200
+	lightRate, lightBurst           = 5, 50
 
 	upstreamTimeout = 2 * time.Second
 	maxUpstreams    = 3
@@ -92,11 +92,7 @@ func (n *Network) resolve(ctx context.Context, s *session, question dns.Question
 	}
 
 	// A query of the daemon's own making carries nothing but the name.
-	share := n.lightQueries
-	if s.queries.Tokens() < queryBurst/2 {
-		share = n.heavyQueries
-	}
-	upstream, err := n.askUpstream(ctx, share, new(dns.Msg).SetQuestion(name, question.Qtype).SetEdns0(udpSize, false))
+	upstream, err := n.askUpstream(ctx, s, new(dns.Msg).SetQuestion(name, question.Qtype).SetEdns0(udpSize, false))
 	if err != nil {
 		return dns.RcodeServerFailure, nil
 	}
@@ -176,9 +172,9 @@ func filterAnswers(records []dns.RR, closed []netip.Prefix) (kept []dns.RR, addr
 	return kept, addresses, dropped
 }
 
-func (n *Network) askUpstream(ctx context.Context, share *rate.Limiter, query *dns.Msg) (*dns.Msg, error) {
+func (n *Network) askUpstream(ctx context.Context, s *session, query *dns.Msg) (*dns.Msg, error) {
 	ask := func(network string, server netip.AddrPort, packets int) (*dns.Msg, error) {
-		if !share.AllowN(time.Now(), packets) {
+		if now := time.Now(); (!s.light.AllowN(now, packets) || !n.lightPackets.AllowN(now, packets)) && !n.heavyPackets.AllowN(now, packets) {
 			return nil, errors.New("the host's queries are used up")
 		}
 		reply, _, err := (&dns.Client{Net: network, Timeout: upstreamTimeout}).ExchangeContext(ctx, query, server.String())

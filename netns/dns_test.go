@@ -123,12 +123,12 @@ func TestQueriesAreCappedBySession(t *testing.T) {
 func TestSessionsThatAskMuchShareACapAndLeaveTheOthersTheirs(t *testing.T) {
 	n := testNetwork()
 	asked := mockResolver(t, n, dns.RcodeSuccess)
-	n.heavyQueries = rate.NewLimiter(0, 3) // These never refill, so time plays no part.
+	n.heavyPackets = rate.NewLimiter(0, 3) // These never refill, so time plays no part.
 	var got []string
 	for i := range 6 {
 		s := n.attach(fmt.Sprint("a", i), fmt.Sprint("10.213.0.", 3+i), listOf(t))
 		if i < 5 {
-			s.queries = rate.NewLimiter(0, queryBurst/2)
+			s.light = rate.NewLimiter(0, 0)
 		}
 		rcode, _ := n.resolve(t.Context(), s, question("a.example.", dns.TypeA))
 		got = append(got, dns.RcodeToString[rcode])

@@ -78,8 +78,8 @@ type Network struct {
 	// hostRanges are the host's own addresses, as the fence has them.
 	hostRanges atomic.Pointer[[]netip.Prefix]
 
-	// lightQueries and heavyQueries bound the packets to the host's resolvers: see hostQueryRate.
-	lightQueries, heavyQueries *rate.Limiter
+	// lightPackets and heavyPackets bound those to the host's resolvers: see hostPacketRate.
+	lightPackets, heavyPackets *rate.Limiter
 
 	// repairing lets one repair run at a time, and guards what follows.
 	repairing  sync.Mutex
@@ -112,7 +112,7 @@ func New(config Config, log *slog.Logger) *Network {
 	n := &Network{
 		config: config, log: log, stop: func() {}, writer: make(chan struct{}, 1),
 		sessions: map[string]*session{}, byAddress: map[netip.Addr]*session{}, next: newBatch(),
-		lightQueries: rate.NewLimiter(hostQueryRate, hostQueryRate), heavyQueries: rate.NewLimiter(hostQueryRate, hostQueryRate),
+		lightPackets: rate.NewLimiter(hostPacketRate, hostPacketBurst), heavyPackets: rate.NewLimiter(hostPacketRate, hostPacketBurst),
 	}
 	n.hostRanges.Store(new([]netip.Prefix))
 	return n

@@ -25,9 +25,9 @@ type session struct {
 	address netip.Addr
 	file    string // for its answers
 
-	queries       *rate.Limiter
-	deniedLookups atomic.Uint64
-	refusals      refusals
+	queries, light *rate.Limiter
+	deniedLookups  atomic.Uint64
+	refusals       refusals
 
 	// mu guards what follows, and keeps the session's scripts in the order of its changes.
 	mu sync.Mutex
@@ -46,7 +46,7 @@ type session struct {
 }
 
 func newSession(id, link string, address netip.Addr, file string) *session {
-	return &session{id: id, link: link, address: address, file: file, queries: rate.NewLimiter(queryRate, queryBurst), answers: map[answer]bool{}}
+	return &session{id: id, link: link, address: address, file: file, queries: rate.NewLimiter(queryRate, queryBurst), light: rate.NewLimiter(lightRate, lightBurst), answers: map[answer]bool{}}
 }
 
 func (s *session) allowed() AllowList {
