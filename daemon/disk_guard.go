@@ -36,7 +36,7 @@ func (d *Daemon) guardDisk(ctx context.Context) {
 		if !recent.at.IsZero() && max(free-recent.free, recent.free-free) < diskStep {
 			continue
 		}
-		recent.count(free, d.sessions.live())
+		recent.count(free, free < floor, d.sessions.live())
 		if writer := recent.toBlame(); writer != nil && free < floor/4 {
 			writer.Log().Warn("the state disk is nearly full, so the session that is filling it is ended", "free_mb", free/mb)
 			writer.End(api.ReasonDiskFull)
@@ -65,7 +65,7 @@ type sessionWrites struct {
 	growth float64
 }
 
-func (w *diskWrites) count(free int64, live []*session.Session) {
+func (w *diskWrites) count(free int64, belowFloor bool, live []*session.Session) {
 	kept := math.Exp(-time.Since(w.at).Seconds() / writeMemory.Seconds())
 	before := w.sessions
 	w.fall, w.sessions = w.fall*kept+float64(max(w.free-free, 0)), map[*session.Session]sessionWrites{}
@@ -76,13 +76,18 @@ func (w *diskWrites) count(free int64, live []*session.Session) {
 		}
 		last, seen := before[s]
 		now := sessionWrites{last.held, last.growth * kept}
-		if !seen || s.Working() { // To ask takes a millisecond.
+		if !seen || belowFloor || s.Working() { // To ask takes a millisecond.
 			now.held, _ = s.DiskHeld()
 		}
 		if seen || time.Since(s.Lease().CreatedAt) < writeMemory {
 			now.growth += float64(max(now.held-last.held, 0))
 		}
 		w.sessions[s] = now
+	}
+	for s, last := range before {
+		if _, stays := w.sessions[s]; !stays { // Its files have gone with it.
+			w.fall = max(w.fall-last.growth*kept, 0)
+		}
 	}
 	w.at, w.free = time.Now(), free
 }
@@ -95,7 +100,7 @@ func (w *diskWrites) toBlame() (writer *session.Session) {
 			writer, most = s, writes.growth
 		}
 	}
-	if most < diskStep || all < w.fall/2 {
+	if all < diskStep || all < w.fall/2 {
 		return nil
 	}
 	return writer

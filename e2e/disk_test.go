@@ -35,7 +35,13 @@ func TestTheStateDiskKeepsItsFloor(t *testing.T) {
 	d.Do("POST /sessions", `{"disk_mb":1024}`).Refused(503, api.CodeNotReady, "state disk", "disk_mb")
 	d.Do("GET /readyz", "").OK()
 
-	t.Log("the session that fills it ends, and its neighbour writes on")
+	t.Log("the session that fills it ends, whatever others wrote before, and its neighbour writes on")
+	for range 2 {
+		earlier := d.Create(api.CreateRequest{})
+		earlier.Exec("head -c 220M /dev/zero > a; sleep 0.3").OK()
+		earlier.Delete()
+		eventually(t, "its files to go", func() bool { return d.Metric("disk_free_bytes") > 340<<20 })
+	}
 	writer := d.Create(api.CreateRequest{DiskMB: 340})
 	writer.Exec("head -c 100M /dev/zero > a").OK()
 	between(t, "what df gives for the sessions", given(d.Admin().DiskUsage(t.Context()))(t).Sessions.Bytes>>20, 180, 195)

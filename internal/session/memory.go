@@ -44,7 +44,8 @@ func (s *Session) allowedMemory() int64 { return int64(s.LiveShape().MemoryMB)*m
 
 // watchMemory runs for as long as the session does. While no code can be running, it costs nothing.
 func (s *Session) watchMemory() {
-	var trigger, sampled int64
+	var trigger int64
+	var sampled memorySample
 	var stopped time.Time
 	for s.await(s.life, func() bool { return s.calls > 0 || (s.background && s.state != Hibernated) }) == nil {
 		allowed := s.allowedMemory()
@@ -53,7 +54,7 @@ func (s *Session) watchMemory() {
 		if held >= allowed/2 { // Below that it may include the cache.
 			s.noteMemory(held)
 		}
-		sampled = s.sampleCalls(held, sampled)
+		s.sampleCalls(&sampled, held)
 		if held > allowed-min(forkServerMargin, allowed/4) && time.Since(stopped) > time.Second {
 			stopped = time.Now()
 			s.host.Go(func() { s.stopForkServer() })

@@ -67,24 +67,34 @@ func (s *Session) noteMemory(held int64) {
 	s.usage.peakBytes = max(s.usage.peakBytes, held)
 }
 
-// sampleCalls has the guest add up the memory of its calls, if the sandbox has grown by a step beyond
-// sampled, the least that it has held since the last time. It gives the next such mark.
-func (s *Session) sampleCalls(held, sampled int64) int64 {
+// memorySample is when the guest last added up the memory of its calls.
+type memorySample struct {
+	// newest is the latest command that had then run for a while, and held the least that the sandbox has held since.
+	newest *api.RunningCommand
+	held   int64
+}
+
+// sampleCalls has the guest do that once for each command that lasts, and again whenever the sandbox has grown by a step.
+func (s *Session) sampleCalls(last *memorySample, held int64) {
 	const step, quickCall = 8 * mb, 250 * time.Millisecond
+	var newest *api.RunningCommand
 	s.usage.mu.Lock()
-	lasting := len(s.usage.running) > 0 && time.Since(s.usage.running[0].StartedAt) > quickCall
-	s.usage.mu.Unlock()
-	if sampled == 0 || held < sampled {
-		return held
-	} else if !lasting || held < sampled+step || !s.sampling.CompareAndSwap(false, true) {
-		return sampled
+	for _, command := range s.usage.running {
+		if time.Since(command.StartedAt) > quickCall {
+			newest = command
+		}
 	}
+	s.usage.mu.Unlock()
+	last.held = min(last.held, held)
+	if newest == nil || (newest == last.newest && held < last.held+step) || !s.sampling.CompareAndSwap(false, true) {
+		return
+	}
+	*last = memorySample{newest, held}
 	s.host.Go(func() {
 		defer s.sampling.Store(false)
 		// Without it, the peak is that of the largest process.
 		_ = s.callGuest(s.life, func(ctx context.Context, guest *link.Client) error { return guest.SampleMemory(ctx) })
 	})
-	return held
 }
 
 // Sample brings Activity up to date. The first is when a caller gets the session, and OnCPU hears of no time before that.
