@@ -144,6 +144,10 @@ func TestPackagedFilesKeepTheirPathsAndCreateASession(t *testing.T) {
 		t.Fatalf("stage.sh: %v\n%s", err, output)
 	}
 	paths := slices.Clone(installed)
+	// The first is only in gVisor, and the second only in containerd.
+	for _, bundled := range []string{"github.com/google/subcommands", "go.etcd.io/bbolt", "github.com/hashicorp/yamux", "go"} {
+		paths = append(paths, "usr/share/doc/llm-sandbox/licenses/"+bundled+"/LICENSE")
+	}
 	for _, unit := range given(os.ReadDir(harness.ReleasedSource(t, "systemd")))(t) {
 		paths = append(paths, "usr/lib/systemd/system/"+unit.Name())
 	}

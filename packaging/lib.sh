@@ -120,6 +120,32 @@ cached_runtime() {
 		"$script" "$1"
 }
 
+# copy_module_licenses DEST reads lines of a Go module's path and its folder.
+copy_module_licenses() {
+	local module dir
+	while read -r module dir; do
+		find "$dir" -maxdepth 1 -type f \( -iname 'LICEN[CS]E*' -o -name 'NOTICE*' -o -name 'COPYING*' \) \
+			-exec install -D -m 644 -t "$1/$module" {} +
+		[[ -d $1/$module ]] || die "$module is bundled, and $dir has no licence"
+	done
+}
+
+# runtime_licenses RUNTIME DEST copies the licences of the modules that the programs in RUNTIME say they were built from.
+runtime_licenses() (
+	use_go
+	cd /
+	modules=$(go version -m "$1" 2>/dev/null | awk '$1 == "dep" { print $2 "@" $3 }' | sort -u)
+	xargs go mod download <<<"$modules"
+	xargs go list -m -f '{{.Path}} {{.Dir}}' <<<"$modules" | copy_module_licenses "$2"
+)
+
+# cached_runtime_licenses ARCH prints the folder of those.
+cached_runtime_licenses() {
+	local runtime
+	runtime=$(cached_runtime "$1")
+	cached "runtime-licenses-$1" "$runtime $(declare -f copy_module_licenses runtime_licenses)" runtime_licenses "$runtime"
+}
+
 # cached_image prints the path of the default image, for this machine's architecture.
 cached_image() {
 	local script=$REPO/packaging/build-image.sh

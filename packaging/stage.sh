@@ -55,24 +55,15 @@ stage_help() {
 	install -D -m 644 -t "$doc/fleet" packaging/fleet/*
 }
 
-# put_licenses FOLDER NAME
-put_licenses() {
-	find "$1" -maxdepth 1 -type f \( -iname 'LICEN[CS]E*' -o -name 'NOTICE*' -o -name 'COPYING*' \) \
-		-exec install -D -m 644 -t "$doc/licenses/$2" {} +
-	[[ -d $doc/licenses/$2 ]] || die "$2 is bundled, and $1 has no licence"
-}
-
-# Each Go program lists the modules that it was built from, the runtime's too.
 stage_licenses() {
-	local module dir
+	local runtime
 	put "$doc/copyright" <packaging/package/copyright
+	runtime=$(cached_runtime_licenses "$arch")
+	cp -R "$runtime" "$doc/licenses"
+	GOOS=linux GOARCH=$arch go list -buildvcs=false -deps -f '{{with .Module}}{{.Path}} {{.Dir}}{{end}}' ./cmd/... | sort -u |
+		copy_module_licenses "$doc/licenses"
 	# Go's own is the same as that of its x modules. Distributions take it out of GOROOT.
-	put_licenses "$(go list -m -f '{{.Dir}}' golang.org/x/sys)" go
-	go version -m "$lib" | awk '$1 == "dep" { print $2 "@" $3 }' | sort -u >"$work/modules"
-	(cd "$work" && xargs go mod download <modules && xargs go list -m -f '{{.Path}} {{.Dir}}' <modules) |
-		while read -r module dir; do
-			put_licenses "$dir" "$module"
-		done
+	install -D -m 644 -t "$doc/licenses/go" "$doc/licenses/golang.org/x/sys/LICENSE"
 }
 
 stage_programs

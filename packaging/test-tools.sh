@@ -46,6 +46,7 @@ e2e)
 	need mypy:mypy:python3-mypy
 	# The tests have no network, so Go and apt must fetch what these need now.
 	"$REPO/e2e/released.sh" programs >/dev/null
+	cached_runtime_licenses "$(host_arch)" >/dev/null
 	"$REPO/e2e/coding-image.sh" >/dev/null
 	"$REPO/e2e/e2b-sdks.sh" >/dev/null
 	"$REPO/packaging/helm.sh" version >/dev/null
