@@ -1277,7 +1277,7 @@ components:
       type: object
       description: What a session has used of its limits.
       additionalProperties: false
-      required: [memory_bytes, cpu_seconds, disk_bytes, cpus_now, commands_per_minute]
+      required: [memory_bytes, cpu_seconds, disk_bytes]
       properties:
         memory_bytes:
           type: integer
@@ -1370,7 +1370,7 @@ components:
     Result:
       type: object
       additionalProperties: false
-      required: [stdout, stderr, exit_code, status, truncated, duration_ms, stdout_truncated, stderr_truncated, cpu_ms, peak_memory_mb]
+      required: [stdout, stderr, exit_code, status, truncated, duration_ms]
       properties:
         stdout:
           type: string
@@ -1623,7 +1623,7 @@ components:
       type: object
       description: A `Result`, and the files that were asked for.
       additionalProperties: false
-      required: [stdout, stderr, exit_code, status, truncated, duration_ms, stdout_truncated, stderr_truncated, cpu_ms, peak_memory_mb, files]
+      required: [stdout, stderr, exit_code, status, truncated, duration_ms, files]
       properties:
         stdout: {type: string}
         stderr: {type: string}

@@ -24,16 +24,19 @@ var solutions = []struct{ Verdict, Python, C string }{
 	{"runtime error", "print(a + b); 1 / 0", `printf("%d\n", a + b); *held = 0;`},
 }
 
-// gradeAll uses the functions of docs/grading.md, and has its cases at the end.
+// gradeAll uses the functions of docs/grading.md. One C program has all solutions, and its input picks one, so it is compiled once.
 const gradeAll = `
 import concurrent.futures, json, sys
-C = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\nchar *volatile held;\n"
-C += 'int main(void) { int a, b; scanf("%d %d", &a, &b); BODY }'
-def both(solution):
-    python = verdict(run_once("a, b = map(int, input().split())\n" + solution["Python"], stdin="3 4", **LIMITS), "7")
-    return python + ", " + grade_c(C.replace("BODY", solution["C"]), [("3 4", "7")])[0]
-with concurrent.futures.ThreadPoolExecutor(int(sys.argv[2])) as pool:
-    print(*pool.map(both, json.loads(sys.argv[1])), sep="\n")
+solutions = json.loads(sys.argv[1])
+source = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\nchar *volatile held;\n"
+source += 'int main(void) { int n, a, b; scanf("%d %d %d", &n, &a, &b);'
+source += "".join(f"if (n == {n}) {{ {each['C']} }}" for n, each in enumerate(solutions)) + "}"
+def grade_python(solution):
+    return verdict(run_once("a, b = map(int, input().split())\n" + solution["Python"], stdin="3 4", **LIMITS), "7")
+with concurrent.futures.ThreadPoolExecutor(2) as pool:
+    in_c = pool.submit(grade_c, source, [(f"{n} 3 4", "7") for n in range(len(solutions))])
+    for verdicts in zip(pool.map(grade_python, solutions), in_c.result()):
+        print(*verdicts, sep=", ")
 `
 
 // It is not parallel: the first round needs an idle host, and the second leaves no other test any CPU.
@@ -44,10 +47,10 @@ func TestVerdictsDoNotDependOnLoad(t *testing.T) {
 		fmt.Fprintf(&want, "%s, %[1]s\n", solution.Verdict)
 	}
 	program := strings.Join(examples(t, "docs/grading.md", "python"), "\n") + gradeAll
-	grade := func(atOnce int) string {
-		return runCaller(t, callerEnv(d), systemPython, "-c", program, string(given(json.Marshal(solutions))(t)), fmt.Sprint(atOnce))
+	grade := func() string {
+		return runCaller(t, callerEnv(d), systemPython, "-c", program, string(given(json.Marshal(solutions))(t)))
 	}
-	equal(t, "the verdicts on an idle host", grade(runtime.NumCPU()), want.String())
+	equal(t, "the verdicts on an idle host", grade(), want.String())
 
 	work := func(steps int64) (result api.OneShotResult) {
 		req := snippet(fmt.Sprintf("for i in range(%d): i * i", steps))
@@ -66,7 +69,6 @@ func TestVerdictsDoNotDependOnLoad(t *testing.T) {
 		spinners = append(spinners, d.Create(lean))
 		spinners[len(spinners)-1].Exec("timeout 300 sh -c 'while :; do :; done' &").OK()
 	}
-	equal(t, "the verdicts beside sessions that keep every core busy", grade(len(solutions)), want.String())
 	var runs sync.WaitGroup
 	for range 5 {
 		runs.Go(func() {
@@ -74,6 +76,7 @@ func TestVerdictsDoNotDependOnLoad(t *testing.T) {
 		})
 	}
 	runs.Go(func() { equal(t, "the status of endless work", work(1<<50).Status, api.StatusCPULimit) })
+	equal(t, "the verdicts beside sessions that keep every core busy", grade(), want.String())
 	runs.Wait()
 	for _, s := range spinners {
 		s.Exec("pkill -x timeout").OK() // It has spun all the while.

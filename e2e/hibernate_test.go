@@ -201,7 +201,7 @@ func TestKilledDaemonLosesNoSession(t *testing.T) {
 
 func TestFullDiskLosesNoSession(t *testing.T) {
 	t.Parallel()
-	d := harness.New(t)
+	d := harness.New(t, "SANDBOX_MIN_FREE_MB=0") // With a floor, no checkpoint would begin.
 	check(t, os.MkdirAll(storedAt(d), 0o700))
 	resize := func(flags uintptr, size string) {
 		check(t, syscall.Mount("tmpfs", storedAt(d), "tmpfs", flags, "mode=700,size="+size))

@@ -56,7 +56,8 @@ func TestWarmPythonIsPlainPython(t *testing.T) {
 		reference.Write("script.py", code)
 		plain := reference.Exec("PATH=${PATH#*:} exec python3 script.py")
 		warm.Stderr = scriptPath.ReplaceAllString(warm.Stderr, "/workspace/script.py")
-		if warm.DurationMS = plain.DurationMS; warm.Result != plain.Result {
+		warm.DurationMS, warm.CPUMS, warm.PeakMemoryMB = plain.DurationMS, plain.CPUMS, plain.PeakMemoryMB
+		if warm.Result != plain.Result {
 			t.Errorf("%s:\n warm %+v\nplain %+v", name, warm.Result, plain.Result)
 		}
 	}
