@@ -54,8 +54,17 @@ func (t *Table) reap() {
 		}
 		// Code that traces itself to PID 1 reports stops here, which are no exits.
 		if err == nil && !status.Stopped() {
-			t.Report(pid, status, peakOfChild(&usage))
+			t.reportReaped(pid, status, &usage)
 		}
+	}
+}
+
+// reportReaped makes no system call for an orphan. A fork bomb leaves so many that a call's exit would wait behind them.
+func (t *Table) reportReaped(pid int, status syscall.WaitStatus, usage *syscall.Rusage) {
+	t.starting.Lock()
+	defer t.starting.Unlock()
+	if t.children[pid] != nil {
+		t.reportLocked(pid, status, peakOfChild(usage))
 	}
 }
 
