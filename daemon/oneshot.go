@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
@@ -62,10 +61,7 @@ func (d *Daemon) RunOnce(ctx context.Context, req api.OneShotRequest, uploads []
 	}
 	files, err := d.collect(WithUser(ctx, req.User), s.ID, req.Outputs)
 	if err != nil { // The code has run, and may be the cause. Its result must not be lost, nor the request be sent again.
-		if result.Stderr != "" && !strings.HasSuffix(result.Stderr, "\n") {
-			result.Stderr += "\n"
-		}
-		result.Stderr += fmt.Sprintf("llm-sandbox: not all outputs could be read (%s)\n", cmp.Or(api.CodeOf(err), api.CodeBackend))
+		result.Stderr += lineAfter(result.Stderr, fmt.Sprintf("llm-sandbox: not all outputs could be read (%s)\n", cmp.Or(api.CodeOf(err), api.CodeBackend)))
 	}
 	return api.OneShotResult{Result: result, Files: files}, nil
 }

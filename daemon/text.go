@@ -77,9 +77,12 @@ func (o *output) finish(dropped int64) {
 }
 
 // addLine adds a line of the daemon's own, if there is one.
-func (o *output) addLine(line string) {
-	if line != "" && o.text.Len() > 0 && !strings.HasSuffix(o.text.String(), "\n") {
-		line = "\n" + line
+func (o *output) addLine(line string) { o.add(lineAfter(o.text.String(), line)) }
+
+// lineAfter gives what to append to text so that line begins a line.
+func lineAfter(text, line string) string {
+	if line != "" && text != "" && !strings.HasSuffix(text, "\n") {
+		return "\n" + line
 	}
-	o.add(line)
+	return line
 }

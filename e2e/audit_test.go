@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -153,6 +154,22 @@ func TestABackgroundProcessesExitIsAudited(t *testing.T) {
 	exitOf("after a hibernation", func() { s.Do("POST /hibernate", "").OK() })
 	exitOf("after a restart", d.Restart)
 	equal(t, "records", len(d.Records("process exited")), 3)
+}
+
+func TestTheExitOfAnE2BProcessIsAuditedAfterItsCallerHasGone(t *testing.T) {
+	t.Parallel()
+	d := start(t, oneCPU(t))
+	s := createE2B(t, d.Key("team"), baseSandbox)
+	const command = `{"process": {"cmd": "/bin/sh", "args": ["-c", "until test -e /tmp/go; do sleep 0.05; done; exit 41"]}}`
+	req := given(http.NewRequestWithContext(patiently(t), http.MethodPost, "http://"+d.Address+"/process.Process/Start", strings.NewReader(enveloped(command))))(t)
+	req.Header = http.Header{"E2b-Sandbox-Id": {s.ID}, "X-Access-Token": {s.Token}, "Content-Type": {"application/connect+json"}}
+	stream := given(new(http.Transport).RoundTrip(req))(t).Body
+	given(stream.Read(make([]byte, 1)))(t) // It has started.
+	check(t, stream.Close())
+	eventually(t, "the record of the hang-up", func() bool { return len(d.Records("command")) == 1 })
+	s.d.Attach(s.ID).Write("/tmp/go", "")
+	eventually(t, "the record of the exit", func() bool { return len(d.Records("process exited")) == 1 })
+	equal(t, "its exit code", d.Records("process exited")[0]["exit_code"], 41.0)
 }
 
 func TestNoCallRunsWithoutItsRecord(t *testing.T) {

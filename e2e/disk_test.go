@@ -110,3 +110,31 @@ func TestImagesAreRemovedOnlyIfNothingNeedsThem(t *testing.T) {
 	contains(t, "what is removed", invoke(t, d, 0, "image rm "+used).Stdout, used)
 	equal(t, "whether it is left", has(used), false)
 }
+
+func TestTheImageOfAPooledSandboxIsNotRemoved(t *testing.T) {
+	t.Parallel()
+	host := startRegistry(t)
+	image := host + "/pooled:1"
+	harness.PushBareImage(t, image)
+	d := start(t, credentials(t, host, harness.RegistryPassword), "SANDBOX_ALLOWED_IMAGES="+image,
+		"SANDBOX_POOL_SIZE=1", "SANDBOX_POOL_MEMORY_MB=0", "SANDBOX_PYTHON_PRELOAD=none")
+	for range 2 {
+		d.Create(api.CreateRequest{Image: image}).Delete()
+	}
+	awaitPool(t, d, 2)
+	contains(t, "the refusal", invoke(t, d, 1, "image rm "+image).Stderr, "a sandbox that waits for a create")
+	invoke(t, d, 0, "drain")
+	eventually(t, "the pool to go", func() bool { return len(d.Sandboxes()) == 0 })
+	invoke(t, d, 0, "image rm "+image)
+}
+
+func TestTheImageOfATemplateIsNotRemoved(t *testing.T) {
+	t.Parallel()
+	d := startCoding(t, harness.WithTemplates, lightPreload)
+	for range 2 {
+		d.Create(api.CreateRequest{Image: codingImage}).Delete()
+	}
+	eventually(t, "a template of each image", func() bool { return d.Status().Templates == 2 })
+	d.AwaitTemplate()
+	contains(t, "the refusal", invoke(t, d, 1, "image rm "+codingImage).Stderr, "a template needs it")
+}

@@ -61,11 +61,15 @@ func (s e2bSandbox) control(route, body string) harness.Reply {
 	return s.d.E2B(strings.Replace(route, " ", " /sandboxes/"+s.ID, 1), body)
 }
 
+// enveloped is the body of a streaming call.
+func enveloped(message string) string {
+	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
+}
+
 // stream makes a streaming call, and gives the messages of its reply, a line each.
 func (s e2bSandbox) stream(method, message string, headers ...string) (lines string) {
 	s.t.Helper()
-	body := string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
-	reply := s.data("POST /"+method, body, append(headers, "Content-Type: application/connect+json")...).OK()
+	reply := s.data("POST /"+method, enveloped(message), append(headers, "Content-Type: application/connect+json")...).OK()
 	for rest := reply.Body; rest != ""; {
 		end := 5 + binary.BigEndian.Uint32([]byte(rest[1:5]))
 		lines, rest = lines+rest[5:end]+"\n", rest[end:]

@@ -52,30 +52,36 @@ func TestVerdictsDoNotDependOnLoad(t *testing.T) {
 	}
 	equal(t, "the verdicts on an idle host", grade(), want.String())
 
-	work := func(steps int64) (result api.OneShotResult) {
+	work := func(steps int64, limit float64) (result api.OneShotResult) {
 		req := snippet(fmt.Sprintf("for i in range(%d): i * i", steps))
-		req.MemoryMB, req.CPUSeconds = 128, 1
+		req.MemoryMB, req.CPUSeconds = 128, limit
 		result, err := d.Client().RunOnce(t.Context(), req)
 		if err != nil {
 			t.Error(err)
 		}
 		return result
 	}
-	const some = 4_000_000
-	halfTheLimit := some * 500 / max(work(some).CPUMS, 1)
+	const some = 10_000_000
+	startMS := work(0, 60).CPUMS
+	stepsPerMS := some / max(work(some, 60).CPUMS-startMS, 1)
+	var runs sync.WaitGroup
+	for range 5 {
+		runs.Go(func() {
+			result := work((1200-startMS)*stepsPerMS, 2)
+			equal(t, fmt.Sprintf("the status of 1.2 s of work, which took %d ms of its 2 s", result.CPUMS), result.Status, api.StatusExited)
+		})
+	}
+	runs.Wait()
 
 	var spinners []*harness.Session
 	for range min(runtime.NumCPU(), 12) {
 		spinners = append(spinners, d.Create(lean))
 		spinners[len(spinners)-1].Exec("timeout 300 sh -c 'while :; do :; done' &").OK()
 	}
-	var runs sync.WaitGroup
-	for range 5 {
-		runs.Go(func() {
-			equal(t, "the status of work that takes half its limit", work(halfTheLimit).Status, api.StatusExited)
-		})
-	}
-	runs.Go(func() { equal(t, "the status of endless work", work(1<<50).Status, api.StatusCPULimit) })
+	runs.Go(func() {
+		equal(t, "the status of work that takes half its limit", work((500-startMS)*stepsPerMS, 1).Status, api.StatusExited)
+	})
+	runs.Go(func() { equal(t, "the status of endless work", work(1<<50, 1).Status, api.StatusCPULimit) })
 	equal(t, "the verdicts beside sessions that keep every core busy", grade(), want.String())
 	runs.Wait()
 	for _, s := range spinners {

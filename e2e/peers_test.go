@@ -67,6 +67,14 @@ func TestAPeerPassesOnCallsStreamsAndPreviews(t *testing.T) {
 	})
 	equal(t, "answered by the first host", first.Metric(answered), 0)
 
+	t.Log("a request has one id on both hosts")
+	for _, sent := range []string{"job-7", "not plain"} {
+		ids := s.Do("POST /exec", `{"command":"true"}`, "X-Request-Id: "+sent).OK().Header.Values("X-Request-Id")
+		equal(t, "the ids in the reply", len(ids), 1)
+		equal(t, "the owner's record", recordsOf(t, owner, ids[0])["command"]["session"], any(s.ID))
+		equal(t, "whether the first host has run it", recordsOf(t, first, ids[0])["command"] != nil, false)
+	}
+
 	t.Log("transfers")
 	live, content := unbuffered(t, first, s), bytes.Repeat([]byte("0123456789"), 1<<19)
 	check(t, live.Upload(ctx, "big", bytes.NewReader(content)))

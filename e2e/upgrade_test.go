@@ -81,6 +81,9 @@ func refusesWhatIsNewer(t *testing.T, s *harness.Session) {
 		body := `{"command":"true","context":"sh","path":"a","source":"a","destination":"b"}`
 		s.Do(route, body).Refused(400, api.CodeNotSupported, "make a new session")
 	}
+	for field, value := range map[string]string{"cpu_seconds": "1", "on_output_limit": `"kill"`, "kill_descendants": "true"} {
+		s.Do("POST /exec", fmt.Sprintf(`{"command":"true",%q:%s}`, field, value)).Refused(400, api.CodeNotSupported, field, "make a new session")
+	}
 	s.Write("~/note", "as ever")
 	s.Send(api.ExecRequest{Command: "[[ a ]] && cat ./~/note", Shell: "bash"}).Prints("as ever")
 }

@@ -126,4 +126,23 @@ os.read(read, 1)`).OK()
 	result := s.Run(`import time; held = b"x" * (120 << 20); time.sleep(900)`).Ends(api.StatusOutOfMemory, 137)
 	contains(t, "stderr", result.Stderr, "MB were held by pid ", `left running by an earlier call: "import os, time  # the first run`, "the limit is 128 MB")
 	between(t, "its peak", result.PeakMemoryMB, 60, 145)
+
+	s.Exec("pkill -f 'pytho[n]'; head -c 30M /dev/zero >/dev/shm/held").OK()
+	s.Run(`import time; held = b"x" * (150 << 20); time.sleep(900)`).Ends(api.StatusOutOfMemory, 137).Complains("30 MB were held by files in /dev/shm")
+}
+
+func TestMemoryWithinTheSlackIsReported(t *testing.T) {
+	t.Parallel()
+	s := start(t).Create(api.CreateRequest{MemoryMB: 128})
+	hold := func(mb int) harness.Result {
+		return s.Exec(fmt.Sprintf(`/usr/bin/python3 -c 'import time; held = b"x" * (%d << 20); time.sleep(1)'`, mb))
+	}
+	between(t, "the peak of 128 MB and an interpreter", hold(128).OK().PeakMemoryMB, 129, 160)
+	// Whether these pass depends on what gVisor itself holds. Either way the caller can tell that they were over the limit.
+	for _, mb := range []int{140, 150} {
+		if result := hold(mb); result.Status != api.StatusOutOfMemory {
+			between(t, "the peak", result.OK().PeakMemoryMB, int64(mb), int64(mb)+20)
+		}
+	}
+	s.Exec(`/usr/bin/python3 -c 'import time; held = b"x" * (161 << 20); time.sleep(900)'`).Ends(api.StatusOutOfMemory, 137)
 }

@@ -3,7 +3,6 @@ package process
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,9 +19,8 @@ func (p *Process) memory() int {
 	const taskBytes = 512 << 10
 	held, pids := p.cgroup.tasks()*taskBytes, p.cgroup.pids()
 	for _, pid := range pids[:min(len(pids), maxAsked)] {
-		if pages := numbers("/proc/" + strconv.Itoa(pid) + "/statm"); len(pages) > 1 {
-			held += pages[1] * os.Getpagesize()
-		}
+		now, _ := memoryOf(pid)
+		held += int(now)
 	}
 	return held
 }
