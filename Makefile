@@ -1,9 +1,10 @@
-# Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache.
+# Run `make help` for the targets. GO names the go command, BUILD_CACHE the folder of the build cache,
+# and IMAGE_ARCHIVE a default image that was built elsewhere.
 
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help setup build run test lint unit e2e test-race stress bench packages service-image install uninstall test-vm test-k8s clean
+.PHONY: help setup image build run test lint unit e2e test-race stress bench packages service-image install uninstall test-vm test-k8s clean
 # Set-up steps share the system's package manager, and only the recipe of test knows what may overlap.
 .NOTPARALLEL:
 
@@ -16,6 +17,7 @@ UNITS = $(shell GOFLAGS=-buildvcs=false GOTOOLCHAIN=auto $(go) list -e ./... | g
 together = printf '%s\n' $(1) | xargs -P2 -L1 env
 MAKEFLAGS += --no-print-directory
 export GOTOOLCHAIN := auto
+export GOSUMDB := $(shell GO='$(GO)' GOSUMDB='$(GOSUMDB)' packaging/find-go.sh sumdb 2>/dev/null)
 export GOFLAGS += -buildvcs=false
 
 help: ## List the targets
@@ -23,6 +25,9 @@ help: ## List the targets
 
 setup: ## Build containerd, gVisor, the CNI plugins and the image, or find them in the cache (root)
 	@packaging/setup.sh
+
+image: ## Build the image anew, with Debian's latest packages (root)
+	@packaging/setup.sh fresh-image
 
 build: ## Build the binaries into bin/
 	CGO_ENABLED=0 $(go) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' \
@@ -76,8 +81,8 @@ install: ## Install and start the service without a package; with DESTDIR, only 
 uninstall: ## End every session and remove what `make install` put in place (root)
 	@packaging/install.sh uninstall
 
-test-vm: ## Install, upgrade and purge the .deb under systemd in QEMU (root)
-	@e2e/vm/run.sh
+test-vm: ## Try the packages under systemd in QEMU; RUN=bare, neighbours or arm64 picks one VM (root)
+	@e2e/vm/run.sh $(RUN)
 
 test-k8s: setup build ## Install, upgrade, scale in and uninstall the chart on Kubernetes, with a node in QEMU (root)
 	@e2e/k8s/run.sh

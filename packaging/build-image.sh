@@ -63,8 +63,8 @@ if [[ -z $base ]] && can_bootstrap; then
 fi
 
 say "Building the image; this takes about 3 minutes"
-"${buildah[@]}" build --isolation chroot --squash --omit-history --identity-label=false \
-	--format oci --disable-compression ${base:+--build-arg "BASE=$base"} \
+# These flags are all in buildah 1.23, which Ubuntu 22.04 has.
+"${buildah[@]}" build --isolation chroot --squash --format oci --disable-compression ${base:+--build-arg "BASE=$base"} \
 	${PIP_INDEX_URL:+--build-arg "PIP_INDEX_URL=$PIP_INDEX_URL"} \
 	--file "$REPO/sandbox.Dockerfile" --tag "oci-archive:$work/image.tar:llm-sandbox-runtime:latest" \
 	"$work/context"

@@ -12,7 +12,11 @@ source "$(dirname "$0")/lib.sh"
 (($# > 0)) || die "usage: $0 DEST [amd64] [arm64]"
 dest=$(realpath -m "$1")
 shift
-(($# > 0)) || set -- amd64 arm64
+if (($# == 0)); then
+	for arch in amd64 arm64; do
+		if can_build "$arch"; then set -- "$@" "$arch"; else say "Leaving out $arch, for which this machine has no cross compiler with headers"; fi
+	done
+fi
 read -ra packages <<<"${PACKAGES:-llm-sandbox llm-sandbox-image}"
 read -ra formats <<<"${FORMATS:-deb rpm}"
 version=${PACKAGE_VERSION:-$(package_version)}

@@ -10,16 +10,15 @@ source "$(dirname "$0")/lib.sh"
 arch=$1 dest=$(realpath -m "$2")
 [[ ! -e $dest ]] || die "$dest exists: name a new folder"
 
-case $arch in
-"$(host_arch)") cc=gcc apt_cc=gcc ;;
-amd64) cc=x86_64-linux-gnu-gcc apt_cc=gcc-x86-64-linux-gnu ;;
-arm64) cc=aarch64-linux-gnu-gcc apt_cc=gcc-aarch64-linux-gnu ;;
-esac
-need "$cc:$apt_cc:${apt_cc/x86-64/x86_64}"
-if [[ $cc != gcc && ! -d /usr/${cc%-gcc}/include/asm ]] && have apt-get; then
-	apt_install "linux-libc-dev-$arch-cross"
-elif [[ ! -d /usr/include/linux ]] && have apt-get; then
-	apt_install linux-libc-dev
+triple=$(gnu_triple "$arch")
+can_build "$arch" || die "building for $arch needs $triple-gcc, and Linux's headers in /usr/$triple/include: build on such a machine, or on one with apt"
+if [[ $arch == "$(host_arch)" ]]; then
+	cc=gcc
+	need gcc:gcc:gcc # With dnf it brings the headers.
+	[[ -d /usr/include/linux ]] || ! have apt-get || apt_install linux-libc-dev
+else
+	cc=$triple-gcc
+	have "$cc" && [[ -d /usr/$triple/include/asm ]] || apt_install "gcc-${triple/_/-}" "linux-libc-dev-$arch-cross"
 fi
 use_go
 
@@ -49,7 +48,7 @@ module_dir() {
 copy_licenses() {
 	local source
 	source=$(module_dir "$1")
-	find "$source" -maxdepth 1 \( -name LICENSE -o -name NOTICE \) -exec install -D -m 644 -t "$dest/licenses/$2" {} +
+	copy_module_licenses "$dest/licenses" <<<"$2 $source"
 }
 
 # build_shim SOURCE builds gVisor's shim with one change. The shim lowers its own OOM score, and would

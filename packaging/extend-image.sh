@@ -16,7 +16,7 @@ use_buildah "$BUILD_CACHE/extend" # Beside DEST it could lie in the context.
 base=$(cached_image)
 say "Building $1"
 # Uncompressed, the first layer keeps its digest, so a host stores it once for both images.
-"${buildah[@]}" build --isolation chroot --identity-label=false --format oci --disable-compression \
+"${buildah[@]}" build --isolation chroot --format oci --disable-compression \
 	--from "oci-archive:$base" --file "$1" --tag "oci-archive:$work/image.tar" "$(dirname "$1")"
 chmod 644 "$work/image.tar"
 mv -T "$work/image.tar" "$dest"

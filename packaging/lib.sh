@@ -18,6 +18,8 @@ else
 	BUILD_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/llm-sandbox-build
 fi
 
+[[ -z ${IMAGE_ARCHIVE:-} ]] || IMAGE_ARCHIVE=$(realpath -m "$IMAGE_ARCHIVE")
+
 say() { printf '==> %s\n' "$*" >&2; }
 
 die() {
@@ -27,11 +29,13 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
-# use_go puts Go on PATH.
+# use_go puts Go on PATH, and lets it fetch the pinned toolchains.
 use_go() {
 	local go
 	go=$("$REPO/packaging/find-go.sh")
 	PATH=$(dirname "$go"):$PATH
+	GOSUMDB=$("$REPO/packaging/find-go.sh" sumdb)
+	export GOSUMDB
 }
 
 # host_arch prints this machine's architecture as Go and Debian name it.
@@ -74,7 +78,8 @@ apt_install() {
 # use_buildah DEST sets `work` to a folder that goes at exit, and `buildah` to a command that works there.
 use_buildah() {
 	((EUID == 0)) || die "building an image needs root: run this with sudo"
-	need buildah:buildah:buildah
+	(need buildah:buildah:buildah) && have buildah ||
+		die "building an image needs buildah. Without it, copy bin/image.tar from another machine, and add IMAGE_ARCHIVE=/path/to/image.tar to the make command"
 	# Beside the result, because /tmp is often small or mounted nodev and noexec.
 	work=$(mktemp -d "$1.XXXXXX")
 	trap 'rm -rf --one-file-system "$work"' EXIT
@@ -84,16 +89,26 @@ use_buildah() {
 	buildah=(buildah --root "$work/store" --runroot "$work/run" --storage-driver vfs)
 }
 
+# can_build ARCH tells whether this machine has, or can install, a C compiler and Linux's headers for ARCH.
+can_build() {
+	local triple
+	triple=$(gnu_triple "$1")
+	[[ $1 == "$(host_arch)" ]] || have apt-get || { have "$triple-gcc" && [[ -d /usr/$triple/include/asm ]]; }
+}
+
+gnu_triple() { if [[ $1 == amd64 ]]; then echo x86_64-linux-gnu; else echo aarch64-linux-gnu; fi; }
+
 # cached NAME INPUTS COMMAND... prints the path of the cache entry for INPUTS, a text that holds all
 # that the result depends on. If there is none yet, COMMAND makes it at the path given as its last
-# argument. An entry appears by rename, so one that exists is complete.
+# argument. An entry appears by rename, so one that exists is complete. REBUILD=NAME makes a file anew.
 cached() (
 	local name=$1 key entry
 	key=$(sha256sum <<<"$2")
 	entry=$BUILD_CACHE/$name-${key:0:16}
 	shift 2
+	is_due() { [[ ! -e $entry || $name == "${REBUILD:-}" ]]; }
 
-	if [[ ! -e $entry ]]; then
+	if is_due; then
 		mkdir -p "$BUILD_CACHE"
 		exec 9>"$BUILD_CACHE/.$name.lock"
 		if ! flock --nonblock 9; then
@@ -102,7 +117,7 @@ cached() (
 		fi
 	fi
 	# Whoever held the lock may have made the entry.
-	if [[ ! -e $entry ]]; then
+	if is_due; then
 		SECONDS=0
 		rm -rf "$entry.partial"
 		"$@" "$entry.partial" >&2 9>&-
@@ -146,9 +161,16 @@ cached_runtime_licenses() {
 	cached "runtime-licenses-$1" "$runtime $(declare -f copy_module_licenses runtime_licenses)" runtime_licenses "$runtime"
 }
 
-# cached_image prints the path of the default image, for this machine's architecture.
+# cached_image prints the path of the default image, for this machine's architecture. IMAGE_ARCHIVE names one that was built elsewhere.
 cached_image() {
 	local script=$REPO/packaging/build-image.sh
+	if [[ -n ${IMAGE_ARCHIVE:-} ]]; then
+		# The daemon reads the index from an uncompressed archive.
+		tar --list --file - <"$IMAGE_ARCHIVE" | grep -x '\(\./\)\?index.json' >/dev/null ||
+			die "IMAGE_ARCHIVE must be an uncompressed OCI archive, such as bin/image.tar of another checkout"
+		echo "$IMAGE_ARCHIVE"
+		return
+	fi
 	cached "image-$(host_arch)" \
 		"$DEBIAN_SUITE ${BASE_IMAGE:-} $(LC_ALL=C && cat "$REPO/sandbox.Dockerfile" "$script" "$REPO"/packaging/image/*)" \
 		"$script"

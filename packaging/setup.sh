@@ -1,5 +1,7 @@
 #!/usr/bin/env bash
 # Links bin/runtime and bin/image.tar to the build cache, and builds whichever the cache lacks.
+#
+#   setup.sh [fresh-image]
 
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -25,8 +27,13 @@ if [[ ! -d bin ]]; then
 	chown --reference=. bin
 fi
 
-runtime=$(cached_runtime "$arch")
-link runtime "$runtime"
-
+if [[ ${1:-} == fresh-image ]]; then
+	[[ -z ${IMAGE_ARCHIVE:-} ]] || die "IMAGE_ARCHIVE names an image that was built elsewhere: build it anew there"
+	REBUILD=image-$arch
+fi
+# The image comes first, since a host is likelier to lack what that takes.
 image=$(cached_image)
 link image.tar "$image"
+
+runtime=$(cached_runtime "$arch")
+link runtime "$runtime"
