@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"archive/tar"
 	"encoding/base64"
 	"fmt"
 	"net/http/httptest"
@@ -100,5 +101,23 @@ func TestFailingPullNamesTheFix(t *testing.T) {
 			refusal := d.Do("POST /sessions", `{"image":"`+tc.image+`"}`).Refused(502, api.CodeBackend, tc.image, tc.fix)
 			lacks(t, "the detail and log", refusal.Detail+d.Log(), tc.password)
 		}
+	}
+}
+
+func TestHomeAndWorkspaceAreWritableInAnImageMadeForAnotherUser(t *testing.T) {
+	t.Parallel()
+	host := startRegistry(t)
+	image := host + "/users:1"
+	harness.PushBareImage(t, image,
+		tar.Header{Name: "root/", Mode: 0o550},
+		tar.Header{Name: "workspace/", Mode: 0o755, Uid: 1000, Gid: 1000},
+		tar.Header{Name: "workspace/src/", Mode: 0o755, Uid: 1000, Gid: 1000},
+		tar.Header{Name: "workspace/src/run", Mode: 0o755, Uid: 1000, Gid: 1000})
+	d := start(t, credentials(t, host, harness.RegistryPassword), "SANDBOX_ALLOWED_IMAGES="+image)
+	s := d.Create(api.CreateRequest{Image: image})
+	equal(t, "the mode of the image's file", given(s.API.Stat(t.Context(), "src/run"))(t).Mode, "755")
+	for _, path := range []string{"/root/.config", "note", "src/run"} {
+		s.Write(path, "written")
+		equal(t, path, s.Read(path), "written")
 	}
 }

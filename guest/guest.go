@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/contexts"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/process"
 	"github.com/llm-sandbox/llm-sandbox/guest/internal/python"
@@ -49,6 +50,8 @@ func Run(boot link.Boot) error {
 	}
 	if boot.Full {
 		_ = setUpAccounts(table) // Root needs none of it, and a call as a missing user says so.
+	} else if !boot.Strict {
+		makeWritable(os.Getenv("HOME"), api.Workspace)
 	}
 	runner := python.NewRunner(table, boot)
 	g := &guest{boot: boot, table: table, python: runner, contexts: contexts.New(table, runner), services: newServices()}

@@ -39,14 +39,17 @@ func NewRegistry() http.Handler {
 	})
 }
 
-// PushBareImage pushes an image that holds /marker and nothing else. The marker is random, so no
-// earlier pull can have left the image in containerd.
-func PushBareImage(t testing.TB, reference string) (marker, digest string) {
+// PushBareImage pushes an image that holds /marker and no program. The marker is random, so no
+// earlier pull can have left the image in containerd. more adds folders and empty files.
+func PushBareImage(t testing.TB, reference string, more ...tar.Header) (marker, digest string) {
 	t.Helper()
 	marker = rand.Text()
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
 	check(t, archive.AddFS(fstest.MapFS{"marker": {Data: []byte(marker), Mode: 0o644}}))
+	for _, header := range more {
+		check(t, archive.WriteHeader(&header))
+	}
 	check(t, archive.Close())
 	image, err := mutate.AppendLayers(empty.Image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))
 	check(t, err)
