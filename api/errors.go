@@ -33,6 +33,7 @@ const (
 	CodeKeyReused           Code = "idempotency_key_reused"
 	CodeSessionBusy         Code = "session_busy"
 	CodeSnapshotDamaged     Code = "snapshot_damaged"
+	CodeCPUMismatch         Code = "cpu_mismatch"
 	CodeStdinClosed         Code = "stdin_closed"
 	CodeRangeNotSatisfiable Code = "range_not_satisfiable"
 	CodeRequestTooLarge     Code = "request_too_large"

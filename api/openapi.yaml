@@ -958,7 +958,8 @@ components:
     Conflict:
       description: |
         `idempotency_key_reused`: the key has made a session from another request. `session_busy`: calls in progress
-        kept a snapshot or a hibernation waiting. `snapshot_damaged`: the stored copy cannot be used.
+        kept a snapshot or a hibernation waiting. `snapshot_damaged`: the stored copy cannot be used. `cpu_mismatch`: it was
+        made on a CPU with features that this host's lacks.
         `stdin_closed`: the process has ended, or does not read its input. `context_conflict`: the context is of the other
         kind, or has another user or shell. `path_exists`: a folder that is not empty lies at the destination.
       content:
@@ -1885,6 +1886,7 @@ components:
             - idempotency_key_reused
             - session_busy
             - snapshot_damaged
+            - cpu_mismatch
             - stdin_closed
             - range_not_satisfiable
             - limit_reached

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -17,6 +18,8 @@ import (
 	"github.com/containerd/typeurl/v2"
 	"github.com/pelletier/go-toml/v2"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
 // stepTimeout bounds one call to containerd that should take milliseconds.
@@ -154,6 +157,12 @@ func (r *Runtime) Start(ctx context.Context, sb Sandbox, from *Checkpoint, conne
 		}
 	}
 	if _, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: sb.ID}); err != nil {
+		// Only its text crosses runsc and the shim.
+		if _, cause, found := strings.Cut(err.Error(), "incompatible FeatureSet: "); found && from != nil {
+			cause, _, _ = strings.Cut(cause, "\n")
+			return api.Errorf(api.CodeCPUMismatch, "it was stored on another kind of CPU, and gVisor cannot restore it on this one (%.300s): "+
+				"move the host back to its earlier instance type, or delete what was stored", cause)
+		}
 		return fmt.Errorf("start task %s: %w", sb.ID, errgrpc.ToNative(err))
 	}
 	return r.cgroups.of(sb.ID).check(sb.Shape.Limits())

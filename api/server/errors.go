@@ -46,6 +46,7 @@ var statuses = map[api.Code]int{
 	api.CodeSnapshotNotFound:    http.StatusNotFound,
 	api.CodeSessionBusy:         http.StatusConflict,
 	api.CodeSnapshotDamaged:     http.StatusConflict,
+	api.CodeCPUMismatch:         http.StatusConflict,
 	api.CodeDiskFull:            http.StatusInsufficientStorage,
 	api.CodeProfileNotAllowed:   http.StatusBadRequest,
 	api.CodeNotSupported:        http.StatusBadRequest,

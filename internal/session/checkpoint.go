@@ -209,7 +209,9 @@ func (s *Session) restore(ctx context.Context) error {
 		err = s.host.Runtime.DropCheckpoint(s.ID)
 	}
 	if err != nil && s.host.Runtime.HasCheckpoint(s.ID) {
-		err = errors.Join(err, s.stop(), s.moveTo(Hibernated))
+		if err = errors.Join(err, s.stop(), s.moveTo(Hibernated)); api.CodeOf(err) == api.CodeCPUMismatch {
+			return api.Errorf(api.CodeCPUMismatch, "wake session %s: %v", s.ID, err)
+		}
 		return BackendError(ctx, api.Errorf(api.CodeBackend, "wake session %s: %v: it is still stored, so try again", s.ID, err))
 	}
 	s.warn("wake", s.markStale(err))

@@ -38,7 +38,9 @@ func (s *Session) Boot(ctx context.Context, from snapshot.Checkpoint) error {
 		return nil
 	}
 	defer s.End(Deleted)
-	if s.causeOfDeath() == api.ReasonOutOfMemory {
+	if api.CodeOf(err) == api.CodeCPUMismatch {
+		return err
+	} else if s.causeOfDeath() == api.ReasonOutOfMemory {
 		return fmt.Errorf("%w: %w", err, ErrBootMemory)
 	}
 	return fmt.Errorf("%w: see containerd's log, and check that this host can run gVisor", err)
