@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -143,7 +144,10 @@ func TestPackagedFilesKeepTheirPathsAndCreateASession(t *testing.T) {
 	if output, err := stage.CombinedOutput(); err != nil {
 		t.Fatalf("stage.sh: %v\n%s", err, output)
 	}
-	paths := slices.Clone(installed)
+	settings := filepath.Join(root, "usr/libexec/llm-sandbox/settings.env")
+	check(t, errors.Join(os.Remove(settings), os.WriteFile(settings, nil, 0o600))) // It led to this host's /etc.
+	check(t, os.Symlink(harness.Bin("image.tar"), filepath.Join(root, "usr/lib/llm-sandbox/image.tar")))
+	paths := append(slices.Clone(installed), "usr/libexec/llm-sandbox/image.tar")
 	// The first is only in gVisor, and the second only in containerd.
 	for _, bundled := range []string{"github.com/google/subcommands", "go.etcd.io/bbolt", "github.com/hashicorp/yamux", "go"} {
 		paths = append(paths, "usr/share/doc/llm-sandbox/licenses/"+bundled+"/LICENSE")
@@ -152,15 +156,12 @@ func TestPackagedFilesKeepTheirPathsAndCreateASession(t *testing.T) {
 		paths = append(paths, "usr/lib/systemd/system/"+unit.Name())
 	}
 	for _, path := range paths {
-		if _, err := os.Lstat(filepath.Join(root, path)); err != nil {
+		if _, err := os.Stat(filepath.Join(root, path)); err != nil {
 			t.Errorf("no longer installed: /%s", path)
 		}
 	}
 
-	lib := filepath.Join(root, "usr/lib/llm-sandbox")
-	check(t, os.Remove(filepath.Join(lib, "settings.env"))) // It leads to this host's /etc.
-	check(t, os.Symlink(harness.Bin("image.tar"), filepath.Join(lib, "image.tar")))
-	d.Program = filepath.Join(root, "usr/bin/llm-sandbox")
+	d.Program = filepath.Join(root, "usr/lib/llm-sandbox/llm-sandbox")
 	d.Start()
 	d.Session().Exec("echo packaged").Prints("packaged\n")
 }

@@ -29,13 +29,14 @@ install_files() {
 	mkdir -p "$dest/"
 	# A program that is running can be replaced, but not written to.
 	cp -RP --remove-destination "$root"/{etc,usr} "$dest/"
+	[[ -n $dest ]] || ! have restorecon || restorecon -R /usr/libexec/llm-sandbox
 	hook postinstall $versions
 }
 
 remove_files() {
 	[[ -e $dest/usr/lib/llm-sandbox/llm-sandbox ]] || die "llm-sandbox is not installed in ${dest:-/}"
 	hook preremove 0
-	rm -rf "$dest"/usr/{bin,lib,share/doc,share/bash-completion/completions}/llm-sandbox
+	rm -rf "$dest"/usr/{bin,lib,libexec,share/doc,share/bash-completion/completions}/llm-sandbox
 	rm -f "$dest"/usr/lib/{systemd/system/{llm-sandbox*,llmsandbox.slice},sysusers.d/llm-sandbox.conf} \
 		"$dest"/usr/share/{man/man1/llm-sandbox.1.gz,zsh/site-functions/_llm-sandbox,fish/vendor_completions.d/llm-sandbox.fish}
 	hook postremove 0

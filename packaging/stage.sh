@@ -8,7 +8,7 @@ source "$(dirname "$0")/lib.sh"
 
 (($# == 3)) || die "usage: $0 amd64|arm64 VERSION DEST"
 arch=$1 version=$2 root=$(realpath -m "$3")
-lib=$root/usr/lib/llm-sandbox share=$root/usr/share doc=$root/usr/share/doc/llm-sandbox
+libexec=$root/usr/libexec/llm-sandbox share=$root/usr/share doc=$root/usr/share/doc/llm-sandbox
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -24,25 +24,37 @@ build() {
 # put DEST writes its input to a file that all can read.
 put() { install -D -m 644 /dev/stdin "$1"; }
 
+# Under SELinux a service leaves systemd's own domain only through a program in a folder such as /usr/libexec.
 stage_programs() {
 	local runtime
 	runtime=$(cached_runtime "$arch")
 	say "Building llm-sandbox $version for $arch"
-	build "$arch" "$lib" ./cmd/...
-	cp -R "$runtime" "$lib/runtime"
+	build "$arch" "$libexec" ./cmd/...
+	cp -R "$runtime" "$libexec/runtime"
 	mkdir -p "$root/usr/bin"
-	ln -s ../lib/llm-sandbox/llm-sandbox "$root/usr/bin/llm-sandbox"
+	ln -s ../libexec/llm-sandbox/llm-sandbox "$root/usr/bin/llm-sandbox"
 }
 
 stage_service() {
 	put "$root/etc/llm-sandbox/llm-sandbox.env" <packaging/package/llm-sandbox.env
-	ln -s /etc/llm-sandbox/llm-sandbox.env "$lib/settings.env"
+	ln -s /etc/llm-sandbox/llm-sandbox.env "$libexec/settings.env"
 	put "$root/usr/lib/sysusers.d/llm-sandbox.conf" <packaging/package/sysusers.conf
 	install -D -m 644 -t "$root/usr/lib/systemd/system" systemd/*.{service,socket,timer,slice}
 }
 
+# The first release had all in /usr/lib, and the image's package still installs there. Each file gets
+# a link of its own, because neither dpkg nor rpm replaces a folder with a link.
+stage_links() {
+	local lib=$root/usr/lib/llm-sandbox file
+	while read -r file; do
+		mkdir -p "$(dirname "$lib/$file")"
+		ln -s "$(realpath --no-symlinks --relative-to="$(dirname "$lib/$file")" "$libexec/$file")" "$lib/$file"
+	done < <(find "$libexec" ! -type d -printf '%P\n')
+	ln -s ../../lib/llm-sandbox/image.tar "$libexec/image.tar"
+}
+
 stage_help() {
-	local program=$lib/llm-sandbox
+	local program=$libexec/llm-sandbox
 	if [[ $arch != "$(host_arch)" ]]; then
 		build "$(host_arch)" "$work" ./cmd/llm-sandbox
 		program=$work/llm-sandbox
@@ -68,5 +80,6 @@ stage_licenses() {
 
 stage_programs
 stage_service
+stage_links
 stage_help
 stage_licenses

@@ -86,7 +86,7 @@ func Open(config Config) (*Runtime, error) {
 	var err error
 	if r.release, err = installRelease(config.LibDir, r.releasesDir()); err != nil {
 		return nil, fmt.Errorf("%w: serving needs gVisor and the guest beside this program, which `go install` does not bring: "+
-			"install the package, or run `sudo make setup build` in a checkout and set SANDBOX_LIB_DIR to its bin", err)
+			"install the package, or run `git clone https://github.com/llm-sandbox/llm-sandbox && cd llm-sandbox && sudo make run`", err)
 	}
 	// gRPC would back off for two minutes, long after containerd is back.
 	retry := backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 250 * time.Millisecond}

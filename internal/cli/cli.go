@@ -7,29 +7,15 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/llm-sandbox/llm-sandbox/api"
-	"github.com/llm-sandbox/llm-sandbox/internal/config"
 	"github.com/llm-sandbox/llm-sandbox/internal/escape"
 )
 
-// Host is the work that takes a daemon in this process, which package main wires.
-type Host struct {
-	Version string
-	// Serve runs the daemon until ctx ends.
-	Serve func(ctx context.Context, dev bool) error
-	// Pod runs containerd and the daemon as a replica behind that headless Service, until ctx ends and it has left.
-	Pod func(ctx context.Context, peers string, drain time.Duration) error
-	// Clean removes leftovers, or with all every session, while no daemon runs.
-	Clean func(ctx context.Context, settings *config.Settings, all bool) (api.Cleaned, error)
-}
-
 // Run runs the command that the program's arguments name, and gives the exit code.
-func Run(ctx context.Context, host Host) int {
-	err := rootCommand(host).ExecuteContext(ctx)
+func Run(ctx context.Context, version string, host Host) int {
+	err := rootCommand(version, host).ExecuteContext(ctx)
 	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
 		return int(code)
 	}
@@ -51,14 +37,14 @@ func spell(err error) string {
 	return strings.Join(lines, "\n")
 }
 
-func rootCommand(host Host) *cobra.Command {
+func rootCommand(version string, host Host) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "llm-sandbox",
 		Short: "Run code written by language models in gVisor sandboxes",
 		Long: "llm-sandbox runs code written by language models in gVisor sandboxes, behind an HTTP API.\n" +
 			"The commands that use sessions find it by LLM_SANDBOX_URL and LLM_SANDBOX_TOKEN, which holds the token or a key.\n" +
 			"Those that operate it reach the daemon through the admin socket, which takes root or the group llm-sandbox.",
-		Version:       host.Version,
+		Version:       version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -72,21 +58,23 @@ func rootCommand(host Host) *cobra.Command {
 	}
 	root.RunE = func(*cobra.Command, []string) error { return root.Help() }
 	cobra.EnableCommandSorting = false
-	group := func(title string, commands ...*cobra.Command) {
-		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
-		for _, cmd := range commands {
-			cmd.GroupID = title
-			root.AddCommand(cmd)
-		}
-	}
-	group("Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), contextCommand(), previewCommand(),
+	addGroup(root, "Use sessions", runCommand(), shellCommand(), createCommand(), execCommand(), cpCommand(), contextCommand(), previewCommand(),
 		growCommand(), snapshotCommand(), hibernateCommand(), deleteCommand(), mcpCommand())
-	group("Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), imageCommand(),
-		dfCommand(), prepareCommand(), datasetCommand(), keyCommand(), cleanCommand(host))
-	group("Check", doctorCommand(), smokeCommand(), verifyCommand())
-	group("Run the service", serveCommand(host), podCommand(host), containerdCommand(), networkCommand(), expireCommand())
+	addGroup(root, "Operate", statusCommand(), psCommand(), inspectCommand(), rmCommand(), drainCommand(), undrainCommand(), reloadCommand(), dfCommand())
+	host.addCommands(root)
 	root.AddCommand(versionCommand(), manCommand())
 	return root
+}
+
+// addGroup lists commands under a title of the help, which it adds if that is new.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	if !root.ContainsGroup(title) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	}
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }
 
 // parentCommand completes cmd as one that only holds others.

@@ -1,3 +1,5 @@
+//go:build linux
+
 package cli
 
 import (
@@ -86,20 +88,6 @@ func networkCommand() *cobra.Command {
 			defer lock.Close()
 			return netns.Remove(ctx, config.Network(settings))
 		}))
-}
-
-// expireGrace leaves a daemon that is running the first go.
-const expireGrace = 2 * time.Second
-
-func expireCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "expire", Short: "Kill the sandboxes whose time has ended; a timer runs this in case the daemon is down"}
-	return hostCommand(cmd, func(_ context.Context, settings *config.Settings) error {
-		killed, err := runtime.Expire(config.Runtime(settings), time.Now().Add(-expireGrace))
-		for _, id := range killed {
-			fmt.Fprintln(cmd.OutOrStdout(), "killed the expired session", id)
-		}
-		return err
-	})
 }
 
 func cleanCommand(host Host) *cobra.Command {

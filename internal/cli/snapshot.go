@@ -87,13 +87,13 @@ func snapshotRemoveCommand() *cobra.Command {
 	return callerCommand(cmd, func(ctx context.Context, service *client.Client, ids []string) error {
 		remove := service.DeleteSnapshot
 		if *asOperator {
-			settings, err := loadSettings()
+			socket, err := adminSocket()
 			if err != nil {
 				return err
 			}
 			remove = func(ctx context.Context, id string) error {
-				_, err := client.NewAdmin(settings.AdminSocket).DeleteSnapshot(ctx, id)
-				return explain(err, settings.AdminSocket)
+				_, err := client.NewAdmin(socket).DeleteSnapshot(ctx, id)
+				return explain(err, socket)
 			}
 		}
 		ctx, cancel := context.WithTimeout(ctx, slowCallTimeout)

@@ -18,7 +18,8 @@ recommends: [llm-sandbox-image, ca-certificates]
 
 contents:
   - {src: root/usr/lib/llm-sandbox, dst: /usr/lib/llm-sandbox, type: tree}
-  - {src: ../lib/llm-sandbox/llm-sandbox, dst: /usr/bin/llm-sandbox, type: symlink}
+  - {src: root/usr/libexec/llm-sandbox, dst: /usr/libexec/llm-sandbox, type: tree}
+  - {src: ../libexec/llm-sandbox/llm-sandbox, dst: /usr/bin/llm-sandbox, type: symlink}
   - {dst: /etc/llm-sandbox, type: dir}
   - {src: root/etc/llm-sandbox/llm-sandbox.env, dst: /etc/llm-sandbox/llm-sandbox.env, type: config|noreplace}
   - {src: root/usr/lib/systemd/system/*, dst: /usr/lib/systemd/system/}

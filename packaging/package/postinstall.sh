@@ -24,8 +24,8 @@ fi
 systemctl daemon-reload
 
 start() {
-	# Sessions outlive both. The daemon stops first, once its calls in flight have finished.
-	systemctl try-restart llm-sandbox.service llm-sandbox-containerd.service || return
+	# Sessions outlive all three. The daemon stops first, once its calls in flight have finished.
+	systemctl try-restart llm-sandbox.service llm-sandbox-containerd.service llm-sandbox-expire.service || return
 	if systemctl --quiet is-enabled llm-sandbox.service; then
 		systemctl start llm-sandbox.service
 	fi

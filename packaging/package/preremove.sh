@@ -11,7 +11,7 @@ esac
 
 # As the daemon does, and so that no .env of the caller's names another state folder.
 cd /
-program=/usr/lib/llm-sandbox/llm-sandbox
+program=/usr/libexec/llm-sandbox/llm-sandbox
 
 systemctl stop llm-sandbox.socket llm-sandbox-admin.socket
 # The daemon would wait for calls whose sessions are about to end.

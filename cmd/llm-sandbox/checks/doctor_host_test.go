@@ -41,3 +41,21 @@ func TestTooFewUserNamespacesAreReported(t *testing.T) {
 		}
 	}
 }
+
+func TestAWrongLabelFailsOnlyWhileSELinuxEnforces(t *testing.T) {
+	for _, c := range []struct {
+		enforce, label string
+		want           Outcome
+	}{
+		{"", "nothing", Passed},
+		{"0", "system_u:object_r:lib_t:s0", Passed},
+		{"1", "system_u:object_r:lib_t:s0", Failed},
+		{"1", "nothing", Failed},
+		{"1", "system_u:object_r:bin_t:s0", Passed},
+		{"1", "", Passed},
+	} {
+		if got := seLinux(strings.Fields(c.enforce), c.label); got.Outcome != c.want {
+			t.Errorf("with %+v: got %+v", c, got)
+		}
+	}
+}
