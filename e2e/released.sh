@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Prints the folder of the last release's source, or of its programs, and makes it if the cache lacks it.
+# Prints the folder of the last release's source, programs or packages, and makes it if the cache lacks it.
 # Tests compare today's code with these.
 #
-#   released.sh source|programs
+#   released.sh source|programs|packages
 
 # shellcheck source=packaging/lib.sh
 source "$(dirname "$0")/../packaging/lib.sh"
@@ -26,7 +26,15 @@ build() {
 	GOTOOLCHAIN=auto CGO_ENABLED=0 go build -C "$1" -buildvcs=false -trimpath -ldflags "-s -w -X main.version=${RELEASED:0:7}" -o "$2/" ./cmd/...
 }
 
-[[ ${1:-} =~ ^(source|programs)$ ]] || die "usage: $0 source|programs"
+# pack SOURCE DEST makes the daemon's .deb and .rpm as version 1.0.0.
+pack() {
+	PACKAGE_VERSION=1.0.0 PACKAGES=llm-sandbox FORMATS='deb rpm' "$1/packaging/build-packages.sh" "$2" "$(host_arch)"
+}
+
+[[ ${1:-} =~ ^(source|programs|packages)$ ]] || die "usage: $0 source|programs|packages"
 folder=$(cached released-source "$RELEASED" unpack)
-[[ $1 == source ]] || folder=$(cached "released-$(host_arch)" "$RELEASED" build "$folder")
+case $1 in
+programs) folder=$(cached "released-$(host_arch)" "$RELEASED" build "$folder") ;;
+packages) folder=$(cached "released-packages-$(host_arch)" "$RELEASED" pack "$folder") ;;
+esac
 echo "$folder"

@@ -1,6 +1,16 @@
 # shellcheck shell=bash
 # How the steps run, assert and call the API, inside the VM.
 
+[[ $(hostname) == test-vm ]] || {
+	echo "this installs packages and reboots: run \`make test-vm\`, which does that in a VM" >&2
+	exit 1
+}
+export DEBIAN_FRONTEND=noninteractive
+# shellcheck disable=SC2034 # Read by the steps.
+SETTINGS=/etc/llm-sandbox/llm-sandbox.env
+# Mocks in a namespace of the VM: one stands for the internet, one for a private network.
+PUBLIC=203.0.113.2 PRIVATE=10.77.0.2
+
 # What must outlast a step or a reboot.
 STATE=/var/lib/test
 TOKEN_FILE=/etc/llm-sandbox/token
@@ -22,6 +32,11 @@ step() {
 		tail -n 60 "$STATE/output" | sed 's/^/     /'
 	fi
 	systemd-cat --identifier "$1" <"$STATE/output"
+}
+
+finish() {
+	cat $STATE/failed 2>/dev/null || echo "All steps passed"
+	systemctl poweroff
 }
 
 # is WANT GOT
@@ -80,4 +95,38 @@ traces() {
 	find /sys/fs/cgroup -type d -name 'llm*'
 	ip -oneline link | grep -Ev '^[0-9]+: (lo|outside)[:@]' || true
 	nft list ruleset
+}
+
+# start_session makes the one that later steps expect to live on.
+start_session() {
+	create '{"timeout_seconds": 3600, "network": true, "memory_mb": 256}' >$STATE/session
+	run "$(<$STATE/session)" 'echo kept >note; sleep 3600 >/dev/null 2>&1 & echo $! >pid'
+}
+
+session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
+
+greets() { grep -q hello <"/dev/tcp/$1/7000"; }
+
+start_mocks() {
+	ip netns add outside
+	ip link add outside type veth peer eth0 netns outside
+	local address
+	for address in $PUBLIC $PRIVATE; do
+		ip address add "${address%2}1/24" dev outside
+		ip -n outside address add "$address/24" dev eth0
+	done
+	ip link set outside up
+	ip -n outside link set eth0 up
+	systemd-run --unit mock-outside ip netns exec outside systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
+	systemd-run --unit mock-host systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
+	for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
+		eventually greets "$address"
+	done
+}
+
+fence_holds() {
+	is 'hello refused refused ' "$(run "$(<$STATE/session)" "for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
+		bash -c \"cat </dev/tcp/\$address/7000\" 2>&1 | grep -o -m 1 -e hello -e refused; done" | xargs printf '%s ')"
+	# The host sees the pin, so it outlives the daemon's private mounts.
+	nsenter --net=/run/llm-sandbox/gateway nft list table inet fence | grep "session_$(<$STATE/session)"
 }

@@ -1,16 +1,8 @@
 #!/usr/bin/env bash
-# The life of a package on a bare host. run.sh has the VM run this at each of its two boots.
+# The life of the .deb on a bare host. The VM runs this at each of its two boots.
 
-[[ $(hostname) == test-vm ]] || {
-	echo "this installs packages and reboots: run \`make test-vm\`, which does that in a VM" >&2
-	exit 1
-}
 # shellcheck source=e2e/vm/lib.sh
 source /test/lib.sh
-export DEBIAN_FRONTEND=noninteractive
-SETTINGS=/etc/llm-sandbox/llm-sandbox.env
-# Mocks in a namespace of the VM: one stands for the internet, one for a private network.
-PUBLIC=203.0.113.2 PRIVATE=10.77.0.2
 
 host_is_bare() {
 	is cgroup2fs "$(stat -f -c %T /sys/fs/cgroup)"
@@ -45,13 +37,10 @@ doctor_passes() { llm-sandbox doctor; }
 smoke_passes() { llm-sandbox smoke; }
 verify_passes() { llm-sandbox verify; }
 
-# Later steps hold that this session lives on.
 session_is_a_capped_scope() {
-	local id scope
-	id=$(create '{"timeout_seconds": 3600, "network": true, "memory_mb": 256}')
-	echo "$id" >$STATE/session
-	run "$id" 'echo kept >note; sleep 3600 >/dev/null 2>&1 & echo $! >pid'
-	scope=$(scope "$id")
+	local scope
+	start_session
+	scope=$(scope "$(<$STATE/session)")
 	is $(((256 + 128) << 20)) "$(<"$scope/memory.max")"
 	is '100000 100000' "$(<"$scope/cpu.max")"
 	(($(<"$scope/../memory.max") < $(awk '/MemTotal/ { print $2 }' /proc/meminfo) * 1024))
@@ -69,8 +58,6 @@ growth_outlasts_a_reload() {
 	api DELETE "/sessions/$id"
 }
 
-session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
-
 # A shim keeps the score that it sets itself, but inherits the same from containerd. So that is raised first.
 shim_lowers_its_oom_score() {
 	local id pid
@@ -82,32 +69,6 @@ shim_lowers_its_oom_score() {
 	(($(<"/proc/$pid/oom_score_adj") > 0))
 	api DELETE "/sessions/$id"
 	eventually fails scope "$id" >/dev/null
-}
-
-greets() { grep -q hello <"/dev/tcp/$1/7000"; }
-
-start_mocks() {
-	ip netns add outside
-	ip link add outside type veth peer eth0 netns outside
-	local address
-	for address in $PUBLIC $PRIVATE; do
-		ip address add "${address%2}1/24" dev outside
-		ip -n outside address add "$address/24" dev eth0
-	done
-	ip link set outside up
-	ip -n outside link set eth0 up
-	systemd-run --unit mock-outside ip netns exec outside systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
-	systemd-run --unit mock-host systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
-	for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
-		eventually greets "$address"
-	done
-}
-
-fence_holds() {
-	is 'hello refused refused ' "$(run "$(<$STATE/session)" "for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
-		bash -c \"cat </dev/tcp/\$address/7000\" 2>&1 | grep -o -m 1 -e hello -e refused; done" | xargs printf '%s ')"
-	# The host sees the pin, so it outlives the daemon's private mounts.
-	nsenter --net=/run/llm-sandbox/gateway nft list table inet fence | grep "session_$(<$STATE/session)"
 }
 
 memory_kill_spares_the_session() {
@@ -135,6 +96,17 @@ journal_is_readable_and_has_no_payloads() {
 	journalctl --unit llm-sandbox --output export >$STATE/journal
 	fails grep -a -e 'echo kept' -e "$(<$TOKEN_FILE)" $STATE/journal
 	is '' "$(journalctl --quiet --unit llm-sandbox-expire.service)"
+}
+
+# systemd writes audit records for each start of a unit.
+expire_starts_once_and_again_if_it_ends() {
+	local first
+	first=$(property llm-sandbox-expire InvocationID)
+	sleep 15
+	is "active $first" "$(property llm-sandbox-expire ActiveState) $(property llm-sandbox-expire InvocationID)"
+	systemctl kill --signal=KILL llm-sandbox-expire
+	has_restarted() { [[ $(property llm-sandbox-expire InvocationID) != "$first" ]] && systemctl is-active llm-sandbox-expire; }
+	eventually has_restarted
 }
 
 reload_rotates_the_token() {
@@ -240,6 +212,27 @@ a_team_has_its_data_and_services() {
 	api DELETE "/sessions/$id"
 }
 
+# example PAGE TEXT prints the example of the installed manual that holds the text.
+example() {
+	awk -v text="$2" '/^```/ { if (inside && index(block, text)) printf "%s", block; inside = !inside; block = ""; next } { block = block $0 "\n" }' \
+		"/usr/share/doc/llm-sandbox/$1" | grep .
+}
+
+sudo() { "$@"; }
+
+the_manuals_examples_run() {
+	eval "$(example operations.md admin.sock)" | jq -e .ready
+	eval "$(example operations.md set-property)"
+	is $((48 << 30)) "$(</sys/fs/cgroup/llmsandbox.slice/memory.max)"
+	systemctl revert llmsandbox.slice
+
+	# With --stdin, the editor's part comes from the example that follows it.
+	sudo() { if [[ $2 == edit ]]; then example install.md $'[Socket]\nListenStream=\n' | "$@" --stdin; else "$@"; fi; }
+	eval "$(example install.md 'systemctl edit')"
+	curl -fsS "http://${PUBLIC%2}1:8900/healthz"
+	session_lives
+}
+
 # The upgrade and the reboot come between this and stored_sessions_come_back.
 sessions_are_stored() {
 	local id
@@ -316,6 +309,7 @@ if [[ ! -d $STATE ]]; then
 	step memory_kill_spares_the_session
 	step host_oom_kill_is_named
 	step journal_is_readable_and_has_no_payloads
+	step expire_starts_once_and_again_if_it_ends
 	step verify_passes
 	step reload_rotates_the_token
 	step reload_refuses_a_bad_setting
@@ -325,6 +319,7 @@ if [[ ! -d $STATE ]]; then
 	step deadline_holds_without_the_daemon
 	step pool_serves_a_warm_python
 	step a_team_has_its_data_and_services
+	step the_manuals_examples_run
 	step sessions_are_stored
 	step upgrade_keeps_settings_and_session
 	systemctl reboot
@@ -334,6 +329,5 @@ else
 	step removal_leaves_nothing_running
 	step reinstall_starts_it_again
 	step purge_leaves_nothing
-	cat $STATE/failed 2>/dev/null || echo "All steps passed"
-	systemctl poweroff
+	finish
 fi
