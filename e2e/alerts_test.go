@@ -69,6 +69,18 @@ func TestAlertsNameServedSeries(t *testing.T) {
 	}
 }
 
+// promtool is Prometheus's own rule engine, on made-up series and a clock that does not wait.
+func TestEveryAlertFires(t *testing.T) {
+	t.Parallel()
+	harness.Require(t)
+	const cases = "e2e/testdata/alerts_test.yml"
+	succeeds(t, nil, "promtool", "test", "rules", cases)
+	text := string(given(os.ReadFile(filepath.Join(harness.Checkout(), cases)))(t))
+	for alert := range alertRules(t) {
+		contains(t, "the cases", text, `alertname="`+alert+`"`)
+	}
+}
+
 // alertRules gives the expression of each shipped alert.
 func alertRules(t *testing.T) map[string]string {
 	t.Helper()

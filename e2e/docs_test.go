@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,11 +10,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
 )
 
 var (
-	fencedBlock = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```$")
+	fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w+)\n(.*?)^ *```$")
 	callsAPI    = regexp.MustCompile(`(?m)(^|[(|] ?)api `)
 	// With this flag, an error reply ends the script.
 	failingCurl = regexp.MustCompile(`curl (-f|.*--fail)`)
@@ -75,4 +77,78 @@ func TestDocsGoExampleRuns(t *testing.T) {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}
 	equal(t, "its output", runCaller(t, callerEnv(d), program), "2 menu.txt\n")
+}
+
+// runAsOperator runs a script on the daemon's host, in an empty folder, where sudo changes nothing.
+func runAsOperator(t *testing.T, d *harness.Daemon, stdin string, script ...string) string {
+	t.Helper()
+	bin := t.TempDir()
+	check(t, os.Symlink(harness.Bin("llm-sandbox"), filepath.Join(bin, "llm-sandbox")))
+	check(t, os.Symlink("/usr/bin/env", filepath.Join(bin, "sudo")))
+	text := strings.ReplaceAll(strings.Join(script, "\n"), "127.0.0.1:8900", d.Address)
+	got := d.Invoke(harness.Invocation{
+		Program: "/bin/bash", Args: []string{"-euo", "pipefail", "-c", `cd "$0"; ` + text, t.TempDir()},
+		Env: append(callerEnv(d), "PATH="+bin+":/usr/bin:/bin"), Stdin: strings.NewReader(stdin),
+	})
+	d.AdoptAll()
+	if got.Code != 0 {
+		t.Fatalf("exit code %d\n%s%s", got.Code, got.Stdout, got.Stderr)
+	}
+	return got.Stdout
+}
+
+func TestDocsCommandLineExamplesRun(t *testing.T) {
+	t.Parallel()
+	d := start(t, oneCPU(t), previewsOn, "SANDBOX_PYTHON_PRELOAD=none")
+	cli := examples(t, "docs/cli.md", "sh")
+	const project = `echo 'print("from a script")' >script.py; mkdir project
+		echo 'def test(): open("report.xml", "w").write("a report")' >project/test_it.py`
+	const repository = `id=$(llm-sandbox create); llm-sandbox exec $id -- sh -c 'git init -q project; git -C project commit -qm first --allow-empty'`
+	contains(t, "cli.md", runAsOperator(t, d, "exit\n", project, cli[0], "cat report.xml", repository, cli[1], cli[2]),
+		"from a script", "1 passed", "a report", "first", "42")
+
+	exports := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(exports, "2026.csv"), nil, 0o644))
+	datasets := strings.ReplaceAll(strings.Join(examples(t, "docs/datasets.md", "sh"), ""), "/srv/exports/sales", exports)
+	contains(t, "datasets.md", runAsOperator(t, d, "", datasets, "llm-sandbox key rm research"), "['2026.csv']")
+
+	teams := examples(t, "docs/teams.md", "sh")
+	asTeam := "export LLM_SANDBOX_TOKEN=$(\n" + teams[0] + "); id=$(llm-sandbox create --label user=ada)"
+	contains(t, "teams.md", runAsOperator(t, d, "", asTeam, teams[1], "llm-sandbox delete $id"), `"user":"ada"`)
+
+	s := d.Session()
+	contains(t, "previews.md", runAsOperator(t, d, "", "ID="+s.ID, examples(t, "docs/previews.md", "sh")[0]), `"process_id"`, `"preview_id"`)
+	s.Write("sales.csv", "units\n1\n2\n")
+	notebook{t, s, "main"}.shows(examples(t, "docs/cells.md", "python")[0], 2)
+}
+
+func TestDocsNetworkExamplesRun(t *testing.T) {
+	t.Parallel()
+	d := harness.NewWorld(t).Start()
+	var created api.Created
+	d.Do("POST /sessions", examples(t, "docs/network.md", "json")[1]).OK(&created)
+	d.Adopt(created.SessionID)
+	read := strings.ReplaceAll(examples(t, "docs/network.md", "sh")[1], "/run/llm-sandbox", d.RunDir)
+	contains(t, "the fence", runAsOperator(t, d, "", "PATH=$PATH:/usr/sbin", read), "session_"+created.SessionID, "203.0.113.0/24")
+}
+
+func TestDocsSettingsExamplesLoad(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t)
+	for _, example := range []string{examples(t, "docs/settings.md", "sh")[1], examples(t, "docs/fleet.md", "sh")[0]} {
+		d.WriteEnv(example)
+		// No daemon starts, so nothing calls the peers that the example names.
+		contains(t, "doctor", d.Invoke(harness.Invocation{Args: []string{"doctor"}}).Stdout, "ok       settings")
+	}
+}
+
+func TestDocsMCPExampleStartsTheServer(t *testing.T) {
+	t.Parallel()
+	var example struct {
+		MCPServers map[string]struct{ Args []string }
+	}
+	check(t, json.Unmarshal([]byte(examples(t, "docs/mcp.md", "json")[0]), &example))
+	d := start(t)
+	contains(t, "a tool's result", connectMCP(t, d, example.MCPServers["sandbox"].Args[1:]...).ok("bash", "command", "echo $((6 * 7))"), "42")
+	equal(t, "its session's memory", onlySession(t, d).MemoryMB, 1024)
 }

@@ -133,7 +133,4 @@ func TestTheDashboardAndAlertsWorkInPrometheus(t *testing.T) {
 			return len(query(`ALERTS{alertname="`+alert+`"}`)) == 1
 		})
 	}
-	if output, err := exec.CommandContext(t.Context(), "promtool", "test", "rules", "testdata/alerts_test.yml").CombinedOutput(); err != nil {
-		t.Errorf("promtool: %v\n%s", err, output)
-	}
 }
