@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	// checkInterval is how long damage to the host's side can go unmended.
+	// checkInterval is how long damage to the host's side can go unrepaired.
 	checkInterval = 2 * time.Second
 	// commandTimeout bounds nft, a CNI plugin and the like.
 	commandTimeout = 20 * time.Second

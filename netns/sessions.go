@@ -141,7 +141,7 @@ func (n *Network) Allow(ctx context.Context, id string, list AllowList) error {
 	}
 	before := s.list.Load()
 	if before != nil && before == s.applied.Load() && before.equal(list) {
-		return n.write(ctx, n.queue("")) // This only mends a fence that others have changed.
+		return n.write(ctx, n.queue("")) // This only fixes a fence that others have changed.
 	}
 	// Trouble on the host's side must not keep a list from narrowing.
 	err := n.write(ctx, n.setList(s, &list, g.subnet))
