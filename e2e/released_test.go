@@ -135,6 +135,14 @@ var installed = strings.Fields(`
 	usr/share/man/man1/llm-sandbox.1.gz
 	usr/share/zsh/site-functions/_llm-sandbox`)
 
+// If a package changes a file in /etc that the operator has edited too, dpkg asks what to do, and an unattended upgrade fails.
+func TestThePackagedSettingsFileNeverChanges(t *testing.T) {
+	t.Parallel()
+	const name = "packaging/package/llm-sandbox.env"
+	released := given(os.ReadFile(harness.ReleasedSource(t, name)))(t)
+	equal(t, name, string(given(os.ReadFile(filepath.Join(harness.Checkout(), name)))(t)), string(released))
+}
+
 func TestPackagedFilesKeepTheirPathsAndCreateASession(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t)

@@ -50,28 +50,31 @@ rpm_upgrades_it() {
 	command rpm --verify --nodeps --noconfig llm-sandbox
 }
 
-selinux_finding() { { llm-sandbox doctor --json || true; } | jq -r '.checks[] | select(.name == "SELinux") | .outcome'; }
+# finding NAME prints the outcome of one of doctor's checks.
+finding() { { llm-sandbox doctor --json || true; } | jq -r --arg name "$1" '.checks[] | select(.name == $name) | .outcome'; }
 
 sandboxes_start_while_selinux_enforces() {
 	local id
 	setenforce 1
 	trap 'setenforce 0' EXIT
+	is failed "$(finding SELinux)"
+	sysctl -w kernel.io_uring_disabled=2
 	systemctl restart llm-sandbox{,-containerd}.service
 	is 'initrc_t initrc_t' "$(domain llm-sandbox) $(domain llm-sandbox-containerd)"
 	id=$(create '{"network": true}')
 	is hello "$(run "$id" "bash -c 'cat </dev/tcp/$PUBLIC/7000'")"
 	api DELETE "/sessions/$id"
-	is ok "$(selinux_finding)"
+	is ok "$(finding SELinux)"
 	chcon --type lib_t /usr/libexec/llm-sandbox/llm-sandbox
-	is failed "$(selinux_finding)"
+	is failed "$(finding SELinux)"
 	restorecon -R /usr/libexec/llm-sandbox
-	is ok "$(selinux_finding)"
+	is ok "$(finding SELinux)"
 }
 
 # The daemon repairs its rules within seconds of a change.
 both_have_a_network() {
 	eventually fence_holds
-	llm-sandbox doctor --json | jq -e '.checks[] | select(.name == "firewalls") | .outcome == "ok"'
+	is ok "$(finding firewalls)"
 	is hello "$(docker run --rm small bash -c "cat </dev/tcp/$PUBLIC/7000")"
 }
 
@@ -94,6 +97,7 @@ it_works_beside_firewalld() {
 	systemctl start firewalld
 	trap 'systemctl stop firewalld' EXIT
 	eventually firewall-cmd --state
+	systemctl restart docker # It looks for firewalld only at its start.
 	both_have_a_network
 	firewall-cmd --reload
 	eventually fence_holds

@@ -11,7 +11,8 @@ esac
 
 # As the daemon does, and so that no .env of the caller's names another state folder.
 cd /
-program=/usr/libexec/llm-sandbox/llm-sandbox
+# rpm may give this script a network and mounts of its own. `make uninstall` may meet the first release, which has only this path.
+on_host() { nsenter --target 1 --mount --net /usr/lib/llm-sandbox/llm-sandbox "$@"; }
 
 systemctl stop llm-sandbox.socket llm-sandbox-admin.socket
 # The daemon would wait for calls whose sessions are about to end.
@@ -20,10 +21,10 @@ systemctl kill --signal=KILL llm-sandbox.service 2>/dev/null || true
 systemctl stop llm-sandbox.service llm-sandbox-expire.timer llm-sandbox-expire.service
 
 systemctl start llm-sandbox-containerd.service || true
-if ! $program clean --all; then
+if ! on_host clean --all; then
 	echo "llm-sandbox: killing the sandboxes instead; a reboot clears any mount that they leave" >&2
 	systemctl kill --signal=KILL llmsandbox.slice llm-sandbox-containerd.service || true
-	$program network remove || true
+	on_host network remove || true
 fi
 systemctl stop llm-sandbox-containerd.service llmsandbox.slice
 systemctl reset-failed 'llm-sandbox*' 'llmsbx-*'

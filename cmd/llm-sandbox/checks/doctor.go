@@ -30,7 +30,7 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	report(to, "kernel", kernel)
 	report(to, "architecture", architecture)
 	report(to, "cgroups", cgroups)
-	report(to, "SELinux", func() Finding { return seLinux(words("/sys/fs/selinux/enforce"), labelOf(serviceProgram)) })
+	report(to, "SELinux", func() Finding { return seLinux(words("/sys/fs/selinux/enforce"), labelOf(serviceProgram), tryRing()) })
 	if report(to, "settings", setup.settings) == Failed {
 		return // All else depends on them.
 	}
@@ -55,9 +55,9 @@ func (s Setup) settings() Finding {
 	const where = "the environment, .env or /etc/llm-sandbox/llm-sandbox.env"
 	switch {
 	case s.Err != nil:
-		return failed("%v", s.Err).fix("mend them in %s, and run doctor again for the other checks", where)
+		return failed("%v", s.Err).fix("correct them in %s, and run doctor again for the other checks", where)
 	case len(s.Warnings) > 0:
-		return warning("%s", strings.Join(s.Warnings, "; ")).fix("mend them in %s", where)
+		return warning("%s", strings.Join(s.Warnings, "; ")).fix("correct them in %s", where)
 	}
 	return passed("all are valid")
 }

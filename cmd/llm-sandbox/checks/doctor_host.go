@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -61,38 +60,6 @@ func cgroups() Finding {
 		}
 	}
 	return passed("%s, with memory, cpu and pids", version)
-}
-
-// serviceProgram is the one that the units start.
-const serviceProgram = "/usr/libexec/llm-sandbox/llm-sandbox"
-
-// labelOf gives the SELinux label of a file, or nothing if it is missing.
-func labelOf(file string) string {
-	label := make([]byte, 256)
-	n, err := unix.Getxattr(file, "security.selinux", label)
-	if errors.Is(err, unix.ENOENT) {
-		return ""
-	} else if err != nil {
-		return "nothing"
-	}
-	return unix.ByteSliceToString(label[:n])
-}
-
-// seLinux judges the label of serviceProgram. With any other type than bin_t, the service stays in systemd's
-// own domain, which may not start sandboxes. The programs that the service starts in turn need no label.
-func seLinux(enforce []string, label string) Finding {
-	switch {
-	case len(enforce) == 0:
-		return passed("it is off")
-	case enforce[0] == "0":
-		return passed("it is permissive")
-	case label == "":
-		return passed("it is enforcing, and the service is not installed")
-	case !strings.Contains(label, ":bin_t"):
-		return failed("it is enforcing, and %s is labelled %s, not bin_t", serviceProgram, label).
-			fix("run `restorecon -R %s`, and `systemctl restart llm-sandbox llm-sandbox-containerd`", filepath.Dir(serviceProgram))
-	}
-	return passed("it is enforcing, and the service's program is labelled bin_t")
 }
 
 // userNamespaces reads the limit from file. gVisor takes two for each sandbox.

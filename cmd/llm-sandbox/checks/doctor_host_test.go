@@ -54,7 +54,7 @@ func TestAWrongLabelFailsOnlyWhileSELinuxEnforces(t *testing.T) {
 		{"1", "system_u:object_r:bin_t:s0", Passed},
 		{"1", "", Passed},
 	} {
-		if got := seLinux(strings.Fields(c.enforce), c.label); got.Outcome != c.want {
+		if got := seLinux(strings.Fields(c.enforce), c.label, nil); got.Outcome != c.want {
 			t.Errorf("with %+v: got %+v", c, got)
 		}
 	}

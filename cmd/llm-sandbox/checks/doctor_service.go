@@ -65,7 +65,7 @@ func (d *doctor) keys() Finding {
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
 		return skipped("only root can read them")
 	case err != nil:
-		return failed("%v", err).fix("mend or restore it; until then a running daemon keeps the keys that it has, and a stopped one does not start")
+		return failed("%v", err).fix("correct or restore it; until then a running daemon keeps the keys that it has, and a stopped one does not start")
 	case absent != nil && required:
 		return warning("this host has had keys, but %s is gone, so none works", d.KeysFile).fix("restore it, or run `llm-sandbox key create`")
 	case absent != nil:
@@ -81,7 +81,7 @@ func (d *doctor) services() Finding {
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
 		return skipped("only root can read them")
 	case err != nil:
-		return failed("%v", err).fix("mend it; until then a running daemon keeps the services that it has, and a stopped one does not start")
+		return failed("%v", err).fix("correct it; until then a running daemon keeps the services that it has, and a stopped one does not start")
 	case len(d.Services) == 0:
 		return passed("there are none")
 	case d.ServicesExposed():
