@@ -49,7 +49,7 @@ var (
 	busiestCPUs     = describeGauge("busiest_session_cpus", "The most CPUs that one session uses now.")
 	busiestRate     = describeGauge("busiest_session_commands_per_minute", "The most commands that one session has lately started.")
 
-	hostReady     = describeGauge("ready", "1 while a create would be taken.")
+	hostReady     = describeGauge("ready", "1 while /readyz passes.")
 	diskSize      = describeGauge("disk_size_bytes", "The size of the state disk.")
 	diskFree      = describeGauge("disk_free_bytes", "Its free space.")
 	diskFloor     = describeGauge("disk_min_free_bytes", "The free space below which creates are refused.")

@@ -33,7 +33,8 @@ func (d *Daemon) guardDisk(ctx context.Context) {
 			continue
 		}
 		wait = min(max(time.Duration(float64(free-floor/4)/fastestWrites*float64(time.Second)), minDiskPoll), maxDiskPoll)
-		if !recent.at.IsZero() && max(free-recent.free, recent.free-free) < diskStep {
+		justFull := free < floor/4 && recent.free >= floor/4
+		if !recent.at.IsZero() && max(free-recent.free, recent.free-free) < diskStep && !justFull {
 			continue
 		}
 		recent.count(free, free < floor, d.sessions.live())

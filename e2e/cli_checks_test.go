@@ -170,7 +170,7 @@ func TestVerifyFindsAHoleInTheFence(t *testing.T) {
 	d := w.Start()
 	d.Create(api.CreateRequest{Network: true}).Delete()
 	d.Gateway().Sh("ip rule add priority 10 lookup 100")
-	// The daemon would mend a hole in its rules before it could be seen. This nft has the
+	// The daemon would fix a hole in its rules before it could be seen. This nft has the
 	// rule against the host's addresses missing from the gateway, which has the uplink.
 	script := fmt.Sprintf(`#!/bin/sh
 ip link show uplink >/dev/null 2>&1 || exec %[1]s "$@"

@@ -151,17 +151,17 @@ func TestContextSurvivesWhatACellLeaves(t *testing.T) {
 	n := notebook{t, s, "main"}
 	pid := n.gives("import json, os, resource, signal, socket, sys, time; x = 1; print(os.getpid(), end='')").Stdout
 	const useUp = "held = []\nwhile True: held.append(os.open('/dev/null', 0))"
-	for _, c := range []struct{ code, fails, meanwhile, mend string }{
+	for _, c := range []struct{ code, fails, meanwhile, fix string }{
 		{code: "open(0).read()"},
 		{code: "os.closerange(0, 256)"},
-		{code: useUp, fails: "OSError", mend: "for fd in held: os.close(fd)"},
-		{code: "resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\n" + useUp, fails: "OSError", mend: "for fd in held: os.close(fd)"},
+		{code: useUp, fails: "OSError", fix: "for fd in held: os.close(fd)"},
+		{code: "resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\n" + useUp, fails: "OSError", fix: "for fd in held: os.close(fd)"},
 		{code: "sys.stderr = None; 1 / 0", fails: "ZeroDivisionError"},
 		{code: "sys.stdout = None; del sys.stderr, sys.stdin; 1 / 0", fails: "ZeroDivisionError"},
 		{code: "sys.stdout.detach()"},
 		{code: "class Odd(Exception):\n    def __getattribute__(self, name): raise SystemError\nraise Odd", fails: "Odd"},
 		{code: "socket.setdefaulttimeout(0); json.dumps = json.loads = None"},
-		{code: "signal.setitimer(signal.ITIMER_REAL, 0.5)", mend: "time.sleep(0.5)"},
+		{code: "signal.setitimer(signal.ITIMER_REAL, 0.5)", fix: "time.sleep(0.5)"},
 		{code: "signal.signal(signal.SIGTERM, lambda *_: (os.mkdir('handled'), sys.exit(1)))", meanwhile: "test -e handled || ! kill " + pid},
 	} {
 		result := n.run(c.code)
@@ -171,7 +171,7 @@ func TestContextSurvivesWhatACellLeaves(t *testing.T) {
 		if c.meanwhile != "" {
 			s.Until(c.meanwhile)
 		}
-		next := n.send(api.RunRequest{Code: c.mend + "\nprint(x, input()); print(x, file=sys.stderr)", CallOptions: api.CallOptions{Stdin: "typed"}})
+		next := n.send(api.RunRequest{Code: c.fix + "\nprint(x, input()); print(x, file=sys.stderr)", CallOptions: api.CallOptions{Stdin: "typed"}})
 		if next.Stdout != "1 typed\n" || next.Stderr != "1\n" {
 			t.Fatalf("after %q: %+v", c.code, next)
 		}

@@ -80,7 +80,7 @@ func TestDocsGoExampleRuns(t *testing.T) {
 }
 
 // runAsOperator runs a script on the daemon's host, in an empty folder, where sudo changes nothing.
-func runAsOperator(t *testing.T, d *harness.Daemon, stdin string, script ...string) string {
+func runAsOperator(t *testing.T, d *harness.Daemon, script ...string) string {
 	t.Helper()
 	bin := t.TempDir()
 	check(t, os.Symlink(harness.Bin("llm-sandbox"), filepath.Join(bin, "llm-sandbox")))
@@ -88,7 +88,7 @@ func runAsOperator(t *testing.T, d *harness.Daemon, stdin string, script ...stri
 	text := strings.ReplaceAll(strings.Join(script, "\n"), "127.0.0.1:8900", d.Address)
 	got := d.Invoke(harness.Invocation{
 		Program: "/bin/bash", Args: []string{"-euo", "pipefail", "-c", `cd "$0"; ` + text, t.TempDir()},
-		Env: append(callerEnv(d), "PATH="+bin+":/usr/bin:/bin"), Stdin: strings.NewReader(stdin),
+		Env: append(callerEnv(d), "PATH="+bin+":/usr/bin:/bin"),
 	})
 	d.AdoptAll()
 	if got.Code != 0 {
@@ -104,20 +104,21 @@ func TestDocsCommandLineExamplesRun(t *testing.T) {
 	const project = `echo 'print("from a script")' >script.py; mkdir project
 		echo 'def test(): open("report.xml", "w").write("a report")' >project/test_it.py`
 	const repository = `id=$(llm-sandbox create); llm-sandbox exec $id -- sh -c 'git init -q project; git -C project commit -qm first --allow-empty'`
-	contains(t, "cli.md", runAsOperator(t, d, "exit\n", project, cli[0], "cat report.xml", repository, cli[1], cli[2]),
+	const terminal = `llm-sandbox() { if [[ $1 == shell ]]; then script -qec "llm-sandbox $*" /dev/null <<<exit; else command llm-sandbox "$@"; fi; }`
+	contains(t, "cli.md", runAsOperator(t, d, terminal, project, cli[0], `llm-sandbox snapshot rm "$snapshot"; cat report.xml`, repository, cli[1], cli[2]),
 		"from a script", "1 passed", "a report", "first", "42")
 
 	exports := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(exports, "2026.csv"), nil, 0o644))
 	datasets := strings.ReplaceAll(strings.Join(examples(t, "docs/datasets.md", "sh"), ""), "/srv/exports/sales", exports)
-	contains(t, "datasets.md", runAsOperator(t, d, "", datasets, "llm-sandbox key rm research"), "['2026.csv']")
+	contains(t, "datasets.md", runAsOperator(t, d, datasets, "llm-sandbox key rm research"), "['2026.csv']")
 
 	teams := examples(t, "docs/teams.md", "sh")
 	asTeam := "export LLM_SANDBOX_TOKEN=$(\n" + teams[0] + "); id=$(llm-sandbox create --label user=ada)"
-	contains(t, "teams.md", runAsOperator(t, d, "", asTeam, teams[1], "llm-sandbox delete $id"), `"user":"ada"`)
+	contains(t, "teams.md", runAsOperator(t, d, asTeam, teams[1], "llm-sandbox delete $id"), `"user":"ada"`)
 
 	s := d.Session()
-	contains(t, "previews.md", runAsOperator(t, d, "", "ID="+s.ID, examples(t, "docs/previews.md", "sh")[0]), `"process_id"`, `"preview_id"`)
+	contains(t, "previews.md", runAsOperator(t, d, "ID="+s.ID, examples(t, "docs/previews.md", "sh")[0]), `"process_id"`, `"preview_id"`)
 	s.Write("sales.csv", "units\n1\n2\n")
 	notebook{t, s, "main"}.shows(examples(t, "docs/cells.md", "python")[0], 2)
 }
@@ -129,7 +130,7 @@ func TestDocsNetworkExamplesRun(t *testing.T) {
 	d.Do("POST /sessions", examples(t, "docs/network.md", "json")[1]).OK(&created)
 	d.Adopt(created.SessionID)
 	read := strings.ReplaceAll(examples(t, "docs/network.md", "sh")[1], "/run/llm-sandbox", d.RunDir)
-	contains(t, "the fence", runAsOperator(t, d, "", "PATH=$PATH:/usr/sbin", read), "session_"+created.SessionID, "203.0.113.0/24")
+	contains(t, "the fence", runAsOperator(t, d, "PATH=$PATH:/usr/sbin", read), "session_"+created.SessionID, "203.0.113.0/24")
 }
 
 func TestDocsSettingsExamplesLoad(t *testing.T) {

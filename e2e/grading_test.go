@@ -61,10 +61,13 @@ func TestVerdictsDoNotDependOnLoad(t *testing.T) {
 		}
 		return result
 	}
+	// Two CPUs may be threads of one core, so a step is timed while both work.
 	const some = 10_000_000
-	startMS := work(0, 60).CPUMS
-	stepsPerMS := some / max(work(some, 60).CPUMS-startMS, 1)
 	var runs sync.WaitGroup
+	startMS := work(0, 60).CPUMS
+	runs.Go(func() { work(some, 60) })
+	stepsPerMS := some / max(work(some, 60).CPUMS-startMS, 1)
+	runs.Wait()
 	for range 5 {
 		runs.Go(func() {
 			result := work((1200-startMS)*stepsPerMS, 2)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api"
 	"github.com/llm-sandbox/llm-sandbox/e2e/harness"
@@ -112,10 +113,12 @@ func TestHomeAndWorkspaceAreWritableInAnImageMadeForAnotherUser(t *testing.T) {
 		tar.Header{Name: "root/", Mode: 0o550},
 		tar.Header{Name: "workspace/", Mode: 0o755, Uid: 1000, Gid: 1000},
 		tar.Header{Name: "workspace/src/", Mode: 0o755, Uid: 1000, Gid: 1000},
-		tar.Header{Name: "workspace/src/run", Mode: 0o755, Uid: 1000, Gid: 1000})
+		tar.Header{Name: "workspace/src/run", Mode: 0o775, Uid: 1000, Gid: 1000, ModTime: time.Unix(1e9, 0)})
 	d := start(t, credentials(t, host, harness.RegistryPassword), "SANDBOX_ALLOWED_IMAGES="+image)
 	s := d.Create(api.CreateRequest{Image: image})
-	equal(t, "the mode of the image's file", given(s.API.Stat(t.Context(), "src/run"))(t).Mode, "755")
+	file := given(s.API.Stat(t.Context(), "src/run"))(t)
+	equal(t, "the mode of the image's file", file.Mode, "775")
+	equal(t, "its time", file.Modified.Unix(), 1e9)
 	for _, path := range []string{"/root/.config", "note", "src/run"} {
 		s.Write(path, "written")
 		equal(t, path, s.Read(path), "written")

@@ -37,7 +37,7 @@ func TestGoInstallGivesACommandThatUsesARemoteDaemon(t *testing.T) {
 	const module = "github.com/llm-sandbox/llm-sandbox"
 	modules, commit := succeeds(t, nil, "go", "env", "GOMODCACHE"), succeeds(t, nil, "git", "-c", "safe.directory=*", "rev-parse", "HEAD")
 	clone := filepath.Join(t.TempDir(), "clone")
-	succeeds(t, nil, "git", "-c", "safe.directory=*", "clone", "--bare", "--shared", ".", clone)
+	succeeds(t, nil, "git", "-c", "safe.directory=*", "clone", "--bare", "--shared", "--no-tags", ".", clone)
 	succeeds(t, nil, "git", "-C", clone, "branch", "installed", commit)
 	install := regexp.MustCompile(`go install \S+@`).FindString(strings.Join(examples(t, "docs/install.md", "sh"), "")) + "installed"
 	succeeds(t, []string{
@@ -45,9 +45,9 @@ func TestGoInstallGivesACommandThatUsesARemoteDaemon(t *testing.T) {
 		"GOPRIVATE=" + module, "GOPROXY=file://" + modules + "/cache/download", "GOSUMDB=off", "GOBIN=" + bin,
 		"GOFLAGS=-trimpath -modcacherw", "CGO_ENABLED=0", // As in the Makefile, whose build cache then serves.
 	}, "sh", "-c", install)
-	t.Cleanup(func() {
-		check(t, os.RemoveAll(given(filepath.Glob(filepath.Join(modules, module+"@*"+commit[:12])))(t)[0]))
-	})
+	for _, source := range given(filepath.Glob(filepath.Join(modules, module+"@*"+commit[:12])))(t) {
+		check(t, os.RemoveAll(source))
+	}
 
 	program := filepath.Join(bin, "llm-sandbox")
 	equal(t, "a remote run", runCaller(t, callerEnv(d), "sh", "-c", "echo 'print(6 * 7)' | "+program+" run -"), "42\n")

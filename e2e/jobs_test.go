@@ -46,7 +46,7 @@ func TestCoderJob(t *testing.T) {
 	id, url, _ := strings.Cut(coder("test_before_the_visit", "APT_SOURCE="+harness.AptSource), " ")
 	d.Adopt(id)
 
-	// The page's script sends an order over a WebSocket. The bill has the cookie, and the sum that the mended code gives.
+	// The page's script sends an order over a WebSocket. The bill has the cookie, and the sum that the fixed code gives.
 	browser := d.Browser()
 	browser.Open(url)
 	browser.Until(`document.body.innerText != ""`)

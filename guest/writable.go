@@ -5,11 +5,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// A folder is copied only if that takes little of the boot's time and of the session's disk.
+// A folder is copied only if that takes little of the boot's time.
 const (
 	maxCopiedBytes   = 16 << 20
 	maxCopiedEntries = 1000
@@ -19,40 +20,53 @@ const (
 // images have /root at 0550, and many give the workspace to their USER. A folder that it cannot change stays as it is.
 func makeWritable(dirs ...string) {
 	for _, dir := range dirs {
-		if !errors.Is(unix.Access(dir, unix.W_OK), unix.EACCES) {
+		if dir = filepath.Clean(dir); !errors.Is(unix.Access(dir, unix.W_OK), unix.EACCES) {
 			continue
 		}
-		if info, err := os.Lstat(dir); err == nil && info.IsDir() && os.Chmod(dir, info.Mode()|0o700) != nil && isSmall(dir) {
-			replaceWithCopy(dir)
+		if info, err := os.Lstat(dir); err != nil || !info.IsDir() || os.Chmod(dir, info.Mode()|0o700) == nil {
+			continue
+		}
+		if entries, err := listIfSmall(dir); err == nil {
+			replaceWithCopy(dir, entries)
 		}
 	}
 }
 
-func isSmall(dir string) bool {
-	var bytes, entries int64
-	return filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+// listIfSmall gives all that is in dir, by path. gVisor copies a folder to the session's disk to rename it, so a copy takes its size twice.
+func listIfSmall(dir string) (map[string]fs.FileInfo, error) {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(dir, &disk); err != nil {
+		return nil, err
+	}
+	entries, room := map[string]fs.FileInfo{}, min(maxCopiedBytes, int64(disk.Bavail)*disk.Bsize/8)
+	return entries, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil {
+			entries[path], err = entry.Info()
+		}
 		if err != nil {
 			return err
 		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		if bytes, entries = bytes+info.Size(), entries+1; bytes > maxCopiedBytes || entries > maxCopiedEntries {
+		if room -= max(entries[path].Size(), disk.Bsize); room < 0 || len(entries) > maxCopiedEntries {
 			return errors.New("too large")
 		}
 		return nil
-	}) == nil
+	})
 }
 
 // replaceWithCopy makes root the owner without chown. Root cannot empty the original, which keeps a hidden name beside it.
-func replaceWithCopy(dir string) {
+func replaceWithCopy(dir string, entries map[string]fs.FileInfo) {
 	original := filepath.Join(filepath.Dir(dir), "."+filepath.Base(dir)+".image")
 	if os.Rename(dir, original) != nil {
 		return
 	}
-	if os.CopyFS(dir, os.DirFS(original)) != nil && os.RemoveAll(dir) == nil {
-		_ = os.Rename(original, dir) // It has just worked the other way.
+	if os.CopyFS(dir, os.DirFS(original)) != nil {
+		_ = errors.Join(os.RemoveAll(dir), os.Rename(original, dir)) // Nothing more can be done.
+		return
 	}
 	_ = os.Remove(original) // This works if it is empty.
+	for path, info := range entries {
+		if info.Mode()&fs.ModeSymlink == 0 { // make and Python's bytecode go by the times.
+			_ = errors.Join(os.Chmod(path, info.Mode().Perm()), os.Chtimes(path, time.Time{}, info.ModTime())) // Root owns it now.
+		}
+	}
 }

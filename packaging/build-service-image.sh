@@ -39,7 +39,7 @@ sandbox_image=$(cached_image)
 work=$(mktemp -d "$BUILD_CACHE/service.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 # Debian's packages are at most a week old.
-base=$(cached service-base "$sandbox_image $DEBIAN_SUITE $(date +%G-%V) $(<"$0")" build_base)
+base=$(cached service-base "$(stat --format '%n %Y' "$sandbox_image") $DEBIAN_SUITE $(date +%G-%V) $(<"$0")" build_base)
 
 "$REPO/packaging/stage.sh" "$(host_arch)" "$version" "$work/root"
 cp -al "$base" "$work/layout" # umoci replaces files, and never writes into one.

@@ -33,7 +33,7 @@ if [[ ${1:-} == fresh-image ]]; then
 fi
 # The image comes first, since a host is likelier to lack what that takes.
 image=$(cached_image)
-link image.tar "$image"
+[[ $image == "$(realpath bin)/image.tar" ]] || link image.tar "$image" # IMAGE_ARCHIVE may lie there.
 
 runtime=$(cached_runtime "$arch")
 link runtime "$runtime"

@@ -104,7 +104,7 @@ func (r *Runtime) deleteTask(ctx context.Context, id string) error {
 }
 
 // awaitCleanup gives containerd time for its clean-up after a dead shim, which
-// would make the sandbox's folder anew. If it comes later, the sweep mends that.
+// would make the sandbox's folder anew. If it comes later, the sweep fixes that.
 func (r *Runtime) awaitCleanup(id string) {
 	const quiet = 500 * time.Millisecond
 	began := time.Now()

@@ -159,7 +159,7 @@ func (r *Runtime) Start(ctx context.Context, sb Sandbox, from *Checkpoint, conne
 	if _, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: sb.ID}); err != nil {
 		// Only its text crosses runsc and the shim.
 		if _, cause, found := strings.Cut(err.Error(), "incompatible FeatureSet: "); found && from != nil {
-			cause, _, _ = strings.Cut(cause, "\n")
+			cause, _, _ = strings.Cut(strings.NewReplacer("map[", "", ":{}]", "", ":{}", "").Replace(cause), "\n")
 			return api.Errorf(api.CodeCPUMismatch, "it was stored on another kind of CPU, and gVisor cannot restore it on this one (%.300s): "+
 				"move the host back to its earlier instance type, or delete what was stored", cause)
 		}

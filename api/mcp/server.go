@@ -53,7 +53,7 @@ func Serve(ctx context.Context, config Config) error {
 	return nil
 }
 
-// handler turns an action on the session into a tool. Its errors go to the model, which can often mend them.
+// handler turns an action on the session into a tool. Its errors go to the model, which can often fix them.
 func handler[In any](s *server, act func(context.Context, *client.Session, In, *reply) error) sdk.ToolHandlerFor[In, any] {
 	return func(ctx context.Context, call *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(s.TimeoutSeconds)*time.Second+callSlack)

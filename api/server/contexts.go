@@ -28,5 +28,5 @@ func deleteContext(c *call) action {
 var contextName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$`)
 
 func (f field) contextName() string {
-	return f.matching(contextName.MatchString, "Name should have 1 to 64 letters, digits, '_', '.' or '-'")
+	return f.matching(contextName.MatchString, "Name should have 1 to 64 letters, digits, '_', '.' or '-', and begin with neither '.' nor '-'")
 }

@@ -275,7 +275,7 @@ func (f field) environment() map[string]string {
 }
 
 func (f field) labels() map[string]string {
-	return f.stringMap(labelName, "1 to 128 letters, digits, '_', '.', '/' or '-'", api.MaxLabels, api.MaxLabelBytes)
+	return f.stringMap(labelName, "1 to 128 letters, digits, '_', '.', '/' or '-', and begin with a letter or a digit", api.MaxLabels, api.MaxLabelBytes)
 }
 
 // stringMap reads an object of strings. Its faults do not name the key, which is the caller's text.

@@ -45,7 +45,7 @@ func TestChart(t *testing.T) {
 		{"any replica takes any request", c.anyReplicaTakesAnyRequest},
 		{"sessions reach nothing of the cluster", c.sessionsReachNothingOfTheCluster},
 		{"sandboxes stay within the pod's limits", c.sandboxesStayWithinThePodsLimits},
-		{"crashes are mended in place", c.crashesAreMendedInPlace},
+		{"crashes are fixed in place", c.crashesAreFixedInPlace},
 		{"verify passes through the Service", c.verifyPasses},
 		{"a new token needs no restart", c.newTokenNeedsNoRestart},
 		{"an upgrade loses no session", c.upgradeLosesNoSession},

@@ -64,7 +64,7 @@ func watch(t *testing.T, s *client.Session) (stop func()) {
 	}
 }
 
-func (c *installed) crashesAreMendedInPlace(t *testing.T) {
+func (c *installed) crashesAreFixedInPlace(t *testing.T) {
 	s := c.working(t, 0)
 	const kill = `for p in /proc/[0-9]*; do case $(tr '\0' ' ' 2>/dev/null <$p/cmdline) in /usr/libexec/llm-sandbox/%s*) kill -KILL ${p#/proc/}; echo killed;; esac; done`
 	for _, program := range []string{`llm-sandbox\ serve`, `runtime/containerd\ `} {

@@ -90,9 +90,9 @@ func explainPublic(err error) error {
 	case ok && refusal.Reason != "":
 		return fmt.Errorf("%w: it has ended (%s)", err, refusal.Reason)
 	case api.CodeOf(err) == api.CodeUnauthorized:
-		return fmt.Errorf("%w: set LLM_SANDBOX_TOKEN to the service's token, or to a key", err)
+		return fmt.Errorf("%w: set LLM_SANDBOX_TOKEN to the daemon's token, or to a key", err)
 	case isNetworkError(err):
-		return fmt.Errorf("%w: check that the service runs, and that LLM_SANDBOX_URL names it", err)
+		return fmt.Errorf("%w: check that the daemon runs, and that LLM_SANDBOX_URL names it", err)
 	}
 	return err
 }

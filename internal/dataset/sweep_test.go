@@ -84,9 +84,9 @@ func TestADamagedSetIsKeptAndCanBeAddedAgain(t *testing.T) {
 	if sets, err := s.List(); len(sets) != 1 || err == nil {
 		t.Errorf("the list is %+v (%v)", sets, err)
 	}
-	mended := add(t, s, "set", from)
+	fixed := add(t, s, "set", from)
 	sweep(t, s, Uses{})
-	expectVersions(t, s, whole, mended)
+	expectVersions(t, s, whole, fixed)
 }
 
 func TestACreateAlwaysFindsASetThatIsBeingReplaced(t *testing.T) {

@@ -91,7 +91,7 @@ func (f *settingsFile) follow(ctx context.Context) {
 			f.Log.Warn("write the list of peers", "error", err)
 		}
 		if version := f.version(); version != loaded {
-			// The daemon logs a refusal, which only the next change can mend.
+			// The daemon logs a refusal, which only the next change can fix.
 			if _, err := within(ctx, callTimeout, f.admin.Reload); err == nil || api.CodeOf(err) == api.CodeInvalidSettings {
 				loaded = version
 			}

@@ -178,7 +178,7 @@ func (t *Templates) withSlotOf(from *template, f func(*slot)) {
 	}
 }
 
-// backOff lets the first failure be mended at once. Only a restore that works ends it.
+// backOff lets the first failure be fixed at once. Only a restore that works ends it.
 func (s *slot) backOff() {
 	s.retry, s.pause = time.Now().Add(s.pause), min(max(2*s.pause, interval), maxAge)
 }

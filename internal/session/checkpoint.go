@@ -220,7 +220,7 @@ func (s *Session) restore(ctx context.Context) error {
 	}
 	s.watchLink()
 	s.Log().InfoContext(ctx, "session woken")
-	s.host.Go(func() { _ = s.host.Snapshots.RemoveRemains(s.host.life, s.ID) }) // If this fails, the sweep mends it.
+	s.host.Go(func() { _ = s.host.Snapshots.RemoveRemains(s.host.life, s.ID) }) // If this fails, the sweep fixes it.
 	return nil
 }
 

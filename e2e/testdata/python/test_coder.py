@@ -22,7 +22,7 @@ class Coder(unittest.TestCase):
             self.s = on_failure.enter_context(Sandbox(profile="full", network=True, allow_hosts=["index.example:8080"]))
             self.check_out()
             self.install()
-            self.mend()
+            self.fix()
             print(self.s.id, self.serve())
             on_failure.pop_all()
 
@@ -42,7 +42,7 @@ class Coder(unittest.TestCase):
         self.assertEqual(self.s.files.stat("/var/lib/pricelist/prices.json").owner, "pricelist")
         self.assertIn("Permission denied", self.sh("touch /var/lib/pricelist/mine", 1))
 
-    def mend(self):
+    def fix(self):
         self.assertRegex(self.sh("check", 1), r"(?s)assert 3 == 6.*1 failed, 1 passed")
         source = self.s.files.read_text("~/shop/shop.py", user="user")
         self.s.files.write("~/shop/shop.py", source.replace("set(items)", "items"), user="user")
