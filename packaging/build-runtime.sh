@@ -51,15 +51,19 @@ copy_licenses() {
 	copy_module_licenses "$dest/licenses" <<<"$2 $source"
 }
 
-# build_shim SOURCE builds gVisor's shim with one change. The shim lowers its own OOM score, and would
+# build_copy PACKAGE NAME LDFLAGS is install_go for the copy of gVisor's source in ./gvisor.
+build_copy() {
+	say "Building $2"
+	go build -C gvisor -mod=mod -buildvcs=false -trimpath -ldflags "-s -w $3" -o "$dest/$2" "./$1"
+}
+
+# build_shim builds gVisor's shim with one change. The shim lowers its own OOM score, and would
 # exit where root lacks CAP_SYS_RESOURCE and that is refused. This one goes on.
 build_shim() {
-	say "Building containerd-shim-runsc-v1"
-	cp -R --no-preserve=mode "$1" gvisor
 	local file=gvisor/pkg/shim/v1/manager.go call='sys.SetOOMScore(cmd.Process.Pid, oomScoreMax); err != nil'
 	grep -qF "$call {" "$file" || die "the call of SetOOMScore in $file has changed: update $0"
 	sed -i "s/$call/& \&\& !os.IsPermission(err)/" "$file"
-	go build -C gvisor -mod=mod -buildvcs=false -trimpath -ldflags '-s -w' -o "$dest/containerd-shim-runsc-v1" ./shim
+	build_copy shim containerd-shim-runsc-v1 ''
 }
 
 build_gvisor() {
@@ -67,16 +71,18 @@ build_gvisor() {
 	local module=gvisor.dev/gvisor source program
 	# Unstamped, every runsc calls itself VERSION_MISSING, and its version checks always pass.
 	local stamp="-X $module/runsc/version.version=$GVISOR_VERSION"
-	install_go "$module/runsc@$GVISOR_VERSION" runsc "$stamp"
-	install_go "$module/runsc/cmd/sentry@$GVISOR_VERSION" gvisor-bin/gvisor_sentry "$stamp"
-
 	source=$(module_dir "$module@$GVISOR_VERSION")
+	cp -R --no-preserve=mode "$source" gvisor
+	[[ $arch == amd64 ]] || cp "$REPO/packaging/stubfilter.go.txt" gvisor/pkg/sentry/platform/systrap/stubfilter_precompiled.go
+	build_copy runsc runsc "$stamp"
+	build_copy runsc/cmd/sentry gvisor-bin/gvisor_sentry "$stamp"
+
 	for program in prewarmer:gvisor-sentry-prewarmer fdparking:runsc-fd-parking procumounter:gvisor-proc-umounter; do
 		"$cc" -O2 -s -static -nostdlib -ffreestanding -fno-stack-protector -no-pie \
 			-o "$dest/gvisor-bin/${program#*:}" "$source/runsc/${program%:*}/${program%:*}.c"
 	done
 
-	build_shim "$source"
+	build_shim
 	copy_licenses "$module@$GVISOR_VERSION" gvisor
 }
 

@@ -131,7 +131,7 @@ cached() (
 cached_runtime() {
 	local script=$REPO/packaging/build-runtime.sh
 	cached "runtime-$1" \
-		"$GVISOR_VERSION $GVISOR_TOOLCHAIN $CONTAINERD_VERSION $CNI_PLUGINS_VERSION $GO_TOOLCHAIN $(<"$script")" \
+		"$GVISOR_VERSION $GVISOR_TOOLCHAIN $CONTAINERD_VERSION $CNI_PLUGINS_VERSION $GO_TOOLCHAIN $(cat "$script" "$REPO/packaging/stubfilter.go.txt")" \
 		"$script" "$1"
 }
 
