@@ -240,7 +240,7 @@ func TestNetworkIsThePublicInternetAlone(t *testing.T) {
 		// The router sends a mock's traffic to the host, whose own way there is a second link.
 		w.Host.Sh(`ip link add side type veth peer name side-end; ip link set side up; ip link set side-end up
 			ip route add 198.51.100.99 dev side; ip neighbour add 198.51.100.99 lladdr 02:00:00:00:00:01 dev side
-			nft 'table ip watch { chain out { type filter hook postrouting priority 0; ip daddr 198.51.100.99 counter; }; }'`)
+			nft 'table ip watch { chain sent { type filter hook postrouting priority 0; ip daddr 198.51.100.99 counter; }; }'`)
 		w.Router.Sh("ip route add 198.51.100.99 via " + harness.HostAddress)
 		forwards := func() bool {
 			silent(t, w.Router, udp("198.51.100.99", 7))
