@@ -22,7 +22,7 @@ a_session_has_a_network() {
 
 ran_warm() {
 	is '[1]' "$(run "$(<$STATE/session)" "python3 -c 'import json; print(json.dumps([1]))'")"
-	journalctl --quiet --unit llm-sandbox WARM=true --grep .
+	journalctl --quiet --unit llm-sandbox "SESSION=$(<$STATE/session)" WARM=true --grep .
 }
 
 # The guest has an entry point in assembly for this.

@@ -212,12 +212,6 @@ a_team_has_its_data_and_services() {
 	api DELETE "/sessions/$id"
 }
 
-# example PAGE TEXT prints the example of the installed manual that holds the text.
-example() {
-	awk -v text="$2" '/^```/ { if (inside && index(block, text)) printf "%s", block; inside = !inside; block = ""; next } { block = block $0 "\n" }' \
-		"/usr/share/doc/llm-sandbox/$1" | grep .
-}
-
 sudo() { "$@"; }
 
 the_manuals_examples_run() {
@@ -231,6 +225,8 @@ the_manuals_examples_run() {
 	eval "$(example install.md 'systemctl edit')"
 	curl -fsS "http://${PUBLIC%2}1:8900/healthz"
 	session_lives
+	systemctl revert llm-sandbox.socket # A purge would leave the operator's file.
+	systemctl stop llm-sandbox{.socket,} && systemctl start llm-sandbox
 }
 
 # The upgrade and the reboot come between this and stored_sessions_come_back.

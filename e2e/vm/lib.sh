@@ -50,10 +50,13 @@ is() {
 # fails COMMAND... exists because `set -e` ignores a command after "!".
 fails() { ! "$@"; }
 
-# eventually COMMAND... waits up to two minutes for it to succeed.
+# eventually COMMAND... waits up to two minutes for it to succeed. It runs in the background, because
+# in a condition `set -e` would not end a function at its first failure.
 eventually() {
 	local deadline=$((SECONDS + 120))
-	until "$@"; do
+	while :; do
+		"$@" &
+		wait $! && return
 		((SECONDS < deadline)) || return
 		sleep 1
 	done
@@ -104,6 +107,12 @@ start_session() {
 }
 
 session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
+
+# example PAGE TEXT prints the example of the installed manual that holds the text.
+example() {
+	awk -v text="$2" '/^```/ { if (inside && index(block, text)) printf "%s", block; inside = !inside; block = ""; next } { block = block $0 "\n" }' \
+		"/usr/share/doc/llm-sandbox/$1" | grep .
+}
 
 greets() { grep -q hello <"/dev/tcp/$1/7000"; }
 

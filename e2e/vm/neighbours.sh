@@ -136,8 +136,26 @@ dpkg_upgrades_from_the_release() {
 	start_session
 	dpkg --install /test/new/*.deb
 	has_upgraded
+	example install.md 'aws ssm' >$STATE/user-data
 	dpkg --purge llm-sandbox
 	is_gone
+}
+
+# Functions stand in for what needs the internet. This VM has no default image, so it leaves out that package and `verify`.
+the_user_data_installs_it() {
+	bash -c "$(
+		cat <<-'EOF'
+			curl() { cp /test/new/*.deb llm-sandbox.deb; }
+			aws() { echo token-from-parameter-store; }
+			apt-get() { [[ $* != *.deb* ]] || command apt-get "${@:1:3}"; }
+			llm-sandbox() { :; }
+		EOF
+		cat $STATE/user-data
+	)"
+	is 600 "$(stat --format %a $TOKEN_FILE)"
+	is '0.0.0.0:8900 (Stream)' "$(property llm-sandbox.socket Listen)"
+	TOKEN=token-from-parameter-store refused 0000000000000000 'error: 404'
+	TOKEN=another refused 0000000000000000 'error: 401'
 }
 
 if [[ ! -d $STATE ]]; then
@@ -156,5 +174,6 @@ else
 	step another_cpu_is_named_as_the_cause
 	step rpm_removes_it
 	step dpkg_upgrades_from_the_release
+	step the_user_data_installs_it
 	finish
 fi
