@@ -163,9 +163,10 @@ func TestTheExitOfAnE2BProcessIsAuditedAfterItsCallerHasGone(t *testing.T) {
 	const command = `{"process": {"cmd": "/bin/sh", "args": ["-c", "until test -e /tmp/go; do sleep 0.05; done; exit 41"]}}`
 	req := given(http.NewRequestWithContext(patiently(t), http.MethodPost, "http://"+d.Address+"/process.Process/Start", strings.NewReader(enveloped(command))))(t)
 	req.Header = http.Header{"E2b-Sandbox-Id": {s.ID}, "X-Access-Token": {s.Token}, "Content-Type": {"application/connect+json"}}
-	stream := given(new(http.Transport).RoundTrip(req))(t).Body
-	given(stream.Read(make([]byte, 1)))(t) // It has started.
-	check(t, stream.Close())
+	reply, err := new(http.Transport).RoundTrip(req)
+	check(t, err)
+	given(reply.Body.Read(make([]byte, 1)))(t) // It has started.
+	check(t, reply.Body.Close())
 	eventually(t, "the record of the hang-up", func() bool { return len(d.Records("command")) == 1 })
 	s.d.Attach(s.ID).Write("/tmp/go", "")
 	eventually(t, "the record of the exit", func() bool { return len(d.Records("process exited")) == 1 })

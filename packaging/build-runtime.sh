@@ -18,7 +18,9 @@ if [[ $arch == "$(host_arch)" ]]; then
 	[[ -d /usr/include/linux ]] || ! have apt-get || apt_install linux-libc-dev
 else
 	cc=$triple-gcc
-	have "$cc" && [[ -d /usr/$triple/include/asm ]] || apt_install "gcc-${triple/_/-}" "linux-libc-dev-$arch-cross"
+	if ! have "$cc" || [[ ! -d /usr/$triple/include/asm ]]; then
+		apt_install "gcc-${triple/_/-}" "linux-libc-dev-$arch-cross"
+	fi
 fi
 use_go
 

@@ -78,8 +78,9 @@ apt_install() {
 # use_buildah DEST sets `work` to a folder that goes at exit, and `buildah` to a command that works there.
 use_buildah() {
 	((EUID == 0)) || die "building an image needs root: run this with sudo"
-	(need buildah:buildah:buildah) && have buildah ||
+	if ! (need buildah:buildah:buildah) || ! have buildah; then
 		die "building an image needs buildah. Without it, copy bin/image.tar from another machine, and add IMAGE_ARCHIVE=/path/to/image.tar to the make command"
+	fi
 	# Beside the result, because /tmp is often small or mounted nodev and noexec.
 	work=$(mktemp -d "$1.XXXXXX")
 	trap 'rm -rf --one-file-system "$work"' EXIT

@@ -105,9 +105,11 @@ expire_starts_once_and_again_if_it_ends() {
 	sleep 15
 	is "active $first" "$(property llm-sandbox-expire ActiveState) $(property llm-sandbox-expire InvocationID)"
 	systemctl kill --signal=KILL llm-sandbox-expire
-	has_restarted() { [[ $(property llm-sandbox-expire InvocationID) != "$first" ]] && systemctl is-active llm-sandbox-expire; }
-	eventually has_restarted
+	eventually runs_anew llm-sandbox-expire "$first"
 }
+
+# runs_anew UNIT EARLIER_INVOCATION
+runs_anew() { [[ $(property "$1" InvocationID) != "$2" ]] && systemctl is-active "$1"; }
 
 reload_rotates_the_token() {
 	local old pid
@@ -212,7 +214,8 @@ a_team_has_its_data_and_services() {
 	api DELETE "/sessions/$id"
 }
 
-sudo() { "$@"; }
+# In place of an editor, `systemctl edit` gets the example that follows it in the manual.
+sudo() { if [[ $2 == edit ]]; then example install.md $'[Socket]\nListenStream=\n' | "$@" --stdin; else "$@"; fi; }
 
 the_manuals_examples_run() {
 	eval "$(example operations.md admin.sock)" | jq -e .ready
@@ -220,8 +223,6 @@ the_manuals_examples_run() {
 	is $((48 << 30)) "$(</sys/fs/cgroup/llmsandbox.slice/memory.max)"
 	systemctl revert llmsandbox.slice
 
-	# With --stdin, the editor's part comes from the example that follows it.
-	sudo() { if [[ $2 == edit ]]; then example install.md $'[Socket]\nListenStream=\n' | "$@" --stdin; else "$@"; fi; }
 	eval "$(example install.md 'systemctl edit')"
 	curl -fsS "http://${PUBLIC%2}1:8900/healthz"
 	session_lives
