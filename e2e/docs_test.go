@@ -105,7 +105,7 @@ func TestDocsCommandLineExamplesRun(t *testing.T) {
 		echo 'def test(): open("report.xml", "w").write("a report")' >project/test_it.py`
 	const repository = `id=$(llm-sandbox create); llm-sandbox exec $id -- sh -c 'git init -q project; git -C project commit -qm first --allow-empty'`
 	const terminal = `llm-sandbox() { if [[ $1 == shell ]]; then script -qec "llm-sandbox $*" /dev/null <<<exit; else command llm-sandbox "$@"; fi; }`
-	contains(t, "cli.md", runAsOperator(t, d, terminal, project, cli[0], `llm-sandbox snapshot rm "$snapshot"; cat report.xml`, repository, cli[1], cli[2]),
+	contains(t, "cli.md", runAsOperator(t, d, terminal, project, cli[0], "cat report.xml", repository, cli[1], cli[2]),
 		"from a script", "1 passed", "a report", "first", "42")
 
 	exports := t.TempDir()
@@ -131,6 +131,44 @@ func TestDocsNetworkExamplesRun(t *testing.T) {
 	d.Adopt(created.SessionID)
 	read := strings.ReplaceAll(examples(t, "docs/network.md", "sh")[1], "/run/llm-sandbox", d.RunDir)
 	contains(t, "the fence", runAsOperator(t, d, "PATH=$PATH:/usr/sbin", read), "session_"+created.SessionID, "203.0.113.0/24")
+
+	requests := strings.NewReplacer("pypi.org", "index.example", "tabulate", "--trusted-host index.example -i http://index.example/simple greeting").
+		Replace(examples(t, "docs/api.md", "text")[0])
+	for line := range strings.Lines(requests) {
+		words := strings.Fields(strings.ReplaceAll(line, "{id}", created.SessionID))
+		d.Do(words[0]+" "+words[1], strings.Join(words[2:], " ")).OK(&created)
+		d.Adopt(created.SessionID)
+	}
+	s := d.Attach(created.SessionID)
+	s.Run("import greeting").OK()
+	expect(t, s, unresolved, tcp("index.example", 80))
+}
+
+// Mocks stand in for the upstreams, and for OpenAI's package.
+func TestDocsServicesExamplesRun(t *testing.T) {
+	t.Parallel()
+	u, d := newUpstreams(t), start(t, oneCPU(t), "SANDBOX_PYTHON_PRELOAD=none")
+	mocked := strings.NewReplacer(
+		"https://api.openai.com", u.model.URL, "sk-proj-1234", operatorSecret,
+		"https://ci:password@nexus.internal/repository/pypi", "http://ci:"+operatorSecret+"@"+u.index.Listener.Addr().String(),
+		"pip install openai", "pip install greeting", `"crm"`, `"openai"`, "...", callerSecret,
+		"python3 -c 'import openai; print(openai.OpenAI().models.list())'", "sh -c 'curl -sS $OPENAI_BASE_URL/whoami'")
+	example := func(language string) string { return mocked.Replace(examples(t, "docs/services.md", language)[0]) }
+	writeServices(t, d, example("yaml"))
+	d.Key("research")
+	contains(t, "the commands", runAsOperator(t, d, example("sh")), "installed greeting", "operator")
+
+	var created api.Created
+	d.Do("POST /sessions", example("json")).OK(&created)
+	d.Adopt(created.SessionID)
+	d.Attach(created.SessionID).Run(whoami).Prints("operator for a user\n")
+}
+
+func TestDocsChartValuesRender(t *testing.T) {
+	t.Parallel()
+	values := filepath.Join(t.TempDir(), "values.yaml")
+	check(t, os.WriteFile(values, []byte(examples(t, "docs/kubernetes.md", "yaml")[0]), 0o600))
+	contains(t, "the chart", given(renderChart(t, "--values", values))(t), "registry.example/llm-sandbox:v1", "pool: sandboxes", "key: dedicated")
 }
 
 func TestDocsSettingsExamplesLoad(t *testing.T) {
