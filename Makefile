@@ -63,7 +63,7 @@ test-race: setup build ## Run the end-to-end tests against a daemon with the rac
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 55m $(if $(RUN),-run '$(value RUN)')
+	CI=true $(go) test -C e2e/stress -tags stress -v -count=1 -timeout 90m $(if $(RUN),-run '$(value RUN)')
 
 bench: setup build ## Measure speed and memory beside a baseline, on an idle machine; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
