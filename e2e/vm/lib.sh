@@ -126,7 +126,7 @@ start_mocks() {
 	done
 	ip link set outside up
 	ip -n outside link set eth0 up
-	systemd-run --unit mock-outside ip netns exec outside systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
+	systemd-run --unit mock-outside -p NetworkNamespacePath=/run/netns/outside systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
 	systemd-run --unit mock-host systemd-socket-activate --listen 0.0.0.0:7000 --accept --inetd echo hello
 	for address in $PUBLIC $PRIVATE ${PUBLIC%2}1; do
 		eventually greets "$address"

@@ -59,11 +59,14 @@ sandboxes_start_while_selinux_enforces() {
 	trap 'setenforce 0' EXIT
 	is failed "$(finding SELinux)"
 	sysctl -w kernel.io_uring_disabled=2
+	is failed "$(finding SELinux)"
+	setsebool allow_execmem on
 	systemctl restart llm-sandbox{,-containerd}.service
 	is 'initrc_t initrc_t' "$(domain llm-sandbox) $(domain llm-sandbox-containerd)"
 	id=$(create '{"network": true}')
 	is hello "$(run "$id" "bash -c 'cat </dev/tcp/$PUBLIC/7000'")"
 	api DELETE "/sessions/$id"
+	eventually fence_holds
 	is ok "$(finding SELinux)"
 	chcon --type lib_t /usr/libexec/llm-sandbox/llm-sandbox
 	is failed "$(finding SELinux)"

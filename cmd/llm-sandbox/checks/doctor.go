@@ -30,7 +30,9 @@ func Doctor(ctx context.Context, setup Setup, to Reporter) {
 	report(to, "kernel", kernel)
 	report(to, "architecture", architecture)
 	report(to, "cgroups", cgroups)
-	report(to, "SELinux", func() Finding { return seLinux(words("/sys/fs/selinux/enforce"), labelOf(serviceProgram), tryRing()) })
+	report(to, "SELinux", func() Finding {
+		return seLinux(words("/sys/fs/selinux/enforce"), labelOf(serviceProgram), tryRing(), tryExecutableMemory())
+	})
 	if report(to, "settings", setup.settings) == Failed {
 		return // All else depends on them.
 	}

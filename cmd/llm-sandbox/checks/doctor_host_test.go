@@ -54,8 +54,19 @@ func TestAWrongLabelFailsOnlyWhileSELinuxEnforces(t *testing.T) {
 		{"1", "system_u:object_r:bin_t:s0", Passed},
 		{"1", "", Passed},
 	} {
-		if got := seLinux(strings.Fields(c.enforce), c.label, nil); got.Outcome != c.want {
+		if got := seLinux(strings.Fields(c.enforce), c.label, nil, nil); got.Outcome != c.want {
 			t.Errorf("with %+v: got %+v", c, got)
+		}
+	}
+}
+
+func TestWhatSELinuxDeniesGVisorIsNamedWithItsFix(t *testing.T) {
+	for fix, got := range map[string]Finding{
+		"io_uring_disabled": seLinux([]string{"1"}, "", os.ErrPermission, nil),
+		"allow_execmem":     seLinux([]string{"1"}, "", nil, os.ErrPermission),
+	} {
+		if got.Outcome != Failed || !strings.Contains(got.Fix, fix) {
+			t.Errorf("got %+v, want a failure whose fix has %s", got, fix)
 		}
 	}
 }

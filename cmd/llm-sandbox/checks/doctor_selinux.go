@@ -35,10 +35,19 @@ func tryRing() error {
 	return unix.Fstat(int(ring), new(unix.Stat_t))
 }
 
-// seLinux judges the outcome of tryRing, and the label of serviceProgram.
+// tryExecutableMemory maps memory for code that is in no file, as gVisor does for a sandbox's processes.
+func tryExecutableMemory() error {
+	memory, err := unix.Mmap(-1, 0, unix.Getpagesize(), unix.PROT_READ|unix.PROT_EXEC, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return err
+	}
+	return unix.Munmap(memory)
+}
+
+// seLinux judges the label of serviceProgram, and the outcomes of tryRing and tryExecutableMemory.
 // With any other type than bin_t, the service stays in systemd's own domain, which may not start
 // sandboxes. The programs that the service starts in turn need no label.
-func seLinux(enforce []string, label string, ring error) Finding {
+func seLinux(enforce []string, label string, ring, memory error) Finding {
 	switch {
 	case len(enforce) == 0:
 		return passed("it is off")
@@ -47,6 +56,9 @@ func seLinux(enforce []string, label string, ring error) Finding {
 	case ring != nil:
 		return failed("it is enforcing, and its policy lets gVisor create an io_uring but not use it: %v", ring).
 			fix("run `sysctl -w kernel.io_uring_disabled=2`, and keep that in /etc/sysctl.d")
+	case memory != nil:
+		return failed("it is enforcing, and its policy denies gVisor executable memory: %v", memory).
+			fix("run `setsebool -P allow_execmem on`, or with Red Hat's policy `setsebool -P deny_execmem off`")
 	case label == "":
 		return passed("it is enforcing, and the service is not installed")
 	case !strings.Contains(label, ":bin_t"):
