@@ -189,7 +189,7 @@ func TestDoctorNeedsNoDaemonAndChangesNothing(t *testing.T) {
 	d := harness.New(t)
 	absent := filepath.Join(d.Dir, "absent")
 	list := findings(t, invoke(t, d, 0, "doctor --json", "SANDBOX_STATE_DIR="+absent))
-	contains(t, "passed", list.with("ok"), "root, kernel, architecture, cgroups, settings, overlayfs", "runtime files", "containerd, image, listeners")
+	contains(t, "passed", list.with("ok"), "root, kernel, architecture, cgroups, SELinux, settings, overlayfs", "runtime files", "containerd, image, listeners")
 	contains(t, "warnings", list.with("warning"), "daemon")
 	equal(t, "the files made", len(given(filepath.Glob(absent+"*"))(t)), 0)
 

@@ -188,6 +188,9 @@ func TestDocsMCPExampleStartsTheServer(t *testing.T) {
 	}
 	check(t, json.Unmarshal([]byte(examples(t, "docs/mcp.md", "json")[0]), &example))
 	d := start(t)
-	contains(t, "a tool's result", connectMCP(t, d, example.MCPServers["sandbox"].Args[1:]...).ok("bash", "command", "echo $((6 * 7))"), "42")
+	h := connectMCP(t, d, example.MCPServers["sandbox"].Args[1:]...)
+	contains(t, "a tool's result", h.ok("bash", "command", "echo $((6 * 7))"), "42")
 	equal(t, "its session's memory", onlySession(t, d).MemoryMB, 1024)
+	check(t, h.Close())
+	noSessionsLeft(t, d)
 }
