@@ -33,12 +33,6 @@ func (r *Runtime) Alive(id string) bool {
 	return len(pids) > 0 || err != nil
 }
 
-// OutOfMemory reports whether the host has killed in a sandbox for its memory.
-func (r *Runtime) OutOfMemory(id string) bool {
-	c := r.cgroups.of(id)
-	return c.table(c.pick("memory.oom_control", "memory.events"))["oom_kill"] > 0
-}
-
 // Destroy removes whatever exists of a sandbox, and its record last. After an
 // error it can be called again.
 func (r *Runtime) Destroy(ctx context.Context, id string) error {
@@ -62,6 +56,7 @@ func (r *Runtime) Stop(ctx context.Context, id string) error {
 	if err := r.cgroups.of(id).empty(); err != nil {
 		return err
 	}
+	r.sliceKills.recent(r.cgroups) // A kill in this sandbox must not look new at a later crash.
 	if err := r.deleteTask(ctx, id); err != nil {
 		return fmt.Errorf("delete task %s: %w", id, err)
 	}

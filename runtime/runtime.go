@@ -66,11 +66,14 @@ type Runtime struct {
 
 	pulls  singleflight.Group
 	images sync.Map // from a full name to the Image that was last unpacked for it
+
+	sliceKills sliceKills
 }
 
 // Open prepares the host. It does not wait for containerd: see Ready.
 func Open(config Config) (*Runtime, error) {
 	r := &Runtime{config: config, cgroups: newHierarchy(Owner(config.StateDir))}
+	r.sliceKills.count = cgroup{r.cgroups, Slice}.oomKills()
 	if over := len(r.controlSocket("0123456789abcdef")) - maxSocketPath; over > 0 {
 		return nil, fmt.Errorf("%s is %d bytes too long for the sockets below it: set SANDBOX_RUN_DIR to a shorter path", config.RunDir, over)
 	}

@@ -81,13 +81,22 @@ for _ in range(1024): held.append(b\"x\" * (1 << 20))"')
 	eventually grep -qx $(((256 + 128) << 20)) "$(scope "$(<$STATE/session)")/memory.max"
 }
 
-# systemd removes a cgroup with its last process, and the count of its OOM kills with it.
+# systemd removes a cgroup with its last process, and the count of its OOM kills with it. Here the daemon looks too late.
 host_oom_kill_is_named() {
 	local id
 	id=$(create '{}')
+	systemctl kill --kill-whom=main --signal=STOP llm-sandbox
 	echo 1M >"$(scope "$id")/memory.max"
+	eventually fails scope "$id" >/dev/null
+	systemctl kill --kill-whom=main --signal=CONT llm-sandbox
 	eventually refused "$id" session_ended
 	refused "$id" '"reason":"out_of_memory"'
+
+	sleep 5 # From then on, that kill explains no other death.
+	id=$(create '{}')
+	echo 1 >"$(scope "$id")/cgroup.kill"
+	eventually refused "$id" session_ended
+	refused "$id" '"reason":"crashed"'
 }
 
 journal_is_readable_and_has_no_payloads() {
