@@ -85,6 +85,7 @@ for _ in range(1024): held.append(b\"x\" * (1 << 20))"')
 host_oom_kill_is_named() {
 	local id
 	id=$(create '{}')
+	trap 'systemctl kill --kill-whom=main --signal=CONT llm-sandbox' EXIT
 	systemctl kill --kill-whom=main --signal=STOP llm-sandbox
 	echo 1M >"$(scope "$id")/memory.max"
 	eventually fails scope "$id" >/dev/null
