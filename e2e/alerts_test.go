@@ -2,14 +2,19 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"sigs.k8s.io/yaml"
@@ -21,6 +26,7 @@ import (
 var (
 	alertSelector = regexp.MustCompile(`(llm_sandbox_\w+)(?:\{(.*?)\})?`)
 	alertMatcher  = regexp.MustCompile(`(\w+)=~?"(.*?)"`)
+	alertWait     = regexp.MustCompile(`for: \d+[mh]`)
 	alertGrouping = regexp.MustCompile(`by \((.*?)\)`)
 )
 
@@ -69,8 +75,75 @@ func TestAlertsNameServedSeries(t *testing.T) {
 	}
 }
 
-// promtool is Prometheus's own rule engine, on made-up series and a clock that does not wait.
-func TestEveryAlertFires(t *testing.T) {
+// Each alert is set off by its real cause. The rules wait for a second, in place of minutes or hours.
+func TestEveryAlertFiresInPrometheus(t *testing.T) {
+	t.Parallel()
+	d := harness.NewWorld(t).New(oneCPU(t), "SANDBOX_PYTHON_PRELOAD=none", "SANDBOX_MAX_SESSIONS=2", "SANDBOX_NODE_ID=1")
+	d.Start()
+	rules := filepath.Join(t.TempDir(), "alerts.yml")
+	check(t, os.WriteFile(rules, alertWait.ReplaceAll(given(os.ReadFile(alertsFile()))(t), []byte("for: 1s")), 0o600))
+	// Prometheus is outside the daemon's world.
+	relay := httptest.NewServer(&httputil.ReverseProxy{
+		Transport: adminTransport(d),
+		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: "admin"}) },
+	})
+	t.Cleanup(relay.Close)
+	host, _, _ := strings.Cut(d.Address, ":")
+	query := startPrometheus(t, host+":9090", relay.Listener.Addr().String(), rules)
+	eventually(t, "a scrape", func() bool { return len(query("up == 1")) == 1 })
+
+	unseen := alertRules(t)
+	firing := func(alert string) bool { return len(query(`ALERTS{alertstate="firing", alertname="`+alert+`"}`)) > 0 }
+	// fires repeats the cause until the alert fires.
+	fires := func(alert string, cause func()) {
+		t.Helper()
+		// Earlier causes can make a session busy, and other tests fill the disk.
+		if alert != "SandboxBusySession" && alert != "SandboxDiskFilling" {
+			equal(t, alert+" fires before its cause", firing(alert), false)
+		}
+		eventually(t, alert+" to fire", func() bool { cause(); return firing(alert) })
+		delete(unseen, alert)
+	}
+	reload := func(setting string) {
+		d.WriteEnv(setting)
+		invoke(t, d, 0, "reload")
+	}
+	s, once := d.Create(api.CreateRequest{MemoryMB: 128, Network: true}), sync.OnceFunc
+	fires("SandboxHostFull", once(func() { d.Create(lean) }))
+	fires("SandboxHostRefusing", func() { d.Do("POST /sessions", leanBody).Refused(429, api.CodeTooManySessions) })
+	fires("SandboxMemoryKills", once(func() {
+		for range 6 {
+			s.Exec("tail /dev/zero").Ends(api.StatusOutOfMemory, 137)
+		}
+	}))
+	fires("SandboxTimeouts", once(func() {
+		var calls sync.WaitGroup
+		for range 11 {
+			calls.Go(func() {
+				_, _ = d.Client().Session(s.ID).Exec(t.Context(), api.ExecRequest{Command: "sleep 60", TimeoutSeconds: 1})
+			})
+		}
+		calls.Wait()
+	}))
+	fires("SandboxDeniedConnections", once(func() { expect(t, s, refused, slices.Repeat([]string{tcp(harness.Private, 80)}, 101)...) }))
+	loop := func() {
+		for range 50 {
+			s.Send(api.ExecRequest{Context: "loop", Command: ":"}).OK()
+		}
+	}
+	fires("SandboxRunSpike", loop)
+	fires("SandboxBusySession", loop)
+	reload("SANDBOX_PEERS=1=http://" + d.Address + ",2=http://" + host + ":1")
+	fires("SandboxPeerUnreachable", func() { d.Do("GET /sessions/2000000000000000", "").Refused(503, api.CodePeerUnavailable) })
+	fires("SandboxDiskFilling", once(func() { reload(fmt.Sprint("SANDBOX_MIN_FREE_MB=", int(d.Metric("disk_free_bytes")*0.75)>>20)) }))
+	fires("SandboxLeftDraining", once(func() { invoke(t, d, 0, "drain") }))
+	for alert := range unseen {
+		t.Errorf("nothing here sets off %s", alert)
+	}
+}
+
+// promtool runs the rules unchanged, on made-up series and a clock that does not wait.
+func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
 	t.Parallel()
 	harness.Require(t)
 	const cases = "e2e/testdata/alerts_test.yml"
@@ -81,10 +154,12 @@ func TestEveryAlertFires(t *testing.T) {
 	}
 }
 
+func alertsFile() string { return filepath.Join(harness.Checkout(), "packaging/alerts.yml") }
+
 // alertRules gives the expression of each shipped alert.
 func alertRules(t *testing.T) map[string]string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(harness.Checkout(), "packaging/alerts.yml"))
+	text, err := os.ReadFile(alertsFile())
 	check(t, err)
 	var file struct {
 		Groups []struct {
@@ -104,14 +179,18 @@ func alertRules(t *testing.T) map[string]string {
 	return rules
 }
 
-func scrapeSeries(t *testing.T, d *harness.Daemon) []string {
-	t.Helper()
-	scraper := http.Client{Timeout: harness.Patience, Transport: &http.Transport{
+func adminTransport(d *harness.Daemon) *http.Transport {
+	return &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(d.RunDir, "admin.sock"))
 		},
-	}}
+	}
+}
+
+func scrapeSeries(t *testing.T, d *harness.Daemon) []string {
+	t.Helper()
+	scraper := http.Client{Timeout: harness.Patience, Transport: adminTransport(d)}
 	resp, err := scraper.Get("http://admin/metrics")
 	check(t, err)
 	defer resp.Body.Close()

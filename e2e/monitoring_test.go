@@ -44,14 +44,14 @@ func TestOperatorsFindTheBusySession(t *testing.T) {
 	equal(t, "ready", d.Metric("ready"), 0)
 }
 
-// startPrometheus scrapes target, with the alert rules loaded. It gives a function that gives the values of a query.
-func startPrometheus(t *testing.T, address, target string) func(query string) []string {
+// startPrometheus scrapes target, with a file of rules loaded. It gives a function that gives the values of a query.
+func startPrometheus(t *testing.T, address, target, rules string) func(query string) []string {
 	t.Helper()
 	dir := t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, "prometheus.yml"), fmt.Appendf(nil, `
 global: {scrape_interval: 500ms, scrape_timeout: 500ms, evaluation_interval: 500ms}
 rule_files: [%q]
-scrape_configs: [{job_name: llm-sandbox, static_configs: [{targets: [%q]}]}]`, filepath.Join(harness.Checkout(), "packaging/alerts.yml"), target), 0o600))
+scrape_configs: [{job_name: llm-sandbox, static_configs: [{targets: [%q]}]}]`, rules, target), 0o600))
 	server := exec.CommandContext(t.Context(), "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address="+address, "--log.level=error")
 	server.Dir, server.Stderr = dir, os.Stderr
 	check(t, server.Start())
@@ -96,13 +96,13 @@ func dashboardQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-func TestTheDashboardAndAlertsWorkInPrometheus(t *testing.T) {
+func TestTheDashboardWorksInPrometheus(t *testing.T) {
 	t.Parallel()
 	d := harness.New(t, oneCPU(t))
 	host, _, _ := strings.Cut(d.Address, ":")
 	d.Set("SANDBOX_METRICS_LISTEN=" + host + ":9100")
 	d.Start()
-	query := startPrometheus(t, host+":9090", host+":9100")
+	query := startPrometheus(t, host+":9090", host+":9100", alertsFile())
 	d.Session()
 	busy := d.Create(lean)
 	// A rate needs a series that grows between two scrapes.
@@ -123,14 +123,5 @@ func TestTheDashboardAndAlertsWorkInPrometheus(t *testing.T) {
 	}
 	for _, name := range []string{"ready", "sessions_memory_bytes", "sessions_cpu_seconds_total", "queue_wait_seconds_count", "call_overhead_seconds_sum"} {
 		eventually(t, name+" to be above 0", func() bool { return len(query("llm_sandbox_"+name+" > 0")) == 1 })
-	}
-
-	d.WriteEnv(fmt.Sprint("SANDBOX_MIN_FREE_MB=", int(d.Metric("disk_free_bytes")*0.75)>>20))
-	invoke(t, d, 0, "reload")
-	for _, alert := range []string{"SandboxDiskFilling", "SandboxBusySession"} {
-		eventually(t, alert+" to be pending", func() bool {
-			busy.Exec("true").OK()
-			return len(query(`ALERTS{alertname="`+alert+`"}`)) == 1
-		})
 	}
 }
