@@ -4,7 +4,7 @@
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help setup image build run test lint unit e2e test-race stress bench packages service-image install uninstall test-vm test-k8s clean
+.PHONY: help setup image build run test lint unit e2e test-race stress bench packages service-image install uninstall test-builds test-vm test-k8s clean
 # Set-up steps share the system's package manager, and only the recipe of test knows what may overlap.
 .NOTPARALLEL:
 
@@ -80,6 +80,9 @@ install: ## Install and start the service without a package; with DESTDIR, only 
 
 uninstall: ## End every session and remove what `make install` put in place (root)
 	@packaging/install.sh uninstall
+
+test-builds: setup build ## Run the manual's examples that build packages and images (root)
+	@e2e/builds.sh
 
 test-vm: ## Try the packages under systemd in QEMU; RUN=bare, neighbours or arm64 picks one VM (root)
 	@e2e/vm/run.sh $(RUN)

@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,25 +18,14 @@ import (
 )
 
 var (
-	fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w+)\n(.*?)^ *```$")
-	callsAPI    = regexp.MustCompile(`(?m)(^|[(|] ?)api `)
+	callsAPI = regexp.MustCompile(`(?m)(^|[(|] ?)api `)
 	// With this flag, an error reply ends the script.
 	failingCurl = regexp.MustCompile(`curl (-f|.*--fail)`)
 	// These come with status 200: a stream that ends in an error, and a command that failed.
 	quietFailure = regexp.MustCompile(`\{"error":.*|"exit_code": ?[1-9].*`)
 )
 
-// examples gives a page's blocks in one language, in their order.
-func examples(t *testing.T, page, language string) (blocks []string) {
-	t.Helper()
-	text := given(os.ReadFile(filepath.Join(harness.Checkout(), page)))(t)
-	for _, match := range fencedBlock.FindAllStringSubmatch(string(text), -1) {
-		if match[1] == language {
-			blocks = append(blocks, match[2])
-		}
-	}
-	return blocks
-}
+var examples = harness.Examples
 
 // The examples of a page build on each other, so those of one language run as one program.
 func TestDocsExamplesRun(t *testing.T) {
@@ -90,7 +82,9 @@ func runAsOperator(t *testing.T, d *harness.Daemon, script ...string) string {
 		Program: "/bin/bash", Args: []string{"-euo", "pipefail", "-c", `cd "$0"; ` + text, t.TempDir()},
 		Env: append(callerEnv(d), "PATH="+bin+":/usr/bin:/bin"),
 	})
-	d.AdoptAll()
+	if d.Running() {
+		d.AdoptAll()
+	}
 	if got.Code != 0 {
 		t.Fatalf("exit code %d\n%s%s", got.Code, got.Stdout, got.Stderr)
 	}
@@ -125,10 +119,13 @@ func TestDocsCommandLineExamplesRun(t *testing.T) {
 
 func TestDocsNetworkExamplesRun(t *testing.T) {
 	t.Parallel()
-	d := harness.NewWorld(t).Start()
+	w := harness.NewWorld(t)
+	untouched := hostState(w)
+	d := w.Start()
 	var created api.Created
 	d.Do("POST /sessions", examples(t, "docs/network.md", "json")[1]).OK(&created)
 	d.Adopt(created.SessionID)
+	first := d.Attach(created.SessionID)
 	read := strings.ReplaceAll(examples(t, "docs/network.md", "sh")[1], "/run/llm-sandbox", d.RunDir)
 	contains(t, "the fence", runAsOperator(t, d, "PATH=$PATH:/usr/sbin", read), "session_"+created.SessionID, "203.0.113.0/24")
 
@@ -142,6 +139,48 @@ func TestDocsNetworkExamplesRun(t *testing.T) {
 	s := d.Attach(created.SessionID)
 	s.Run("import greeting").OK()
 	expect(t, s, unresolved, tcp("index.example", 80))
+
+	s.Delete()
+	first.Delete()
+	d.CheckNoLeaks()
+	d.Stop()
+	runAsOperator(t, d, "PATH=$PATH:/usr/sbin", examples(t, "docs/network.md", "sh")[2])
+	equal(t, "the host", hostState(w), untouched)
+}
+
+// The real AWS CLI calls a mock. `make test-vm` runs the rest of the user data.
+func TestDocsAWSExamplesRun(t *testing.T) {
+	t.Parallel()
+	harness.Require(t)
+	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body) // A cut body matches no case.
+		switch r.Header.Get("X-Amz-Target") + string(body) {
+		case "Action=ModifyInstanceMetadataOptions&Version=2016-11-15&InstanceId=i-1&HttpTokens=required&HttpPutResponseHopLimit=1":
+			_, _ = io.WriteString(w, "<Response><instanceId>i-1</instanceId></Response>")
+		case `AmazonSSM.GetParameter{"Name": "/llm-sandbox/token", "WithDecryption": true}`:
+			_, _ = io.WriteString(w, `{"Parameter": {"Value": "the-token"}}`)
+		default:
+			t.Errorf("the mock got %s", body)
+			w.WriteHeader(http.StatusBadRequest)
+		}
+	}))
+	defer mock.Close()
+	env := []string{"AWS_EC2_METADATA_DISABLED=true", "AWS_DEFAULT_REGION=us-east-1", "AWS_ACCESS_KEY_ID=id", "AWS_SECRET_ACCESS_KEY=key", "ID=i-1"}
+	run := func(script string) string {
+		return runCaller(t, env, "bash", "-euc", `aws() { /usr/bin/aws --endpoint-url "$0" "$@"; }; `+script, mock.URL)
+	}
+	contains(t, "network.md", run(examples(t, "docs/network.md", "sh")[0]), `"InstanceId": "i-1"`)
+	getToken := regexp.MustCompile(`aws ssm [^>]+`).FindString(strings.Join(examples(t, "docs/install.md", "sh"), ""))
+	equal(t, "install.md", run(getToken), "the-token\n")
+}
+
+// pip has no index here, and builds in the source's folder, so it gets a copy.
+func TestDocsPipExampleInstallsTheClient(t *testing.T) {
+	t.Parallel()
+	harness.Require(t)
+	const setUp = `mkdir api; cp -R "$0" api; pip() { "$python" -m pip "$@" --no-index --no-build-isolation --target site; }; `
+	script := setUp + examples(t, "docs/clients.md", "sh")[0] + `PYTHONPATH=site "$python" -c 'import llm_sandbox; print(llm_sandbox.__file__)'`
+	contains(t, "the output", runCaller(t, []string{"python=" + systemPython}, "bash", "-euc", script, pythonClient()), "site/llm_sandbox/__init__.py")
 }
 
 // Mocks stand in for the upstreams, and for OpenAI's package.
@@ -164,6 +203,17 @@ func TestDocsServicesExamplesRun(t *testing.T) {
 	d.Attach(created.SessionID).Run(whoami).Prints("operator for a user\n")
 }
 
+func TestDocsSampleRepliesHaveTheAPIsFields(t *testing.T) {
+	t.Parallel()
+	for page, reply := range map[string]any{"docs/network.md": new(api.Session), "docs/previews.md": new(api.Preview)} {
+		sample := json.NewDecoder(strings.NewReader(examples(t, page, "json")[0]))
+		sample.DisallowUnknownFields()
+		if err := sample.Decode(reply); err != nil {
+			t.Errorf("%s: %v", page, err)
+		}
+	}
+}
+
 func TestDocsChartValuesRender(t *testing.T) {
 	t.Parallel()
 	values := filepath.Join(t.TempDir(), "values.yaml")
@@ -184,11 +234,21 @@ func TestDocsSettingsExamplesLoad(t *testing.T) {
 func TestDocsMCPExampleStartsTheServer(t *testing.T) {
 	t.Parallel()
 	var example struct {
-		MCPServers map[string]struct{ Args []string }
+		MCPServers map[string]struct {
+			Command string
+			Args    []string
+			Env     map[string]string
+		}
 	}
-	check(t, json.Unmarshal([]byte(examples(t, "docs/mcp.md", "json")[0]), &example))
 	d := start(t)
-	h := connectMCP(t, d, example.MCPServers["sandbox"].Args[1:]...)
+	text := strings.NewReplacer("127.0.0.1:8900", d.Address, "your token", d.Token).Replace(examples(t, "docs/mcp.md", "json")[0])
+	check(t, json.Unmarshal([]byte(text), &example))
+	config := example.MCPServers["sandbox"]
+	server := exec.CommandContext(t.Context(), harness.Bin(config.Command), config.Args...)
+	for name, value := range config.Env {
+		server.Env = append(server.Env, name+"="+value)
+	}
+	h := connectTo(t, server)
 	contains(t, "a tool's result", h.ok("bash", "command", "echo $((6 * 7))"), "42")
 	equal(t, "its session's memory", onlySession(t, d).MemoryMB, 1024)
 	check(t, h.Close())

@@ -57,12 +57,13 @@ func TestE2BChartsDescribeFigures(t *testing.T) {
 // The page's program runs with the variables that the page sets, at this daemon's address and with its key.
 func TestE2BDocsExampleRuns(t *testing.T) {
 	t.Parallel()
-	d := start(t, oneCPU(t)).Key("team")
+	d := start(t, oneCPU(t))
+	key := strings.TrimSpace(runAsOperator(t, d, examples(t, "docs/e2b.md", "sh")[0]))
 	defer d.AdoptAll()
 	program := filepath.Join(t.TempDir(), "first.mjs")
 	check(t, os.WriteFile(program, []byte(examples(t, "docs/e2b.md", "js")[0]), 0o600))
 	check(t, os.Symlink(filepath.Join(harness.E2BSDK(t, "current"), "node_modules"), filepath.Join(filepath.Dir(program), "node_modules")))
-	exports := strings.NewReplacer("127.0.0.1:8900", d.Address, "llmsbx_...", d.Token).Replace(examples(t, "docs/e2b.md", "sh")[1])
+	exports := strings.NewReplacer("127.0.0.1:8900", d.Address, "llmsbx_...", key).Replace(examples(t, "docs/e2b.md", "sh")[1])
 	guard := "--import=" + filepath.Join(e2bScripts(), "guard.mjs")
 	equal(t, "its output", runCaller(t, nil, "bash", "-euc", exports+`node "$@"`, "-", guard, program), "42\n{ x: [ 1, 2 ] }\n")
 }

@@ -31,7 +31,11 @@ type mcpHost struct {
 
 func connectMCP(t *testing.T, d *harness.Daemon, flags ...string) mcpHost {
 	t.Helper()
-	server := asCaller(t, d, append([]string{"mcp"}, flags...)...)
+	return connectTo(t, asCaller(t, d, append([]string{"mcp"}, flags...)...))
+}
+
+func connectTo(t *testing.T, server *exec.Cmd) mcpHost {
+	t.Helper()
 	// The client would otherwise send a signal soon after the end of input.
 	transport := &sdk.CommandTransport{Command: server, TerminateDuration: harness.Patience}
 	session := given(sdk.NewClient(&sdk.Implementation{Name: "test", Version: "1"}, nil).Connect(t.Context(), transport, nil))(t)

@@ -29,6 +29,9 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
+# alone COMMAND... runs it with no network. What it has started or mounted ends with it.
+alone() { unshare --net --mount --pid --fork --kill-child --mount-proc "$@"; }
+
 # use_go puts Go on PATH, and lets it fetch the pinned toolchains.
 use_go() {
 	local go

@@ -43,6 +43,7 @@ e2e)
 	need_server prometheus:prometheus:prometheus
 	need promtool:promtool:prometheus
 	need_pip
+	need /usr/bin/aws:awscli:awscli2
 	need mypy:mypy:python3-mypy
 	# The tests have no network, so Go and apt must fetch what these need now.
 	"$REPO/e2e/released.sh" programs >/dev/null
@@ -51,5 +52,9 @@ e2e)
 	"$REPO/e2e/e2b-sdks.sh" >/dev/null
 	"$REPO/packaging/helm.sh" version >/dev/null
 	;;
-*) die "usage: $0 unit|e2e" ;;
+builds)
+	need ip:iproute2:iproute curl:curl:curl nft:nftables:nftables pkill:procps:procps-ng python3:python3:python3 skopeo:skopeo:skopeo
+	need_server docker-registry:docker-registry:docker-distribution
+	;;
+*) die "usage: $0 unit|e2e|builds" ;;
 esac

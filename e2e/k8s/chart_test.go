@@ -62,6 +62,13 @@ func TestChart(t *testing.T) {
 	}
 }
 
+// manualsInstall gives the manual's commands: those before helm's, that one, and those after it.
+func manualsInstall(t *testing.T) (before, install, after string) {
+	before, rest, _ := strings.Cut(harness.Examples(t, "docs/kubernetes.md", "sh")[1], "\nhelm ")
+	arguments, after, _ := strings.Cut(rest, "\n")
+	return before, "packaging/helm.sh " + arguments, after
+}
+
 // startMocks serves a private registry, with the certificate for example.com that httptest has.
 func (c *installed) startMocks(t *testing.T) {
 	images := harness.NewRegistry()
@@ -83,8 +90,8 @@ func (c *installed) startMocks(t *testing.T) {
 	registry.StartTLS()
 	t.Cleanup(registry.Close)
 
-	kubectl(t, "create", "namespace", namespace)
-	kubectl(t, "label", "namespace", namespace, "pod-security.kubernetes.io/enforce=privileged")
+	makeNamespace, _, _ := manualsInstall(t)
+	inCheckout(t, makeNamespace)
 	kubectl(t, "taint", "--overwrite", "node", "--all", "dedicated=sandboxes:NoSchedule")
 	kubectl(t, "create", "secret", "docker-registry", "registry", "--docker-server", "example.com",
 		"--docker-username", harness.RegistryUser, "--docker-password", harness.RegistryPassword)
@@ -96,7 +103,8 @@ func (c *installed) install(t *testing.T) {
 	keys := filepath.Join(t.TempDir(), "keys.json")
 	key, err := try("sh", "-c", `SANDBOX_KEYS_FILE="$1" "$0" key create team 2>/dev/null`, harness.Bin("llm-sandbox"), keys)
 	check(t, err)
-	notes := helm(t, "install", release, "../../packaging/helm", "--values", "testdata/values.yaml", "--set-file", "auth.keys="+keys)
+	_, install, _ := manualsInstall(t)
+	notes := inCheckout(t, strings.Replace(install, "values.yaml", "e2e/k8s/testdata/values.yaml --set-file auth.keys="+keys, 1))
 	contains(t, "the notes", notes, "verify --through "+serviceURL)
 	token, err := base64.StdEncoding.DecodeString(field(t, "secret/"+release, ".data.token"))
 	check(t, err)
@@ -264,7 +272,10 @@ func (c *installed) verifyPasses(t *testing.T) {
 		return lines
 	}
 	before := forwarded()
-	t.Log(inFirstPod(t, "llm-sandbox verify --through "+serviceURL))
+	_, _, checks := manualsInstall(t)
+	output := inCheckout(t, checks)
+	t.Log(output)
+	contains(t, "what the manual's commands print", output, "The pod reaches the Kubernetes API.", c.token)
 	equal(t, "the other replica has forwarded some of it", forwarded() != before, true)
 }
 

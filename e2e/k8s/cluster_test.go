@@ -81,6 +81,13 @@ func try(program string, args ...string) (string, error) {
 	return strings.TrimSpace(string(output)), err
 }
 
+func inCheckout(t *testing.T, script string) string {
+	t.Helper()
+	output, err := try("bash", "-euo", "pipefail", "-c", "cd ../..; "+script)
+	check(t, err)
+	return output
+}
+
 func tryKubectl(args ...string) (string, error) {
 	return try("kubectl", append([]string{"--namespace", namespace}, args...)...)
 }

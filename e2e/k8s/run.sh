@@ -12,9 +12,6 @@ source "$(dirname "$0")/../../packaging/lib.sh"
 have micromamba || die "Kubernetes comes from conda-forge: install micromamba"
 need qemu-system-x86_64:qemu-system-x86:qemu-system-x86-core mke2fs:e2fsprogs:e2fsprogs umoci:umoci:umoci ip:iproute2:iproute
 
-# alone COMMAND... runs it with no network. What it has started or mounted ends with it.
-alone() { unshare --net --mount --pid --fork --kill-child --mount-proc "$@"; }
-
 # install_tools DEST
 install_tools() {
 	say "Installing Kubernetes $KUBERNETES_VERSION"

@@ -10,8 +10,14 @@ host_is_bare() {
 	is '' "$(traces)"
 }
 
+# The manual's example has three lines. The host has built the packages, and `verify` comes later.
+install_line() { example install.md 'make packages' | sed -n "$1p"; }
+
 install_starts_the_service() {
-	apt-get install -y /test/old/*.deb
+	cd $STATE
+	ln -s /test/old dist
+	eval "$(install_line 2)" <<<y
+	cmp /test/docs/install.md /usr/share/doc/llm-sandbox/install.md
 	systemctl is-active llm-sandbox{,-containerd}.service llm-sandbox{,-admin}.socket llm-sandbox-expire.timer
 	api GET /readyz
 	is '600 root' "$(stat -c '%a %U' $TOKEN_FILE)"
@@ -35,7 +41,7 @@ admin_socket_is_for_the_group() {
 
 doctor_passes() { llm-sandbox doctor; }
 smoke_passes() { llm-sandbox smoke; }
-verify_passes() { llm-sandbox verify; }
+verify_passes() { eval "$(install_line 3)" | grep .; }
 
 session_is_a_capped_scope() {
 	local scope

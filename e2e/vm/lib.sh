@@ -108,11 +108,8 @@ start_session() {
 
 session_lives() { is kept "$(run "$(<$STATE/session)" "kill -0 \$(cat pid) && cat note")"; }
 
-# example PAGE TEXT prints the example of the installed manual that holds the text.
-example() {
-	awk -v text="$2" '/^```/ { if (inside && index(block, text)) printf "%s", block; inside = !inside; block = ""; next } { block = block $0 "\n" }' \
-		"/usr/share/doc/llm-sandbox/$1" | grep .
-}
+# example PAGE TEXT prints the example of the manual that holds the text.
+example() { /test/example.sh "/test/docs/$1" "$2"; }
 
 greets() { grep -q hello <"/dev/tcp/$1/7000"; }
 

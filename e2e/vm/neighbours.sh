@@ -139,7 +139,6 @@ dpkg_upgrades_from_the_release() {
 	start_session
 	dpkg --install /test/new/*.deb
 	has_upgraded
-	example install.md 'aws ssm' >$STATE/user-data
 	dpkg --purge llm-sandbox
 	is_gone
 }
@@ -153,7 +152,7 @@ the_user_data_installs_it() {
 			apt-get() { [[ $* != *.deb* ]] || command apt-get "${@:1:3}"; }
 			llm-sandbox() { :; }
 		EOF
-		cat $STATE/user-data
+		example install.md 'aws ssm'
 	)"
 	is 600 "$(stat --format %a $TOKEN_FILE)"
 	is '0.0.0.0:8900 (Stream)' "$(property llm-sandbox.socket Listen)"

@@ -29,7 +29,7 @@ make_disks() {
 	base=$1
 	cp --sparse=always "$base/disk" "$work/root.disk"
 	cp "e2e/vm/$vm.sh" "$work/test/steps.sh"
-	cp e2e/vm/lib.sh "$work/test"
+	cp -R e2e/vm/lib.sh e2e/example.sh docs "$work/test"
 	mke2fs -q -t ext4 -d "$work/test" "$work/test.disk" 1G >/dev/null
 }
 
