@@ -56,6 +56,8 @@ type sandbox struct {
 	hostDeadline, guestDeadline  time.Time
 	conn                         net.Conn
 	held, memoryLimit, keptLimit int64
+	// peak is the memory that its commands report.
+	peak int64
 	// disk is what its files take. With 0 that is not known.
 	disk           int64
 	cpus           float64
@@ -566,7 +568,7 @@ func (g guest) handle(req link.Request, s *link.Stream) error {
 		return err
 	}
 	if req.Op == link.OpExec {
-		answer = link.Exit{Status: api.StatusExited}
+		answer = link.Exit{Status: api.StatusExited, Usage: link.Usage{PeakBytes: g.look(g.id).peak}}
 		takes, _ := time.ParseDuration(string(data))
 		if takes > req.Command.Timeout {
 			answer = link.Exit{Status: api.StatusTimedOut, Code: link.CodeTimedOut}

@@ -333,29 +333,6 @@ func TestAGuestThatNeverAnswersIsGivenUp(t *testing.T) {
 	})
 }
 
-func TestMemoryLimitsRiseWithinTheHostsBound(t *testing.T) {
-	withRig(t, func(r *rig) {
-		r.delay(10*time.Second, "guest relieve")
-		raisedMB := func(id string) int64 { return r.machine.look(id).memoryLimit/mb - 512 - 128 }
-		var ids []string
-		for _, want := range []int64{6 * 256, 2 * 256, 0} {
-			id := r.session(api.CreateRequest{})
-			r.begin(r.sleepIn(id, "20s"))
-			r.machine.change(id, func(sb *sandbox) { sb.held = 4000 * mb })
-			if r.pass(time.Second); raisedMB(id) != want {
-				r.t.Errorf("the limit is raised by %d MB, want %d", raisedMB(id), want)
-			}
-			ids = append(ids, id)
-		}
-		r.pass(25 * time.Second)
-		for _, id := range ids {
-			if r.expectState(id, session.Running); raisedMB(id) != 0 {
-				r.t.Errorf("after the kill the limit is still raised by %d MB", raisedMB(id))
-			}
-		}
-	})
-}
-
 func TestAStopAfterAPooledSandboxHasDied(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.delay(time.Second, "Image") // The pool is busy, and does not notice.

@@ -65,8 +65,12 @@ func (s *Session) Exec(ctx context.Context, cmd link.Command, stdout, stderr io.
 			return err
 		}
 		defer s.BeginCommand(cmd.Label())()
+		overruns := s.overruns.Load()
 		if exit, err = guest.Exec(ctx, cmd, stdout, stderr); exit.Background || err != nil {
 			s.MarkBackground()
+		}
+		if cmd.Context == "" { // For a cell, that status would say that its variables are lost.
+			exit = s.judgeMemory(exit, overruns)
 		}
 		if exit.Warm || cmd.IsPython() {
 			s.host.OnPython()

@@ -84,6 +84,9 @@ func (s *Session) raiseMemoryLimit(killing context.Context) {
 	var steps int64
 	for more := true; more; {
 		limit, held := s.LiveShape().Limits().MemoryBytes, s.host.Runtime.MemoryHeld(s.ID, 0)
+		if held > limit {
+			s.overruns.Add(1)
+		}
 		if held > limit+steps*memoryStep-memoryStep/2 && steps < maxSessionSteps && s.host.memorySteps.TryAcquire(1) {
 			steps++
 			s.warn("raise the memory limit", s.limitMemory(steps*memoryStep))
@@ -92,6 +95,16 @@ func (s *Session) raiseMemoryLimit(killing context.Context) {
 	}
 	s.restoreMemoryLimit()
 	s.host.memorySteps.Release(steps)
+}
+
+// judgeMemory counts a command as out of memory if it needed a raised limit, even if it exited before the kill. A huge
+// system call can stall the guest too, until it returns. overruns is the count from when the command began: a peak
+// alone proves nothing, since it includes mapped files.
+func (s *Session) judgeMemory(exit link.Exit, overruns uint64) link.Exit {
+	if s.overruns.Load() > overruns && exit.Usage.PeakBytes > s.LiveShape().Limits().MemoryBytes {
+		exit.Status, exit.Code = api.StatusOutOfMemory, link.CodeKilled
+	}
+	return exit
 }
 
 // killLargest has the guest kill calls until memory has stopped growing.

@@ -66,6 +66,8 @@ type Session struct {
 	outOfMemory                      atomic.Bool
 	sampling                         atomic.Bool
 	fromTemplate                     atomic.Bool
+	// overruns counts the polls that found the sandbox above the usual memory limit of its cgroup.
+	overruns atomic.Uint64
 	// bootsFor is the key whose create waits for the boot, if one does.
 	bootsFor atomic.Pointer[tenant.Key]
 	// restoredBytes is the memory that a restore may still be loading, and restoredFrom the size of its checkpoint.
