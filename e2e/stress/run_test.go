@@ -141,6 +141,8 @@ func (r *run) killDaemon(pause time.Duration) {
 		lost := r.lostCreates.Load()
 		r.creating.Unlock()
 		r.daemon.Start()
+		// It listens before it recovers its sessions. Once it has answered, the log names them all.
+		r.daemon.Status()
 		r.deleteOrphans(lost)
 	})
 }
