@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 )
@@ -34,6 +35,8 @@ type Daemon struct {
 	Address string
 	// Token is what the harness sends. It follows LLM_SANDBOX_TOKEN unless a test assigns it.
 	Token string
+	// CallLimit, if set, replaces Patience as the bound on a call.
+	CallLimit time.Duration
 
 	t        testing.TB
 	host     *Namespace // nil outside a world

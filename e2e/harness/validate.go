@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,7 +45,7 @@ func (d *Daemon) validating(next http.RoundTripper) http.RoundTripper {
 		transport.DialContext = d.host.dial // the daemon listens on its world's loopback
 	}
 	return roundTripper(func(req *http.Request) (*http.Response, error) {
-		ctx, cancel := context.WithTimeout(req.Context(), Patience)
+		ctx, cancel := context.WithTimeout(req.Context(), cmp.Or(d.CallLimit, Patience))
 		resp, err := next.RoundTrip(req.WithContext(ctx))
 		if err != nil {
 			cancel()

@@ -13,8 +13,12 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api"
 )
 
-// limitSeconds is ample to reach any limit on a tenth of a CPU.
+// limitSeconds is ample to fill the memory or the disk on a tenth of a CPU.
 const limitSeconds = 60
+
+// bombSeconds gives a fork bomb's command 30 s of CPU time. On a slow host it takes up to 5 to
+// fill the process table, and as many again to exit, since it competes with all that it has started.
+func bombSeconds(cpus float64) int { return max(limitSeconds, int(30/cpus)) }
 
 // limits are the ways to ask for too much. Each checks how it was refused.
 var limits = []struct {
@@ -34,7 +38,7 @@ func takeAllMemory(ctx context.Context, s *session) error {
 func forkBomb(ctx context.Context, s *session) error {
 	const eagain = "Resource temporarily unavailable"
 	const command = `bash -c 'exec 3< <(trap "" PIPE; exec 2>&1; b() { b | b & }; b); exec grep -om1 "` + eagain + `" <&3'`
-	return prints(eagain + "\n").of(s.exec(ctx, limitSeconds, command))
+	return prints(eagain + "\n").of(s.exec(ctx, bombSeconds(s.cpus), command))
 }
 
 func fillDisk(ctx context.Context, s *session) error {
@@ -53,6 +57,7 @@ func TestLimits(t *testing.T) {
 	rounds, seed := size(t, "STRESS_ROUNDS", 20, 1), uint64(size(t, "STRESS_SEED", 1, 0))
 	r := newRun(t)
 	for _, cpus := range []float64{0.1, 2} {
+		r.daemon.CallLimit = commandDeadline(bombSeconds(cpus), cpus) // Each call still has its own deadline.
 		passed, took := make([]int, len(limits)), make([]time.Duration, len(limits))
 		var sessions sync.WaitGroup
 		for i, limit := range limits {
