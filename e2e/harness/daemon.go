@@ -35,7 +35,7 @@ type Daemon struct {
 	Address string
 	// Token is what the harness sends. It follows LLM_SANDBOX_TOKEN unless a test assigns it.
 	Token string
-	// CallLimit, if set, replaces Patience as the bound on a call.
+	// CallLimit, if set, replaces Patience as the bound on a call by this Daemon's Client.
 	CallLimit time.Duration
 
 	t        testing.TB

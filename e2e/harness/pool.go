@@ -11,7 +11,10 @@ import (
 // Status asks the admin socket.
 func (d *Daemon) Status() api.HostStatus {
 	d.t.Helper()
-	status, err := d.Admin().Status(context.Background())
+	admin := d.Admin()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	status, err := admin.Status(ctx)
 	check(d.t, err)
 	return status
 }

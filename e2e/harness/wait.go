@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Patience bounds every wait and call. It only stops hangs, so it allows for a crowded machine.
+// Patience is the usual bound on a wait or call. It only stops hangs, so it allows for a crowded machine.
 const Patience = 90 * time.Second
 
 // importPatience bounds a daemon's start, which may import the image.

@@ -16,8 +16,8 @@ import (
 // limitSeconds is ample to fill the memory or the disk on a tenth of a CPU.
 const limitSeconds = 60
 
-// bombSeconds gives a fork bomb's command 30 s of CPU time. On a slow host it takes up to 5 to
-// fill the process table, and as many again to exit, since it competes with all that it has started.
+// bombSeconds gives a fork bomb's command at least 30 s of CPU time. On a slow host it takes about 4
+// to fill the process table, and can take longer still to end while the bomb runs.
 func bombSeconds(cpus float64) int { return max(limitSeconds, int(30/cpus)) }
 
 // limits are the ways to ask for too much. Each checks how it was refused.
@@ -56,8 +56,9 @@ func fillDisk(ctx context.Context, s *session) error {
 func TestLimits(t *testing.T) {
 	rounds, seed := size(t, "STRESS_ROUNDS", 20, 1), uint64(size(t, "STRESS_SEED", 1, 0))
 	r := newRun(t)
-	for _, cpus := range []float64{0.1, 2} {
-		r.daemon.CallLimit = commandDeadline(bombSeconds(cpus), cpus) // Each call still has its own deadline.
+	const fewestCPUs = 0.1
+	r.daemon.CallLimit = commandDeadline(bombSeconds(fewestCPUs), fewestCPUs) // Each call also has its own deadline.
+	for _, cpus := range []float64{fewestCPUs, 2} {
 		passed, took := make([]int, len(limits)), make([]time.Duration, len(limits))
 		var sessions sync.WaitGroup
 		for i, limit := range limits {
