@@ -129,7 +129,6 @@ func TestCLIErrorsSayTheFix(t *testing.T) {
 	}
 	contains(t, "version", invoke(t, d, 0, "version").Stdout, "not reached")
 	d.Start()
-	d.Admin() // Its socket is bound after the public port.
 	contains(t, "as nobody", d.Invoke(harness.Invocation{Args: []string{"ps"}, UID: 65534}).Stderr, "no permission", "sudo")
 	contains(t, "another token", invoke(t, d, 1, "smoke", "LLM_SANDBOX_TOKEN=other").Stderr, "another token")
 }

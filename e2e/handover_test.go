@@ -114,7 +114,6 @@ func TestTheMetricsPortServesNothingElse(t *testing.T) {
 	address := strings.Replace(d.Address, ":8900", ":8901", 1)
 	d.Set("SANDBOX_METRICS_LISTEN=" + address)
 	d.Start()
-	d.Admin() // The metrics port is bound after the public one, and before the admin socket.
 	for path, want := range map[string]int{"/metrics": 200, "/sessions": 404, "/status": 404, "/config": 404, "/debug/pprof/": 404} {
 		reply, err := http.Get("http://" + address + path)
 		check(t, err)

@@ -106,7 +106,6 @@ func TestCleanRemovesWhatCNILeft(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(d.RunDir, "cni/leases/llm-sandbox", blank.String()), nil, 0o600))
 
 	d.Restart()
-	d.Admin() // Its socket is bound after the public port.
 	_, err = d.Operate("clean")
 	check(t, err)
 	equal(t, "the result is left", exists(stray), false)

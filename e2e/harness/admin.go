@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -15,13 +16,19 @@ import (
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 )
 
-// AdminSocket gives the path of the admin socket, where SANDBOX_ADMIN_SOCKET is not set.
-func (d *Daemon) AdminSocket() string { return filepath.Join(d.RunDir, "admin.sock") }
+// AdminSocket gives the path of the admin socket.
+func (d *Daemon) AdminSocket() string {
+	return cmp.Or(d.setting("SANDBOX_ADMIN_SOCKET"), filepath.Join(d.RunDir, "admin.sock"))
+}
+
+func (d *Daemon) awaitAdmin() error {
+	return d.await(func() error { return dial("unix", d.AdminSocket()) })
+}
 
 // Admin gives a client of the admin API, once that answers.
 func (d *Daemon) Admin() *client.Admin {
 	d.t.Helper()
-	check(d.t, d.await(func() error { return dial("unix", d.AdminSocket()) }))
+	check(d.t, d.awaitAdmin())
 	return client.NewAdmin(d.AdminSocket())
 }
 

@@ -113,24 +113,29 @@ func (d *Daemon) Set(settings ...string) {
 	}
 }
 
-// containerdAddress is the shared socket, unless the test has unset that setting.
-func (d *Daemon) containerdAddress() string {
-	var address string
+// setting gives the value that [Daemon.Set] has for name, if any.
+func (d *Daemon) setting(name string) string {
 	for _, setting := range d.settings {
-		if value, ok := strings.CutPrefix(setting, "SANDBOX_CONTAINERD_ADDRESS="); ok {
-			address = value
+		if value, ok := strings.CutPrefix(setting, name+"="); ok {
+			return value
 		}
 	}
-	return cmp.Or(address, filepath.Join(d.RunDir, "containerd.sock"))
+	return ""
 }
 
-// Start runs `serve` with flags, and waits until it listens.
+// containerdAddress is the shared socket, unless the test has unset that setting.
+func (d *Daemon) containerdAddress() string {
+	return cmp.Or(d.setting("SANDBOX_CONTAINERD_ADDRESS"), filepath.Join(d.RunDir, "containerd.sock"))
+}
+
+// Start runs `serve` with flags, and waits until it has bound its sockets. The admin socket is the last.
 func (d *Daemon) Start(flags ...string) {
 	d.t.Helper()
 	check(d.t, d.TryStart(flags...))
+	check(d.t, d.awaitAdmin())
 }
 
-// TryStart is Start for a daemon that may refuse to. Log then has the reason.
+// TryStart is Start for a daemon that may refuse to, and waits only for the public port. Log then has the reason.
 func (d *Daemon) TryStart(flags ...string) (err error) {
 	d.args = flags
 	if d.process, err = spawn(d.host, d.Dir, d.settings, d.Program, append([]string{"serve"}, flags...)...); err != nil {
