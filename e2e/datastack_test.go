@@ -6,10 +6,8 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -103,21 +101,12 @@ func walkDefaultImage(t *testing.T, visit func(*tar.Header, io.Reader)) {
 	}
 }
 
-const codingImage = "llm-sandbox-coding:latest"
+const codingImage = harness.CodingImage
 
-// startCoding starts a daemon that has the image of packaging/coding.Dockerfile.
+// startCoding starts a daemon that allows the image of packaging/coding.Dockerfile.
 func startCoding(t *testing.T, settings ...string) *harness.Daemon {
 	t.Helper()
-	d := start(t, append(settings, "SANDBOX_ALLOWED_IMAGES="+codingImage)...)
-	if slices.ContainsFunc(given(d.Admin().Images(t.Context()))(t).Images, func(i api.Image) bool { return strings.HasSuffix(i.Name, codingImage) }) {
-		return d
-	}
-	build := exec.CommandContext(t.Context(), "./coding-image.sh")
-	build.Stderr = os.Stderr
-	archive := given(os.Open(strings.TrimSpace(string(given(build.Output())(t)))))(t)
-	defer archive.Close()
-	given(d.Admin().ImportImage(t.Context(), codingImage, archive))(t)
-	return d
+	return start(t, append(settings, "SANDBOX_ALLOWED_IMAGES="+codingImage)...)
 }
 
 func TestCodingImageCompilesAndRunsNode(t *testing.T) {

@@ -33,16 +33,16 @@ var prepare = sync.OnceValue(func() error {
 	if err := shared.startWithImage(); err != nil {
 		return err
 	}
-	stateDir, err := shared.serveOnce()
+	stateDir, err := shared.serveOnce(func(*Daemon) error { return nil })
 	firstRuntimes = filepath.Join(stateDir, "runtimes")
 	return err
 })
 
-// startWithImage is the first start of a containerd, which finds the default image unpacked.
+// startWithImage is the first start of a containerd, which finds the images unpacked.
 func (c *Containerd) startWithImage() error {
 	store, err := imageStore()
 	if err != nil {
-		return fmt.Errorf("unpack the image into the build cache: %w", err)
+		return fmt.Errorf("unpack the images into the build cache: %w", err)
 	}
 	if err := errors.Join(os.Mkdir(c.dir, 0o700), copyImageStore(store, c.rootDir())); err != nil {
 		return err
@@ -50,17 +50,20 @@ func (c *Containerd) startWithImage() error {
 	return c.start()
 }
 
-// serveOnce starts and stops a daemon, which imports the image if c lacks it.
-func (c *Containerd) serveOnce() (stateDir string, err error) {
+// serveOnce starts a daemon, which imports the default image if c lacks it, and stops it after use.
+func (c *Containerd) serveOnce(use func(*Daemon) error) (stateDir string, err error) {
 	d, err := newDaemon(nil)
 	if err != nil {
 		return "", err
 	}
 	d.Set("SANDBOX_CONTAINERD_ADDRESS=" + c.Address())
-	if err := d.TryStart(); err != nil {
+	if err = d.TryStart(); err == nil {
+		err = d.awaitAdmin()
+	}
+	if err != nil {
 		return "", fmt.Errorf("%w\n%s", err, tail(d.Log()))
 	}
-	return d.StateDir, errors.Join(d.end(syscall.SIGTERM), d.races())
+	return d.StateDir, errors.Join(use(d), d.end(syscall.SIGTERM), d.races())
 }
 
 func (c *Containerd) rootDir() string { return filepath.Join(c.dir, "containerd") }

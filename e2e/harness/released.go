@@ -1,11 +1,8 @@
 package harness
 
 import (
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 )
 
@@ -24,14 +21,9 @@ func ReleasedSource(t testing.TB, name string) string {
 func released(t testing.TB, part string) string {
 	t.Helper()
 	Require(t)
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), filepath.Join(Checkout(), "e2e", "released.sh"), part)
-	cmd.Stderr = &stderr
-	folder, err := cmd.Output()
-	if err != nil {
-		check(t, fmt.Errorf("get the released %s: %w\n%s", part, err, &stderr))
-	}
-	return strings.TrimSpace(string(folder))
+	folder, err := fromCache("released.sh", part)
+	check(t, err)
+	return folder
 }
 
 // UseRelease has the next start run the released daemon and guest, on today's runtime and image.

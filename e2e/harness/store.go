@@ -1,24 +1,36 @@
 package harness
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/llm-sandbox/llm-sandbox/api/client"
 )
 
-// imageStore gives the root folder of a containerd that has imported the default image and done
-// nothing else. It lies beside the image in the build cache, since to unpack the image and remove
-// it again takes longer than most tests. TestServeDev still imports it in every run.
+// CodingImage is the image of packaging/coding.Dockerfile. The run's containerds have it from the start.
+const CodingImage = "llm-sandbox-coding:latest"
+
+// imageStore gives the root folder of a containerd that has imported the default image and [CodingImage],
+// and done nothing else. It lies in the build cache, since to unpack an image and remove it again takes
+// longer than most tests. TestServeDev still imports the default image in every run.
 func imageStore() (string, error) {
+	coding, err := fromCache("coding-image.sh")
+	if err != nil {
+		return "", err
+	}
 	key := sha256.New()
-	for _, name := range []string{"image.tar", "runtime/containerd"} {
-		info, err := os.Stat(Bin(name))
+	for _, path := range []string{Bin("image.tar"), Bin("runtime/containerd"), coding} {
+		info, err := os.Stat(path)
 		if err != nil {
 			return "", err
 		}
@@ -43,11 +55,25 @@ func imageStore() (string, error) {
 	if _, err := os.Stat(store); !errors.Is(err, fs.ErrNotExist) {
 		return store, err
 	}
-	return store, makeImageStore(store)
+	return store, makeImageStore(store, coding)
 }
 
-// makeImageStore has a daemon import the image. The store appears by rename, so one that exists is complete.
-func makeImageStore(store string) error {
+// fromCache runs a script in e2e that prints a path in the build cache.
+func fromCache(script string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), importPatience)
+	defer cancel()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, filepath.Join(Checkout(), "e2e", script), args...)
+	cmd.Stderr = &stderr
+	path, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return strings.TrimSpace(string(path)), nil
+}
+
+// makeImageStore has a daemon import the images. The store appears by rename, so one that exists is complete.
+func makeImageStore(store, codingArchive string) error {
 	partial := store + ".partial"
 	c := &Containerd{dir: filepath.Join(root, "import")}
 	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o700), os.Mkdir(c.dir, 0o700), os.Symlink(partial, c.rootDir())); err != nil {
@@ -56,12 +82,24 @@ func makeImageStore(store string) error {
 	if err := c.start(); err != nil {
 		return err
 	}
-	_, err := c.serveOnce()
+	_, err := c.serveOnce(func(d *Daemon) error { return d.importImage(CodingImage, codingArchive) })
 	if err := errors.Join(err, c.end(syscall.SIGTERM)); err != nil {
 		return err
 	}
 	unix.Sync()
 	return os.Rename(partial, store)
+}
+
+func (d *Daemon) importImage(name, path string) error {
+	archive, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), importPatience)
+	defer cancel()
+	_, err = client.NewAdmin(d.AdminSocket()).ImportImage(ctx, name, archive)
+	return err
 }
 
 // copyImageStore copies containerd's databases, and links to the blobs and layers, which it never changes.
