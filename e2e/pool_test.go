@@ -20,14 +20,14 @@ func awaitPool(t *testing.T, d *harness.Daemon, ready int) []string {
 
 func TestPoolServesCreates(t *testing.T) {
 	t.Parallel()
-	d := start(t, "SANDBOX_POOL_SIZE=2", "SANDBOX_MAX_SESSIONS=1", "SANDBOX_TEMPLATES=0")
+	d := start(t, "SANDBOX_POOL_SIZE=2", "SANDBOX_MAX_SESSIONS=1", "SANDBOX_TEMPLATES=0", lightPreload)
 	harness.Eventually(t, "a warm pool", func() bool { return d.Status().PoolWarm == 2 })
 	waiting := d.Sandboxes()
 	s := d.Session()
 	if !slices.Contains(waiting, s.ID) {
 		t.Errorf("session %s is none of the pool's %v", s.ID, waiting)
 	}
-	s.Run("import pandas, os; print(os.listdir())").Prints("[]\n")
+	s.Run("import json, os; print(os.listdir())").Prints("[]\n")
 	if !ranWarm(d) {
 		t.Error("the first script did not run warm")
 	}

@@ -30,7 +30,7 @@ func preloads(module string) string {
 func warmUp(t *testing.T, d *harness.Daemon, s *harness.Session) {
 	t.Helper()
 	// Until then an import would only take CPU from the fork server's own.
-	const notYet = "import time\nif 'numpy' not in open('/proc/self/maps').read(): time.sleep(0.2); raise SystemExit\n"
+	const notYet = "import time\nif 'numpy' not in open('/proc/self/maps').read(): time.sleep(1); raise SystemExit\n"
 	eventually(t, "a warm Python", func() bool { return s.Run(notYet+preloads("numpy")).OK().Stdout == "True\n" && ranWarm(d) })
 }
 
