@@ -13,6 +13,9 @@ VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --tags --always --
 
 go = $(or $(shell GO='$(GO)' packaging/find-go.sh),$(error Go is needed))
 UNITS = $(shell GOFLAGS=-buildvcs=false GOTOOLCHAIN=auto $(go) list -e ./... | grep -Ev '/e2e(/|$$)')
+# TIMEOUT ends a run that hangs, and is no check of speed: each wait in a test has a bound of its own.
+# A virtual machine whose host is busy can take twice the usual time.
+TIMEOUT = 70m
 # together runs two quoted commands at once, and fails if either does.
 together = printf '%s\n' $(1) | xargs -P2 -L1 env
 MAKEFLAGS += --no-print-directory
@@ -53,13 +56,13 @@ unit: ## Run the unit tests with the race detector; RUN=pattern picks some
 
 e2e: setup build ## Run the end-to-end tests on real gVisor; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -count=1 -timeout 25m -parallel $$(($$(nproc) + 1)) $(if $(RUN),-run '$(value RUN)') ./e2e/... | awk -f e2e/failures.awk
+	CI=true $(go) test -count=1 -timeout $(TIMEOUT) -parallel $$(($$(nproc) + 1)) $(if $(RUN),-run '$(value RUN)') ./e2e/... | awk -f e2e/failures.awk
 
 test-race: setup build ## Run the end-to-end tests against a daemon with the race detector; RUN=pattern picks some (root)
 	@packaging/test-tools.sh unit
 	@packaging/test-tools.sh e2e
 	CGO_ENABLED=1 $(go) build -race -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/llm-sandbox
-	CI=true $(go) test -count=1 -timeout 40m $(if $(RUN),-run '$(value RUN)') ./e2e | awk -f e2e/failures.awk
+	CI=true $(go) test -count=1 -timeout $(TIMEOUT) $(if $(RUN),-run '$(value RUN)') ./e2e | awk -f e2e/failures.awk
 
 stress: setup build ## Kill things under load and hit every limit; e2e/stress/main_test.go lists the sizes (root)
 	@packaging/test-tools.sh e2e
@@ -67,7 +70,7 @@ stress: setup build ## Kill things under load and hit every limit; e2e/stress/ma
 
 bench: setup build ## Measure speed and memory beside a baseline, on an idle machine; RUN=pattern picks some (root)
 	@packaging/test-tools.sh e2e
-	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout 50m $(if $(RUN),-run '$(value RUN)')
+	CI=true $(go) test -C e2e/bench -tags bench -v -count=1 -timeout $(TIMEOUT) $(if $(RUN),-run '$(value RUN)')
 
 packages: ## Build the .deb and .rpm packages into dist/; ARCHES=amd64 picks one architecture (root)
 	@packaging/build-packages.sh dist $(ARCHES)
