@@ -13,8 +13,8 @@ VERSION ?= $(shell git -c safe.directory='$(CURDIR)' describe --tags --always --
 
 go = $(or $(shell GO='$(GO)' packaging/find-go.sh),$(error Go is needed))
 UNITS = $(shell GOFLAGS=-buildvcs=false GOTOOLCHAIN=auto $(go) list -e ./... | grep -Ev '/e2e(/|$$)')
-# TIMEOUT ends a run that hangs, and is no check of speed: each wait in a test has a bound of its own.
-# A virtual machine whose host is busy can take twice the usual time.
+# TIMEOUT ends an end-to-end run or a benchmark that hangs. It is no check of speed: each wait in a test has a bound
+# of its own, and a virtual machine whose host is busy can take twice the usual time.
 TIMEOUT = 70m
 # together runs two quoted commands at once, and fails if either does.
 together = printf '%s\n' $(1) | xargs -P2 -L1 env

@@ -135,7 +135,7 @@ func (d *Daemon) Start(flags ...string) {
 	check(d.t, d.awaitAdmin())
 }
 
-// TryStart is Start for a daemon that may refuse to, and waits only for the public port. Log then has the reason.
+// TryStart is Start for a daemon that may refuse to. Log then has the reason. It waits only for the public port.
 func (d *Daemon) TryStart(flags ...string) (err error) {
 	d.args = flags
 	if d.process, err = spawn(d.host, d.Dir, d.settings, d.Program, append([]string{"serve"}, flags...)...); err != nil {

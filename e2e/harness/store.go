@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -58,16 +59,18 @@ func imageStore() (string, error) {
 	return store, makeImageStore(store, coding)
 }
 
-// fromCache runs a script in e2e that prints a path in the build cache.
+// fromCache runs a script in e2e that prints a path in the build cache. The script has no network here,
+// so make runs it first.
 func fromCache(script string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), importPatience)
 	defer cancel()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, filepath.Join(Checkout(), "e2e", script), args...)
 	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second // Its subshells hold the pipes open after a kill.
 	path, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+		return "", fmt.Errorf("%s: %w: run make e2e, which fills the build cache first\n%s", cmd, err, &stderr)
 	}
 	return strings.TrimSpace(string(path)), nil
 }

@@ -8,7 +8,7 @@ import (
 // Patience is the usual bound on a wait or call. It only stops hangs, so it allows for a crowded machine.
 const Patience = 90 * time.Second
 
-// importPatience bounds a daemon's start, which may import the image.
+// importPatience bounds what may import an image or fill the build cache, such as a daemon's start.
 const importPatience = 5 * time.Minute
 
 // Eventually waits until done is true, and fails the test if that takes longer than [Patience].
