@@ -2,9 +2,7 @@ package harness
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -14,19 +12,15 @@ import (
 // E2BReleases names the releases of E2B's SDKs that e2e/testdata/e2b/sdks pins.
 var E2BReleases = []string{"current", "old"}
 
-var e2bSDKs = sync.OnceValues(func() ([]byte, error) {
-	return exec.Command(filepath.Join(Checkout(), "e2e", "e2b-sdks.sh")).Output() //nolint:noctx // It outlives the first test.
-})
+var e2bSDKs = sync.OnceValues(func() (string, error) { return fromCache("e2b-sdks.sh") })
 
 // E2BSDK gives the folder in which a release of the SDKs is installed.
 func E2BSDK(t testing.TB, release string) string {
 	t.Helper()
 	Require(t)
 	folder, err := e2bSDKs()
-	if err != nil {
-		check(t, fmt.Errorf("find E2B's SDKs, which `packaging/test-tools.sh e2e` installs: %w", err))
-	}
-	return filepath.Join(strings.TrimSpace(string(folder)), release)
+	check(t, err)
+	return filepath.Join(folder, release)
 }
 
 // E2BEnv points E2B's SDKs at the daemon, with its key, and leaves them no address of E2B's own.

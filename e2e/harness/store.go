@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -21,11 +22,13 @@ import (
 // CodingImage is the image of packaging/coding.Dockerfile. The run's containerds have it from the start.
 const CodingImage = "llm-sandbox-coding:latest"
 
+var codingArchive = sync.OnceValues(func() (string, error) { return fromCache("coding-image.sh") })
+
 // imageStore gives the root folder of a containerd that has imported the default image and [CodingImage],
 // and done nothing else. It lies in the build cache, since to unpack an image and remove it again takes
 // longer than most tests. TestServeDev still imports the default image in every run.
 func imageStore() (string, error) {
-	coding, err := fromCache("coding-image.sh")
+	coding, err := codingArchive()
 	if err != nil {
 		return "", err
 	}
@@ -76,7 +79,7 @@ func fromCache(script string, args ...string) (string, error) {
 }
 
 // makeImageStore has a daemon import the images. The store appears by rename, so one that exists is complete.
-func makeImageStore(store, codingArchive string) error {
+func makeImageStore(store, coding string) error {
 	partial := store + ".partial"
 	c := &Containerd{dir: filepath.Join(root, "import")}
 	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o700), os.Mkdir(c.dir, 0o700), os.Symlink(partial, c.rootDir())); err != nil {
@@ -85,7 +88,7 @@ func makeImageStore(store, codingArchive string) error {
 	if err := c.start(); err != nil {
 		return err
 	}
-	_, err := c.serveOnce(func(d *Daemon) error { return d.importImage(CodingImage, codingArchive) })
+	_, err := c.serveOnce(func(d *Daemon) error { return d.importImage(CodingImage, coding) })
 	if err := errors.Join(err, c.end(syscall.SIGTERM)); err != nil {
 		return err
 	}
