@@ -99,7 +99,7 @@ func TestProcessIsRejoinedAfterARestart(t *testing.T) {
 		})
 	}
 	refusedAs(t, "following through a stop", errorOf(follow(d.Stop)), api.CodeDraining)
-	d.Start()
+	check(t, d.TryStart()) // so that the kill may come during recovery
 	d.Kill()
 	d.Start()
 	equal(t, "the listed process", given(s.API.Processes(t.Context()))(t)[0].ProcessID, p.ID)

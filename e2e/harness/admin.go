@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/llm-sandbox/llm-sandbox/api/client"
 )
@@ -21,8 +22,24 @@ func (d *Daemon) AdminSocket() string {
 	return cmp.Or(d.setting("SANDBOX_ADMIN_SOCKET"), filepath.Join(d.RunDir, "admin.sock"))
 }
 
+// awaitAdmin waits for a reply, since the daemon binds its sockets before it recovers its sessions.
+// net/http answers this request itself, so it is in no log and no metric.
 func (d *Daemon) awaitAdmin() error {
-	return d.await(func() error { return dial("unix", d.AdminSocket()) })
+	return d.await(func() error {
+		conn, err := net.DialTimeout("unix", d.AdminSocket(), Patience)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		if err := conn.SetDeadline(time.Now().Add(Patience)); err != nil {
+			return err
+		}
+		if _, err := io.WriteString(conn, "OPTIONS * HTTP/1.0\r\n\r\n"); err != nil {
+			return err
+		}
+		_, err = conn.Read(make([]byte, 1))
+		return err
+	})
 }
 
 // Admin gives a client of the admin API, once that answers.

@@ -52,7 +52,7 @@ type Daemon struct {
 
 var daemonCount atomic.Int32
 
-// Start runs a daemon with settings, each NAME=value, and waits until it listens. When the test
+// Start runs a daemon with settings, each NAME=value, and waits until it answers. When the test
 // ends, its sessions are deleted and anything left of them fails it.
 func Start(t testing.TB, settings ...string) *Daemon {
 	t.Helper()
@@ -128,7 +128,7 @@ func (d *Daemon) containerdAddress() string {
 	return cmp.Or(d.setting("SANDBOX_CONTAINERD_ADDRESS"), filepath.Join(d.RunDir, "containerd.sock"))
 }
 
-// Start runs `serve` with flags, and waits until it has bound its sockets. The admin socket is the last.
+// Start runs `serve` with flags, and waits until it has recovered its sessions and answers.
 func (d *Daemon) Start(flags ...string) {
 	d.t.Helper()
 	check(d.t, d.TryStart(flags...))

@@ -140,9 +140,7 @@ func (r *run) killDaemon(pause time.Duration) {
 		r.creating.Lock()
 		lost := r.lostCreates.Load()
 		r.creating.Unlock()
-		r.daemon.Start()
-		// It listens before it recovers its sessions. Once it has answered, the log names them all.
-		r.daemon.Status()
+		r.daemon.Start() // The log now names every session that it recovered.
 		r.deleteOrphans(lost)
 	})
 }
